@@ -1,0 +1,1 @@
+"""The commands: read flags, call in, set the exit status."""

@@ -1,0 +1,1 @@
+"""Workers, rounds and timers: everything between a case and its records."""

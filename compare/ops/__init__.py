@@ -1,0 +1,1 @@
+"""Single operations: their problems, references, providers and Triton kernels."""

@@ -1,0 +1,1 @@
+"""Terminal output, CSV files, plots and pages."""
