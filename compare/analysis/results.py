@@ -1,0 +1,157 @@
+"""From a run's records to the summaries and comparisons that every output shows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from compare.analysis import statistics
+from compare.analysis.groups import GroupDiff, category_diffs, group_diffs
+from compare.analysis.statistics import Estimate
+from compare.store.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Run, RunInfo
+
+DEFAULT_TOLERANCE_PCT = 1.0
+
+
+@dataclass
+class Summary:
+    """One back end on one case."""
+
+    measurement: Measurement
+    time: Estimate | None  # None unless the status is ok and a total was measured
+    kernels: list[Kernel]  # one for each name, averaged over the profiled rounds, slowest first
+    notes: list[str]  # its own, and how it is unlike the baseline
+
+    @property
+    def backend(self) -> str:
+        return self.measurement.backend
+
+    @property
+    def gemm_ms(self) -> float | None:
+        times = [kernel.time_ms for kernel in self.kernels if kernel.category in GEMM_CATEGORIES]
+        return sum(times) if times else None
+
+
+@dataclass
+class Comparison:
+    """One candidate against the baseline, on one case."""
+
+    result: CaseResult
+    baseline: Summary
+    candidate: Summary
+    tolerance_pct: float
+
+    @property
+    def totals_ms(self) -> tuple[float, float] | None:
+        if self.baseline.time is None or self.candidate.time is None:
+            return None
+        return self.baseline.time.value, self.candidate.time.value
+
+    @property
+    def diff_ms(self) -> float | None:
+        totals = self.totals_ms
+        return None if totals is None else totals[1] - totals[0]
+
+    @cached_property
+    def speedup(self) -> Estimate | None:
+        return self.speedup_at(statistics.CONFIDENCE)
+
+    def speedup_at(self, confidence: float) -> Estimate | None:
+        if self.totals_ms is None:
+            return None
+        baseline, candidate = self._measurements
+        return statistics.speedup(baseline.rounds, candidate.rounds, self.result.design, confidence)
+
+    @cached_property
+    def verdict(self) -> str:
+        for measurement in reversed(self._measurements):
+            if measurement.status != "ok":
+                return measurement.status
+        return "undecided" if self.speedup is None else statistics.verdict(self.speedup, self.tolerance_pct)
+
+    @cached_property
+    def groups(self) -> list[GroupDiff]:
+        if not self._both_ok:
+            return []
+        return group_diffs(self.result, *self._measurements, self.totals_ms, self.tolerance_pct)
+
+    @cached_property
+    def categories(self) -> list[GroupDiff]:
+        return category_diffs(self.result, *self._measurements, self.tolerance_pct) if self._both_ok else []
+
+    @property
+    def _measurements(self) -> tuple[Measurement, Measurement]:
+        return self.baseline.measurement, self.candidate.measurement
+
+    @property
+    def _both_ok(self) -> bool:
+        return all(measurement.status == "ok" for measurement in self._measurements)
+
+
+@dataclass
+class CaseAnalysis:
+    result: CaseResult
+    summaries: list[Summary]
+    comparisons: list[Comparison]
+
+
+@dataclass
+class Analysis:
+    info: RunInfo
+    cases: list[CaseAnalysis]
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [comparison for case in self.cases for comparison in case.comparisons]
+
+
+def analyse(run: Run) -> Analysis:
+    tolerance_pct = run.info.settings.get("tolerance_pct", DEFAULT_TOLERANCE_PCT)
+    return Analysis(run.info, [analyse_case(result, tolerance_pct) for result in run.results])
+
+
+def analyse_case(result: CaseResult, tolerance_pct: float) -> CaseAnalysis:
+    summaries = [_summarise(measurement, result.measurements[0]) for measurement in result.measurements]
+    comparisons = [Comparison(result, summaries[0], summary, tolerance_pct) for summary in summaries[1:]]
+    return CaseAnalysis(result, summaries, comparisons)
+
+
+def mean_kernels(measurement: Measurement) -> list[Kernel]:
+    """One row for each kernel name and category, averaged over the profiled rounds, slowest first."""
+    rows: dict[tuple[str, str, str], Kernel] = {}
+    share = 1 / max(len(measurement.profiles), 1)
+    for profile in measurement.profiles:
+        for kernel in profile.kernels:
+            key = kernel.name, kernel.category, kernel.provider
+            if key not in rows:
+                rows[key] = Kernel(
+                    kernel.name, kernel.category, kernel.provider, 0.0, 0.0, shape=kernel.shape
+                )
+            row = rows[key]
+            row.time_ms += kernel.time_ms * share
+            row.calls = (
+                None if row.calls is None or kernel.calls is None else row.calls + kernel.calls * share
+            )
+            if row.shape != kernel.shape:
+                row.shape = ""
+    return sorted(rows.values(), key=lambda row: -row.time_ms)
+
+
+def _summarise(measurement: Measurement, baseline: Measurement) -> Summary:
+    if measurement.status != "ok":
+        return Summary(measurement, None, [], measurement.notes)
+    time = statistics.time_ms(measurement.rounds) if measurement.rounds else None
+    notes = [*measurement.notes, *_unlike_baseline(measurement, baseline)]
+    return Summary(measurement, time, mean_kernels(measurement), notes)
+
+
+def _unlike_baseline(candidate: Measurement, baseline: Measurement) -> list[str]:
+    """Notes on whatever makes the two times answer different questions."""
+    if baseline.status != "ok":
+        return []
+    labels = {"device": "device", "timer": "timer", "cache": "cache mode"}
+    if candidate.facts.get("precision") == baseline.facts.get("precision"):
+        labels |= {"quantization": "quantization", "int8_gemms": "count of int8 GEMMs"}
+    return [
+        f"its {label} ({candidate.facts[key]}) is not the baseline's ({baseline.facts[key]})"
+        for key, label in labels.items()
+        if key in candidate.facts and key in baseline.facts and candidate.facts[key] != baseline.facts[key]
+    ]

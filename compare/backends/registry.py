@@ -1,0 +1,52 @@
+"""Finds back ends by name, ours and those of other packages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
+from typing import Any
+
+from compare.backends.base import Backend
+from compare.backends.spec import Spec, backend_name, parse_spec
+from compare.errors import InputError, unknown
+from compare.measure.machine import Machine
+from compare.plugins import resolve
+
+
+@dataclass(frozen=True)
+class Contender:
+    spec: Spec
+    backend: Backend[Any]
+
+
+def known_backends(kind: str, built_in: Mapping[str, str]) -> dict[str, str]:
+    """Name -> class. Other packages add theirs under the entry point group `compare.backends.<kind>`."""
+    return {point.name: point.value for point in entry_points(group=f"compare.backends.{kind}")} | dict(
+        built_in
+    )
+
+
+def choose_contenders(texts: Sequence[str], known: Mapping[str, str], machine: Machine) -> list[Contender]:
+    """The parsed and validated `-b` flags, each with a label of its own."""
+    contenders: list[Contender] = []
+    for text in texts:
+        name = backend_name(text)
+        if name not in known:
+            raise unknown("back end", name, sorted(known))
+        try:
+            backend: Backend[Any] = resolve(known[name])()
+        except (ImportError, AttributeError) as error:
+            raise InputError(f"cannot load the back end {name!r}: {error}. Reinstall its package.") from error
+        spec = parse_spec(text, backend.presets, backend.keys)
+        label = unique_label(spec.label, [contender.spec.label for contender in contenders])
+        contenders.append(Contender(replace(spec, label=label), backend))
+    for contender in contenders:
+        contender.backend.validate(contender.spec, [c.spec for c in contenders], machine)
+    return contenders
+
+
+def unique_label(wanted: str, taken: Sequence[str]) -> str:
+    label, number = wanted, 1
+    while label in taken:
+        number += 1
+        label = f"{wanted}#{number}"
+    return label

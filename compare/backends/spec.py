@@ -1,0 +1,153 @@
+"""The `-b` flag: `name[:preset][,key=value]...`."""
+
+import math
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from compare.errors import InputError, unknown
+from compare.privacy import safe_argument
+
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
+
+# Turns a key's text into its value. A ValueError's message says what the key expects.
+KeyParser = Callable[[str], Any]
+
+_KEY_START = re.compile(r",\s*(?=[A-Za-z_][\w.-]*=)")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One side of a comparison, as the user asked for it."""
+
+    name: str
+    preset: str
+    label: str  # unique in its run
+    text: str  # as typed, less secrets
+    options: dict[str, Any] = field(default_factory=dict)  # the back end's own keys, parsed
+    env: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    model: str | None = None
+    precision: str | None = None
+    check: bool = True
+    error_floor: float | None = None  # from `check=NUMBER`
+
+    def prefixed(self, prefix: str) -> dict[str, Any]:
+        """The options of a family such as `option.NAME=`, by NAME."""
+        return {
+            key.removeprefix(prefix): value for key, value in self.options.items() if key.startswith(prefix)
+        }
+
+
+def backend_name(text: str) -> str:
+    return re.split("[:,]", text, maxsplit=1)[0].strip().lower()
+
+
+def parse_spec(text: str, presets: Sequence[str], keys: Mapping[str, KeyParser]) -> Spec:
+    """The first of `presets` is the default. A key that ends in a dot is a family, like `env.`."""
+    head, *pairs = _KEY_START.split(text.strip())
+    name, shown = backend_name(text), safe_argument(text.strip())
+    if "," in head or "=" in head:
+        raise InputError(f"cannot read -b {shown}: write it as name[:preset][,key=value]...")
+    preset = head.partition(":")[2].strip().lower()
+    if preset and preset not in presets:
+        raise unknown(f"{name} preset", preset, presets)
+    parsers = {**_SHARED_KEYS, **keys}
+    values: dict[str, Any] = {}
+    for key, _, value in (pair.partition("=") for pair in pairs):
+        family, dot, member = key.partition(".")
+        parser = parsers.get(family + dot if member else key.rstrip("."))
+        if parser is None:
+            raise unknown(f"{name} key", key, (k + "NAME" if k.endswith(".") else k for k in parsers))
+        if key in values:
+            raise InputError(f"-b {shown} sets {key}= twice. Keep one.")
+        try:
+            values[key] = parser(value)
+        except ValueError as error:
+            raise InputError(f"-b {shown}: {key}= expects {error}, not {value!r}.") from None
+    check = values.pop("check", True)
+    env = {key.removeprefix("env."): values.pop(key) for key in list(values) if key.startswith("env.")}
+    return Spec(
+        name=name,
+        preset=preset or (presets[0] if presets else ""),
+        label=values.pop("label", shown),
+        text=shown,
+        env=env,
+        python=values.pop("python", None),
+        model=values.pop("model", None),
+        precision=values.pop("precision", None),
+        check=check is not False,
+        error_floor=None if isinstance(check, bool) else check,
+        options=values,
+    )
+
+
+def on_off(text: str) -> bool:
+    if text.lower() in ("on", "true", "yes", "1"):
+        return True
+    if text.lower() in ("off", "false", "no", "0"):
+        return False
+    raise ValueError("on or off")
+
+
+def positive_int(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise ValueError("a whole number of 1 or more")
+    return int(text)
+
+
+def one_of(*choices: str) -> KeyParser:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError("one of " + ", ".join(choices))
+        return text.lower()
+
+    return parse
+
+
+def nonempty(text: str) -> str:
+    if not text.strip():
+        raise ValueError("some text")
+    return text
+
+
+def existing_file(text: str) -> str:
+    path = Path(text).expanduser()
+    if not path.is_file():
+        raise ValueError("the path of a file that exists")
+    return str(path.absolute())
+
+
+def program(text: str) -> str:
+    # Not resolved: a virtual environment's python is a link, and is that environment only under its own name.
+    found = shutil.which(os.path.expanduser(text))  # noqa: PTH111 (Path would drop a leading "./")
+    if found is None:
+        raise ValueError("a program that exists and can be run")
+    return str(Path(found).absolute())
+
+
+def _check(text: str) -> bool | float:
+    try:
+        return on_off(text)
+    except ValueError:
+        pass
+    try:
+        if 0 < (floor := float(text)) < math.inf:
+            return floor
+    except ValueError:
+        pass
+    raise ValueError("on, off, or the largest relative error to accept")
+
+
+_SHARED_KEYS: dict[str, KeyParser] = {
+    "label": nonempty,
+    "env.": str,
+    "python": program,
+    "model": nonempty,
+    "precision": one_of(*PRECISIONS),
+    "check": _check,
+}

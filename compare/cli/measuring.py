@@ -1,0 +1,142 @@
+"""What every measuring command shares: its flags, and the path from a workload to an exit status."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from compare.cli.types import PERCENT, SECONDS
+
+if TYPE_CHECKING:
+    from compare.measure.run import PlannedRun
+    from compare.measure.workload import Workload
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+_Decorator = Callable[[Any], Any]
+
+_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
+_OUTPUT_FLAGS: list[_Decorator] = [
+    click.option(
+        "--out",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="The run folder.  [default: a new one under compare-runs/]",
+    ),
+    click.option(
+        "--tolerance",
+        type=PERCENT,
+        default=1.0,
+        show_default=True,
+        metavar="PCT",
+        help="Changes below this count as none.",
+    ),
+    click.option(
+        "--fail-slower",
+        type=PERCENT,
+        metavar="PCT",
+        help="Exit 1 when a candidate is shown to be more than PCT% slower.",
+    ),
+    click.option("--require-decision", is_flag=True, help="Exit 4 when a verdict is undecided."),
+]
+_MEASURING_FLAGS: list[_Decorator] = [
+    click.option(
+        "-b",
+        "--backend",
+        "backends",
+        multiple=True,
+        metavar="SPEC",
+        help="name[:preset][,key=value]... Repeatable; the first is the baseline.  [default: the best set for this machine]",
+    ),
+    click.option("--budget", type=SECONDS, metavar="SECONDS", help="Timing time for each case."),
+    click.option(
+        "--timeout",
+        type=SECONDS,
+        default=1800,
+        show_default=True,
+        metavar="SECONDS",
+        help="Limit for one step of one back end.",
+    ),
+    click.option("--resume", is_flag=True, help="Finish the run in --out."),
+    click.option("--dry-run", is_flag=True, help="Print the cases as CSV and measure nothing."),
+    click.option("--label", metavar="TEXT", help="A name for the build under test, kept with the run."),
+    click.option("--commit", metavar="ID", help="The commit of the build under test, kept with the run."),
+]
+
+
+def output_flags(command: Command) -> Command:
+    """Adds `out`, `tolerance`, `fail_slower` and `require_decision`."""
+    return _apply(_OUTPUT_FLAGS, command)
+
+
+def measuring_flags(precisions: Sequence[str]) -> Callable[[Command], Command]:
+    """Adds every shared flag. The command takes them as `**flags` and hands them to `measure`."""
+    precision_flags = [click.option(f"--{name}", is_flag=True, help=f"Run in {name}.") for name in precisions]
+    return lambda command: _apply([*precision_flags, *_MEASURING_FLAGS, *_OUTPUT_FLAGS], command)
+
+
+def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "PlannedRun":
+    from compare.measure.run import Options, PlannedRun
+
+    options = Options(
+        backends=flags["backends"],
+        precisions=[name for name in _PRECISIONS if flags.get(name)],
+        out=flags["out"],
+        budget_s=flags["budget"],
+        timeout_s=flags["timeout"],
+        tolerance_pct=flags["tolerance"],
+        resume=flags["resume"],
+        tags={name: flags[name] for name in ("label", "commit") if flags[name]},
+    )
+    return PlannedRun(workload, options)
+
+
+def measure(workload: "Workload[Any]", flags: dict[str, Any]) -> int:
+    """Run the workload as the shared flags say, show the results and return the exit status."""
+    from compare.render.csv_files import print_csv
+
+    run = plan_run(workload, flags)
+    if flags["dry_run"]:
+        print_csv(sys.stdout, ["case"], ({"case": case.name, **case.columns} for case in run.cases))
+        return 0
+    return conclude(execute(run), flags["fail_slower"], flags["require_decision"])
+
+
+def execute(run: "PlannedRun") -> Path:
+    """Measure under a progress bar, and return the run folder."""
+    from compare.render.progress import RunProgress
+
+    with run.open_folder() as folder, RunProgress([case.name for case in run.cases]) as progress:
+        try:
+            run.measure(folder, progress.update, progress.say)
+        except (KeyboardInterrupt, OSError):
+            progress.say(
+                f"{len(folder.committed)} of {len(run.cases)} cases are saved. "
+                f"To finish, repeat the command with --resume --out {folder.path}"
+            )
+            raise
+    return folder.path
+
+
+def conclude(folder: Path, fail_slower: float | None = None, require_decision: bool = False) -> int:
+    """Write and show the outputs of a run folder, and return the exit status."""
+    from compare.analysis.gates import outcome
+    from compare.render.outputs import write_outputs
+    from compare.render.terminal import new_console, say
+    from compare.render.views import view_of
+
+    analysis = write_outputs(folder)
+    messages = new_console(stderr=True)
+    say(messages, f"Results are in {folder}", "dim")
+    view_of(analysis).print(new_console(), analysis)
+    result = outcome(analysis, fail_slower, require_decision)
+    if result.reason:
+        say(messages, f"compare: {result.reason}")
+    return int(result.status)
+
+
+def _apply(decorators: Sequence[_Decorator], command: Command) -> Command:
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command

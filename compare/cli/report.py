@@ -1,0 +1,32 @@
+"""`compare report`."""
+
+from pathlib import Path
+
+import click
+
+from compare.errors import InputError
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def command(folder: Path) -> None:
+    """Rebuild the tables, plots and page of the run in DIR from its raw records."""
+    from compare.render.outputs import write_outputs
+    from compare.render.terminal import new_console, say
+    from compare.render.views import view_of
+
+    try:
+        analysis = write_outputs(folder)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {error.strerror}. Copy the run to a writable folder."
+        ) from error
+    messages = new_console(stderr=True)
+    say(messages, f"Results are in {folder}", "dim")
+    planned = analysis.info.settings.get("case_count", 0)
+    if len(analysis.cases) < planned:
+        say(
+            messages,
+            f"Only {len(analysis.cases)} of its {planned} cases are finished. Repeat its command with --resume.",
+        )
+    view_of(analysis).print(new_console(), analysis)

@@ -1,0 +1,47 @@
+"""Types of flag values."""
+
+import math
+from typing import Any
+
+import click
+
+
+class Number(click.ParamType):
+    """A finite number above zero, or from zero. click's FloatRange lets nan through."""
+
+    name = "number"
+
+    def __init__(self, zero_allowed: bool = False, suffix: str = "") -> None:
+        self._zero_allowed = zero_allowed
+        self._suffix = suffix
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            number = float(str(value).removesuffix(self._suffix))
+        except ValueError:
+            number = math.nan
+        if not (0 < number < math.inf or (number == 0 and self._zero_allowed)):
+            least = "of 0 or more" if self._zero_allowed else "above 0"
+            self.fail(f"expected a number {least}, not {value!r}.", param, ctx)
+        return number
+
+
+class Sizes(click.ParamType):
+    """A comma-separated list of whole numbers, each 1 or more."""
+
+    name = "list"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, ...]:
+        if isinstance(value, tuple):
+            return value
+        words = [word.strip() for word in str(value).split(",")]
+        if not all(word.isascii() and word.isdigit() and len(word) < 19 and int(word) > 0 for word in words):
+            self.fail(f"expected whole numbers of 1 or more, such as 1 or 1,64, not {value!r}.", param, ctx)
+        return tuple(int(word) for word in words)
+
+
+SECONDS = Number(suffix="s")
+PERCENT = Number(zero_allowed=True, suffix="%")
+SIZES = Sizes()

@@ -1,0 +1,60 @@
+"""What workloads and back ends may ask of the engine while they plan a case."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+from compare.backends.spec import Spec
+from compare.measure.machine import Machine
+from compare.measure.worker import Worker
+
+
+class Context:
+    """Owns every worker of a run, so that `close` leaves none behind."""
+
+    def __init__(self, machine: Machine, logs: Path, timeout_s: float, say: Callable[[str], None]) -> None:
+        self.machine = machine
+        self.logs = logs.absolute()
+        self.timeout_s = timeout_s
+        self.say = say  # announces a step that will take a while
+        self._workers: dict[Hashable, Worker] = {}
+
+    def call(self, entry: str, spec: Spec | None = None, /, **arguments: Any) -> Any:
+        """Run the function `entry` in a helper process, under the interpreter and environment of `spec`.
+
+        Arguments and result are JSON. The helper lives until timing starts, so it may keep what it loaded.
+        """
+        worker = self.worker(("helper", environment_of(spec)), "prepare", spec)
+        return worker.ask("call", entry=entry, arguments=arguments)
+
+    def worker(self, key: Hashable, log_name: str, spec: Spec | None) -> Worker:
+        """The live worker known by `key`, started if there is none."""
+        if key not in self._workers or not self._workers[key].alive:
+            python, env = environment_of(spec)
+            self._workers[key] = Worker(self.log_file(log_name), self.timeout_s, python, dict(env))
+        return self._workers[key]
+
+    def log_file(self, name: str) -> Path:
+        return self.logs / (re.sub(r"[^A-Za-z0-9._=-]+", "_", name)[:120] + ".log")
+
+    def close_helpers(self) -> None:
+        helpers = [key for key in self._workers if isinstance(key, tuple) and key[0] == "helper"]
+        close_all(self._workers.pop(key) for key in helpers)
+
+    def close(self) -> None:
+        close_all(self._workers.values())
+        self._workers.clear()
+
+
+def close_all(workers: Iterable[Worker]) -> None:
+    """All are killed before any is waited for: a process that used a GPU is slow to end."""
+    ending = list(workers)
+    for worker in ending:
+        worker.kill()
+    for worker in ending:
+        worker.close()
+
+
+def environment_of(spec: Spec | None) -> tuple[str | None, tuple[tuple[str, str], ...]]:
+    return (spec.python, tuple(sorted(spec.env.items()))) if spec else (None, ())

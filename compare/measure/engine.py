@@ -1,0 +1,212 @@
+"""Measures one case: plan, check, time in paired rounds, profile, commit."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from compare import privacy
+from compare.analysis.statistics import MIN_PROCESSES
+from compare.backends.registry import Contender
+from compare.errors import StepFailed
+from compare.measure import schedule
+from compare.measure.context import Context
+from compare.measure.runner import Check
+from compare.measure.seating import Seating
+from compare.measure.side import SharedWorkerLost, Side
+from compare.measure.workload import Workload
+from compare.store.records import Case, CaseResult, Json, Kernel, Profile, Round
+from compare.store.run_folder import CaseWriter, RunFolder
+
+Progress = Callable[[float, str], None]  # the share of the case that is done, and what is happening
+
+_SEATED = 0.2  # the share of a case's progress bar that loading and checking take
+
+
+class Engine:
+    def __init__(
+        self,
+        workload: Workload[Any],
+        contenders: Sequence[Contender],
+        context: Context,
+        budget_s: float,
+        tolerance_pct: float,
+    ) -> None:
+        self.workload = workload
+        self.contenders = contenders
+        self.context = context
+        self.budget_s = budget_s
+        self.tolerance_pct = tolerance_pct
+
+    def measure(self, case: Case, folder: RunFolder, progress: Progress) -> CaseResult:
+        try:
+            return _Attempt(self, case, folder, progress, alone=False).run()
+        except SharedWorkerLost:
+            self.context.close()
+            return _Attempt(self, case, folder, progress, alone=True).run()
+
+
+class _Attempt:
+    def __init__(
+        self, engine: Engine, case: Case, folder: RunFolder, progress: Progress, alone: bool
+    ) -> None:
+        self._engine = engine
+        self._workload = engine.workload
+        self._context = engine.context
+        self._progress = progress
+        precision = str(case.columns.get("precision", ""))
+        self._sides = [Side(c.spec, c.spec.precision or precision) for c in engine.contenders]
+        self._result = CaseResult(
+            case, [side.measurement for side in self._sides], self._context.machine.host
+        )
+        self._writer: CaseWriter = folder.begin(self._result)
+        self._seating = Seating(self._context, self._sides, self._workload.fresh_processes, alone)
+        self._orders_rng = random.Random()
+
+    def run(self) -> CaseResult:
+        self._plan_jobs()
+        self._seating.seat_first(schedule.planned_processes(self._engine.budget_s), self._check_and_warm_up)
+        if self._seating.sides:
+            self._result.device = self._seating.sides[0].measurement.facts["device"]
+            self._time_and_profile()
+        self._seating.close()
+        self._writer.commit()
+        return self._result
+
+    def _plan_jobs(self) -> None:
+        self._progress(0.0, "preparing")
+        for side, contender in zip(self._sides, self._engine.contenders, strict=True):
+            with side.guarded():
+                problem = self._workload.problem(self._result.case, side.spec, self._context)
+                side.job = contender.backend.job(side.spec, problem, self._context)
+                side.note(*side.job.notes)
+                side.measurement.facts |= {"switches": privacy.switches(side.spec.env), **side.job.facts}
+        try:
+            self._workload.annotate(self._result, self._context)
+        except StepFailed as error:
+            if self._seating.sides:
+                self._result.notes.append(f"some facts about this case are missing: {error}")
+        self._context.close_helpers()
+        self._progress(_SEATED / 4, "loading")
+
+    def _check_and_warm_up(self, side: Side) -> None:
+        self._progress(
+            _SEATED * (1 + self._sides.index(side) / len(self._sides)) / 2, f"checking {side.spec.label}"
+        )
+        check = Check(**side.ask("check")) if side.spec.check else Check(checked="unchecked")
+        side.measurement.checked, side.measurement.rel_error = check.checked, check.rel_error
+        if fault := check.fault or self._excess_error(side):
+            side.mark("wrong", fault)
+            return
+        was_warm_up = (
+            side.measurement.facts["timer"] == "host" and (check.call_s or 0) > schedule.SLOW_CALL_S / 10
+        )
+        warm = side.ask("warm_up", call_s=check.call_s if was_warm_up else None)
+        side.call_s, side.device_memory = warm["call_s"], warm["device_memory"]
+
+    def _excess_error(self, side: Side) -> str:
+        error, baseline = side.measurement.rel_error, self._sides[0]
+        if error is None:
+            return ""
+        limit = side.spec.error_floor or self._workload.error_floor(self._result.case, side.precision)
+        comparable = side is not baseline and baseline.ok and baseline.precision == side.precision
+        if comparable and self._workload.judge_against_baseline and side.spec.error_floor is None:
+            limit = max(limit, 2 * (baseline.measurement.rel_error or 0.0))
+        if error <= limit:
+            return ""
+        return f"its output is {error:.3g} from the reference in relative error, over the limit of {limit:.3g} (check=NUMBER sets another)"
+
+    def _time_and_profile(self) -> None:
+        seating, sides = self._seating, self._seating.sides
+        # Each launch of an external program is a new process already.
+        self._each_round_is_a_process = all(side.is_external for side in sides)
+        replace_processes = self._workload.fresh_processes and not (
+            self._each_round_is_a_process or seating.taking_turns
+        )
+        self._each_round_is_a_process |= seating.taking_turns
+        if seating.in_one_process and not any(side.is_external for side in sides):
+            self._result.design = "shared"
+        if seating.taking_turns:
+            self._result.notes.append(
+                "the back ends do not fit in memory together, so each was loaded for its turn"
+            )
+        plan = schedule.plan(self._engine.budget_s, [side.call_s for side in sides], replace_processes)
+        rounds = None
+        for process in range(plan.processes):
+            if process:
+                seating.seat_next()
+            rounds = self._time(plan, process, rounds)
+            self._profile(plan, process)
+            if not seating.sides or (process + 1 >= MIN_PROCESSES and self._is_precise(self._result.design)):
+                break
+
+    def _time(self, plan: schedule.Schedule, process: int, rounds: int | None) -> int:
+        """The first process finds how many rounds are needed; the others repeat it, so that all weigh alike."""
+        sides = self._seating.sides
+        orders = schedule.balanced_orders(len(sides), self._orders_rng)
+        started, done = time.perf_counter(), 0
+        while self._seating.sides:
+            for position in next(orders):
+                self._time_round(sides[position], plan, process, done)
+            done += 1
+            spent_s = time.perf_counter() - started
+            share = (
+                done / rounds if rounds else min(spent_s / plan.budget_per_process_s, done / plan.min_rounds)
+            )
+            self._report(plan, process, 0.7 * min(share, 1), "timing")
+            if done == rounds:
+                break
+            if rounds is None and done % 2 == 0 and done >= plan.min_rounds:
+                # Stop where the budget is nearest: two more rounds would overshoot it by more than one.
+                out_of_time = spent_s * (done + 1) / done > plan.budget_per_process_s
+                if out_of_time or self._is_precise("shared"):
+                    break
+        self._result.timing_s += time.perf_counter() - started
+        return done
+
+    def _time_round(self, side: Side, plan: schedule.Schedule, process: int, index: int) -> None:
+        if side.ok:
+            with side.guarded(), self._seating.turn(side):
+                samples = side.ask("round", seconds=plan.round_s)
+                round_ = Round(index if self._each_round_is_a_process else process, index, samples)
+                side.measurement.rounds.append(round_)
+                self._writer.add(side.spec.label, round_)
+
+    def _profile(self, plan: schedule.Schedule, process: int) -> None:
+        seating, sides = self._seating, self._seating.sides
+        self._report(plan, process, 0.7, "profiling")
+        if not seating.taking_turns:
+            seating.ask_all("start_profiling")
+        rounds = plan.profile_rounds
+        if sides and all(side.is_external for side in sides):
+            rounds = len(sides[0].measurement.rounds)  # they hand out the profiles of the launches they made
+        orders = schedule.balanced_orders(len(sides), self._orders_rng)
+        for index in range(rounds):
+            for side in (sides[position] for position in next(orders)):
+                if side.ok:
+                    with side.guarded(), seating.turn(side, profiling=True):
+                        calls = schedule.profiled_calls(plan.round_s, side.call_s)
+                        self._keep_profile(side, process, index, side.ask("profile", calls=calls))
+                        if process == 0 and index == rounds - 1:
+                            self._describe(side)
+
+    def _keep_profile(self, side: Side, process: int, index: int, kernels: list[Json]) -> None:
+        if kernels:
+            profile = Profile(
+                index if self._each_round_is_a_process else process, index, [Kernel(**k) for k in kernels]
+            )
+            side.measurement.profiles.append(profile)
+            self._writer.add(side.spec.label, profile)
+
+    def _describe(self, side: Side) -> None:
+        description = side.ask("describe")
+        side.note(*description["notes"])
+        side.measurement.facts |= description["facts"]
+        side.measurement.columns |= description["columns"]
+
+    def _is_precise(self, design: str) -> bool:
+        rounds = [side.measurement.rounds for side in self._seating.sides]
+        return not rounds or schedule.is_precise(rounds, self._engine.tolerance_pct, design)
+
+    def _report(self, plan: schedule.Schedule, process: int, share: float, doing: str) -> None:
+        self._progress(_SEATED + (1 - _SEATED) * (process + share) / plan.processes, doing)

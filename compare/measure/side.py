@@ -1,0 +1,66 @@
+"""One back end on one case, from the parent's point of view."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from compare.backends.base import Job
+from compare.backends.spec import Spec
+from compare.errors import StepFailed, StepTimeout, Unsupported
+from compare.measure.worker import Worker
+from compare.store.records import Measurement, Status
+
+
+class SharedWorkerLost(Exception):
+    """A worker that held several sides died, so it is unknown which of them is to blame."""
+
+
+class Side:
+    job: Job
+    worker: Worker  # the one whose turn it is to be timed
+
+    def __init__(self, spec: Spec, precision: str) -> None:
+        self.spec = spec
+        self.precision = precision
+        self.measurement = Measurement(spec.label, facts={"precision": precision})
+        self.shares_worker = False
+        self.call_s = 0.0
+        self.host_bytes = 0
+        self.device_memory: tuple[int, int] | None = None  # held and free, once warm
+
+    @property
+    def ok(self) -> bool:
+        return self.measurement.status == "ok"
+
+    @property
+    def is_external(self) -> bool:
+        return self.measurement.facts.get("timer") == "external"
+
+    def send(self, method: str, /, **arguments: Any) -> None:
+        self.worker.send(method, slot=self.spec.label, **arguments)
+
+    def ask(self, method: str, /, **arguments: Any) -> Any:
+        self.send(method, **arguments)
+        return self.worker.receive()
+
+    def mark(self, status: Status, reason: str) -> None:
+        if self.ok:
+            self.measurement.status = status
+            self.measurement.notes.insert(0, reason)
+
+    def note(self, *notes: str) -> None:
+        self.measurement.notes += [
+            note for note in dict.fromkeys(notes) if note not in self.measurement.notes
+        ]
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Turns a failure into this side's status, so that the others go on."""
+        try:
+            yield
+        except Unsupported as error:
+            self.mark("skipped", str(error))
+        except StepFailed as error:
+            if self.shares_worker and not self.worker.alive:
+                raise SharedWorkerLost from error
+            self.mark("timeout" if isinstance(error, StepTimeout) else "failed", str(error))

@@ -1,0 +1,47 @@
+"""What a measuring command gives the engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Generic
+
+from compare.backends.base import Problem
+from compare.backends.spec import Spec
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.store.records import Case, CaseResult
+
+
+class Workload(ABC, Generic[Problem]):
+    """A list of cases, and the problem that each back end is handed for one of them."""
+
+    kind: ClassVar[str]
+    backends: ClassVar[Mapping[str, str]]  # name -> "package.module:Class"
+    # True for models: each side gets several fresh processes for every case. False for ops: the sides share one
+    # long-lived worker, unless their `python=` or `env.` differ.
+    fresh_processes: ClassVar[bool]
+    # True where lossy is not broken: a candidate may then have twice the error of a baseline of its precision.
+    judge_against_baseline: ClassVar[bool] = False
+
+    name: str  # for the default run folder
+
+    @abstractmethod
+    def default_backends(self, machine: Machine) -> list[str]:
+        """The best set of `-b` flags that this machine can run."""
+
+    @abstractmethod
+    def default_budget_s(self, on_gpu: bool) -> float: ...
+
+    @abstractmethod
+    def cases(self, precisions: Sequence[str], specs: Sequence[Spec], on_gpu: bool) -> list[Case]:
+        """`precisions` is empty when the user named none. Raise InputError here for all that can be foreseen."""
+
+    @abstractmethod
+    def problem(self, case: Case, spec: Spec, context: Context) -> Problem:
+        """What the back end of `spec` builds its job from."""
+
+    @abstractmethod
+    def error_floor(self, case: Case, precision: str) -> float:
+        """The relative error up to which an output is always right."""
+
+    def annotate(self, result: CaseResult, context: Context) -> None:
+        """Add the case's notes and facts, after its jobs are planned and before anything is timed."""

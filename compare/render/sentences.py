@@ -1,0 +1,106 @@
+"""A comparison in plain words, for the terminal and the pages."""
+
+import math
+
+from compare.analysis import statistics
+from compare.analysis.results import Comparison, Summary
+from compare.analysis.statistics import Estimate
+from compare.render.text import duration, error_text, ratio, ratio_range
+
+_NO_TIME = {
+    "wrong": "gave a wrong result",
+    "failed": "failed",
+    "timeout": "timed out",
+    "skipped": "was skipped",
+}
+_CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
+
+
+def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
+    """Who wins, by how much and how surely; which kernels account for it; how right the outputs are."""
+    baseline, candidate = comparison.baseline, comparison.candidate
+    for side in (candidate, baseline):
+        if side.measurement.status != "ok":
+            what = _NO_TIME[side.measurement.status]
+            return f"No comparison of {candidate.backend} with {baseline.backend}: {side.backend} {what}."
+    if comparison.speedup is None:
+        return f"No comparison of {candidate.backend} with {baseline.backend}: a total time is missing."
+    parts = (
+        _verdict(comparison, comparison.speedup, budget_s),
+        _cause(comparison),
+        _errors(baseline, candidate),
+    )
+    return " ".join(part for part in parts if part)
+
+
+def _verdict(comparison: Comparison, speedup: Estimate, budget_s: float | None) -> str:
+    baseline, candidate = comparison.baseline.backend, comparison.candidate.backend
+    if comparison.verdict == "faster":
+        return (
+            f"{candidate} is faster than {baseline}: {ratio(speedup.value)} the speed ({_sureness(speedup)})."
+        )
+    if comparison.verdict == "slower":
+        extra_pct = 100 * (1 / speedup.value - 1)
+        return (
+            f"{candidate} is slower than {baseline}: {ratio(speedup.value)} the speed, "
+            f"or {extra_pct:.1f}% more time ({_sureness(speedup)})."
+        )
+    if comparison.verdict == "same":
+        return f"{candidate} is as fast as {baseline}, to within {comparison.tolerance_pct:g}% ({_sureness(speedup)})."
+    opening = f"Undecided: {candidate} ran at {ratio(speedup.value)} the speed of {baseline}"
+    if speedup.rounds < statistics.MIN_ROUNDS:
+        return f"{opening}, but a verdict needs {statistics.MIN_ROUNDS} runs a side and there were {speedup.rounds}."
+    return f"{opening} ({_sureness(speedup)}). {_way_to_decide(comparison, speedup, budget_s)}".strip()
+
+
+def _sureness(speedup: Estimate) -> str:
+    basis = f"{speedup.rounds} rounds"
+    if 1 < speedup.processes < speedup.rounds:
+        basis += f" in {speedup.processes} processes a side"
+    if speedup.widened:
+        basis += f", widened by an assumed {statistics.PROCESS_OFFSET:.0%} offset for each process"
+    return f"95% interval {ratio_range(speedup)}, from {basis}"
+
+
+def _way_to_decide(comparison: Comparison, speedup: Estimate, budget_s: float | None) -> str:
+    effort = statistics.effort_to_decide(speedup, comparison.tolerance_pct)
+    if effort is None:
+        return ""
+    effort = max(effort, 2)
+    if budget_s is None or comparison.result.design == "independent":
+        return f"About {_rounded_up(speedup.rounds * effort):g} runs a side would decide."
+    needed_s = _rounded_up(max(budget_s, comparison.result.timing_s) * effort)
+    if needed_s > 3600:
+        return f"Deciding would take about --budget {needed_s:.0f}: try a quieter machine or a wider --tolerance."
+    return f"About --budget {needed_s:g} would decide."
+
+
+def _cause(comparison: Comparison) -> str:
+    diff_ms = comparison.diff_ms
+    if comparison.verdict not in ("faster", "slower") or not comparison.categories or diff_ms is None:
+        return ""
+    largest = max(comparison.categories, key=lambda row: row.diff_ms * math.copysign(1, diff_ms))
+    if largest.diff_ms * diff_ms <= 0:
+        return "No kernel category accounts for it: the difference lies outside the kernels."
+    name = _CATEGORY_NAMES.get(largest.category, largest.category)
+    change = "less" if diff_ms < 0 else "more"
+    return (
+        f"The largest part is in {name} kernels, which take {duration(abs(largest.diff_ms))} {change} "
+        f"(the whole difference is {duration(abs(diff_ms))})."
+    )
+
+
+def _errors(baseline: Summary, candidate: Summary) -> str:
+    def shown(side: Summary) -> str:
+        measurement = side.measurement
+        return measurement.checked if measurement.rel_error is None else error_text(measurement.rel_error)
+
+    if baseline.measurement.checked == candidate.measurement.checked == "unchecked":
+        return "Outputs were not checked."
+    return f"Output error: {shown(candidate)}, against {shown(baseline)} for the baseline."
+
+
+def _rounded_up(value: float) -> float:
+    """To one significant digit: these are estimates."""
+    step = 10.0 ** math.floor(math.log10(value))
+    return math.ceil(value / step) * step

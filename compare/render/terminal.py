@@ -1,0 +1,71 @@
+"""Results on the terminal. Everything from outside is printed as Text, never as markup."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from compare.analysis.results import CaseAnalysis, Comparison, Summary
+from compare.render.sentences import conclusion
+from compare.render.text import duration, error_text, plus_minus, printable, ratio
+
+_STYLES = {
+    "faster": "green",
+    "slower": "red",
+    "wrong": "bold red",
+    "failed": "bold red",
+    "timeout": "bold red",
+}
+
+
+def new_console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # a log has no edge to fold a table at
+    return console
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    """One line, left for the terminal to wrap, so that it can be searched for and copied whole."""
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> None:
+    result = case.result
+    console.print()
+    say(console, result.case.name + (f" on {result.device}" if result.device else ""), "bold")
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("back end", overflow="fold")
+    for heading in ("time", "95%", "GEMM", "error", "speed-up"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("verdict", no_wrap=True)
+    for summary, comparison in zip(case.summaries, [None, *case.comparisons], strict=True):
+        table.add_row(*_cells(summary, comparison))
+    console.print(table)
+    for note in result.notes:
+        say(console, f"note: {note}", "yellow")
+    for summary in case.summaries:
+        for note in summary.notes:
+            say(console, f"note: {summary.backend}: {note}", "yellow")
+    for comparison in case.comparisons:
+        console.print()
+        say(console, conclusion(comparison, budget_s))
+
+
+def _cells(summary: Summary, comparison: Comparison | None) -> list[Text]:
+    measurement, time, gemm_ms = summary.measurement, summary.time, summary.gemm_ms
+    verdict: str = measurement.status
+    if verdict == "ok":
+        verdict = "baseline" if comparison is None else comparison.verdict
+        if comparison is not None and comparison.baseline.measurement.status != "ok":
+            verdict = "no baseline"
+    unmeasured_error = measurement.checked if measurement.status == "ok" else ""
+    return [
+        Text(printable(summary.backend)),
+        Text(duration(time.value) if time else ""),
+        Text(plus_minus(time) if time else "", "dim"),
+        Text("" if gemm_ms is None else duration(gemm_ms)),
+        Text(unmeasured_error if measurement.rel_error is None else error_text(measurement.rel_error)),
+        Text(ratio(comparison.speedup.value) if comparison and comparison.speedup else ""),
+        Text(verdict, _STYLES.get(verdict, "")),
+    ]

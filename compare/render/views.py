@@ -1,0 +1,33 @@
+"""How each kind of case is shown. A sweep subclasses View, as hundreds of cases need other plots and words."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from compare.analysis.results import Analysis, CaseAnalysis, Summary
+from compare.plugins import resolve
+from compare.render import csv_files, terminal
+
+_VIEWS = {"gemm": "compare.ops.gemm.view:GemmView"}
+
+
+class View:
+    """A table, a conclusion and two plot panels for each case."""
+
+    def summary_row(self, case: CaseAnalysis, summary: Summary) -> csv_files.Row:
+        return csv_files.summary_row(case, summary)
+
+    def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
+        """Write the plots and any files of this kind's own; return the plots."""
+        from compare.render.plots import write_case_plots  # matplotlib takes half a second to load
+
+        return write_case_plots(analysis.cases, folder)
+
+    def print(self, console: Console, analysis: Analysis) -> None:
+        for case in analysis.cases:
+            terminal.print_case(console, case, analysis.info.settings.get("budget_s"))
+
+
+def view_of(analysis: Analysis) -> View:
+    kind = analysis.cases[0].result.case.kind if analysis.cases else ""
+    return resolve(_VIEWS[kind])() if kind in _VIEWS else View()

@@ -1,0 +1,115 @@
+"""Loads, runs and exports models of the transformers library. Runs in a helper process.
+
+A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers import masking_utils
+
+from compare.backends.model_runner import load_arrays
+from compare.store.records import Json
+
+OPSET = 18
+# The original BERT's value. The type's minimum, which transformers uses, becomes -inf in fp16.
+MASKED_SCORE = -10000.0
+_ONNX_SINGLE_FILE_BYTES = 1_900_000_000
+
+
+class _Positional(torch.nn.Module):
+    """Tensors in and tensors out, which is all that an exported graph can have."""
+
+    def __init__(self, recipe: Json, attention: str) -> None:
+        super().__init__()
+        self.model = _load(recipe["weights"])
+        self.model.set_attn_implementation(attention)
+        self._inputs, self._outputs = recipe["inputs"], recipe["outputs"]
+        self.eval()
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        outputs = self.model(**dict(zip(self._inputs, tensors, strict=True)))
+        return tuple(outputs[name] for name in self._outputs)
+
+
+def write_seeded_weights(model_type: str, config: Json, target: str) -> None:
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(model_type, **config))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                # Biases start as zeros and gains as ones, with which a kernel that forgot them would pass.
+                parameter.add_(torch.randn_like(parameter), alpha=0.05)
+    model.save_pretrained(target)
+
+
+def write_reference(recipe: Json, inputs: str, rows: Sequence[int], target: str) -> None:
+    """From the library's own model, so that a fault in an export shows as well."""
+    tensors = [torch.from_numpy(array[list(rows)]) for array in load_arrays(inputs).values()]
+    with torch.no_grad():
+        outputs = _Positional(recipe, "eager")(*tensors)
+    np.savez(target, *(output.numpy() for output in outputs))
+
+
+def export_program(recipe: Json, target: str) -> None:
+    """With attention as one node, which PyTorch can hand to a fused kernel."""
+    torch.export.save(_trace(recipe, "sdpa"), target)
+
+
+def export_onnx(recipe: Json, target: str) -> None:
+    """With attention as plain products: fused attention exports as guards that runtimes cannot fuse again."""
+    program = _trace(recipe, "eager")
+    exported = torch.onnx.export(
+        program,
+        input_names=recipe["inputs"],
+        output_names=recipe["outputs"],
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert exported is not None
+    graph = exported.model.graph
+    exported.rename_axes({graph.inputs[0].shape[0]: "batch"})  # type: ignore[index, dict-item]
+    for node in graph.all_nodes():
+        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # it holds paths of this machine
+    size = sum(tensor.nbytes for tensor in program.state_dict.values())
+    exported.save(target, external_data=size > _ONNX_SINGLE_FILE_BYTES)
+
+
+def _trace(recipe: Json, attention: str) -> torch.export.ExportedProgram:
+    examples = tuple(torch.ones((2, recipe["seq"]), dtype=torch.int64) for _ in recipe["inputs"])
+    batch = torch.export.Dim("batch")
+    with _lean_masks(attention), torch.no_grad():
+        shapes = (tuple({0: batch} for _ in examples),)
+        return torch.export.export(_Positional(recipe, attention), examples, dynamic_shapes=shapes)
+
+
+@contextmanager
+def _lean_masks(attention: str) -> Iterator[None]:
+    """While tracing, transformers builds a full mask for every pair of tokens, even when it was given none.
+
+    That keeps attention off its fast kernels. An encoder needs one additive row for each sequence, or nothing.
+    """
+    stock = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS[attention]
+
+    def lean(*args: Any, **kwargs: Any) -> torch.Tensor | None:
+        if kwargs.get("mask_function") is not masking_utils.bidirectional_mask_function:
+            return stock(*args, **kwargs)
+        keep = kwargs.get("attention_mask")
+        return None if keep is None else (1.0 - keep[:, None, None, :].to(torch.float32)) * MASKED_SCORE
+
+    masking_utils.AttentionMaskInterface.register(attention, lean)
+    try:
+        yield
+    finally:
+        masking_utils.AttentionMaskInterface.register(attention, stock)
+
+
+@lru_cache(maxsize=1)
+def _load(folder: str) -> Any:
+    transformers.logging.disable_progress_bar()
+    return transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)

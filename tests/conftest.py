@@ -1,0 +1,61 @@
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from compare.measure.machine import Machine
+
+TESTS = Path(__file__).parent
+HAS_GPU = Machine().torch_has_gpu
+
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any is imported
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated_environment(tmp_path_factory):
+    """A cache of the tests' own (COMPARE_TEST_CACHE keeps one between runs), and test doubles for workers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(
+            "COMPARE_CACHE", os.environ.get("COMPARE_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
+        )
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(TESTS), str(TESTS.parent)]))
+        yield
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `compare` as a user would, in an empty folder, and checks that no traceback reached them."""
+
+    def run(*arguments, status=0, env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "compare", *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def read_csv():
+    def read(path):
+        with Path(path).open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    return read
