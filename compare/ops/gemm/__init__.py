@@ -1,0 +1,1 @@
+"""Matrix products: the sweep, its providers and the dispatch rule."""
