@@ -19,6 +19,14 @@ class GroupDiff:
     candidate_ms: float
     half_width_ms: float | None
     verdict: str
+    nodes: tuple[str, ...] = ()
+    baseline_kernels: tuple[str, ...] = ()
+    candidate_kernels: tuple[str, ...] = ()
+    matched_by: str = ""
+    shape: str = ""
+    baseline_tflops: float | None = None
+    candidate_tflops: float | None = None
+    members: tuple["GroupDiff", ...] = ()
 
     @property
     def diff_ms(self) -> float:

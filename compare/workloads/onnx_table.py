@@ -1,0 +1,85 @@
+"""The operator, module, shape and cost of each node of an ONNX file. Runs in a helper process."""
+
+import ast
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from compare.store.graph_table import SourceNode, product_cost, shape_text
+from compare.workloads.source_graph import read_graph
+
+Shapes = Mapping[str, Sequence[int]]
+
+# Operator -> the position of its right operand or filter.
+_PRODUCTS = {
+    "MatMul": 1, "Gemm": 1, "MatMulInteger": 1, "QLinearMatMul": 3, "MatMulIntegerToFloat": 1,
+    "DynamicQuantizeMatMul": 1,
+}  # fmt: skip
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_LARGEST_SHAPE_OPERAND = 64  # elements; shape inference needs the values of no larger tensor
+
+
+def onnx_table(path: str, input_shapes: Shapes) -> list[SourceNode]:
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    shapes = _infer_shapes(model, input_shapes)
+    return [
+        SourceNode(
+            named.name,
+            named.op,
+            _scope(node),
+            shape_text(shapes.get(next(iter(node.output), ""))),
+            *_cost(node, shapes),
+        )
+        for named, node in zip(read_graph(path).nodes, model.graph.node, strict=True)
+    ]
+
+
+def _infer_shapes(model: onnx.ModelProto, input_shapes: Shapes) -> Shapes:
+    """Of the tensors whose every dimension can be worked out."""
+    graph = model.graph
+    sizes = {}
+    for value in graph.input:
+        for dim, size in zip(
+            value.type.tensor_type.shape.dim, input_shapes.get(value.name, ()), strict=False
+        ):
+            sizes[dim.dim_param] = dim.dim_value = size
+    for value in (*graph.value_info, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param and dim.dim_param in sizes:
+                dim.dim_value = sizes[dim.dim_param]
+    for tensor in graph.initializer:
+        if math.prod(tensor.dims) > _LARGEST_SHAPE_OPERAND:
+            tensor.ClearField("raw_data")  # inference copies the model twice
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        kind = value.type.tensor_type
+        if kind.HasField("shape") and all(dim.dim_value > 0 for dim in kind.shape.dim):
+            shapes[value.name] = [dim.dim_value for dim in kind.shape.dim]
+    return shapes
+
+
+def _cost(node: onnx.NodeProto, shapes: Shapes) -> tuple[str, int]:
+    position = _PRODUCTS.get(node.op_type) or _CONVOLUTIONS.get(node.op_type)
+    if position is None or position >= len(node.input) or not node.output:
+        return "", 0
+    right, output = shapes.get(node.input[position]), shapes.get(node.output[0])
+    if not right or output is None:
+        return "", 0
+    if node.op_type in _CONVOLUTIONS:
+        return "", 2 * math.prod(output) * math.prod(right[1:])
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    return product_cost(output, right, right[-1] if transposed or len(right) == 1 else right[-2])
+
+
+def _scope(node: onnx.NodeProto) -> str:
+    """From torch.onnx's metadata, or from names such as /encoder/layer.0/output/dense/MatMul."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            with contextlib.suppress(ValueError, SyntaxError, IndexError, TypeError, KeyError):
+                return str(ast.literal_eval(entry.value)[-2])
+    name = node.name if isinstance(node.name, str) else ""  # protobuf hands out bytes that are not UTF-8
+    return name.rpartition("/")[0].strip("/").replace("/", ".")
