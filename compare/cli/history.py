@@ -1,0 +1,266 @@
+"""`compare history`."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from compare.cli.types import Number
+from compare.errors import InputError
+
+if TYPE_CHECKING:
+    from compare.analysis.findings import SeriesReview
+    from compare.store.history import History
+    from compare.store.history_records import Series
+
+_STORIES_IN_FULL = 20
+_FILE = click.Path(path_type=Path)
+db_flag = click.option(
+    "--db", type=_FILE, default="compare-history.db", show_default=True, metavar="FILE", help="The history."
+)
+min_change_flag = click.option(
+    "--min-change",
+    type=Number(suffix="%"),
+    default=2.5,
+    show_default=True,
+    metavar="PCT",
+    help="The smallest change worth reporting.",
+)
+_series_flag = click.option(
+    "--series",
+    "patterns",
+    multiple=True,
+    metavar="PATTERN",
+    help="Only series whose name holds this; * is any text. Repeatable.",
+)
+
+
+@click.group()
+def command() -> None:
+    """Import, search, report and export past results."""
+
+
+@command.command("import")
+@click.argument("paths", nargs=-1, required=True, type=_FILE)
+@click.option(
+    "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read dates like 01/02/2026."
+)
+@db_flag
+def import_(paths: tuple[Path, ...], date_order: str | None, db: Path) -> None:
+    """Add PATHS to the history: run folders, folders of them, CSV files with date,series,time_ms, or the
+    MIGraphX GEMM script's output.csv.
+
+    Importing something twice is the same as once. If any file has a fault, nothing is imported.
+    """
+    from compare.readers.history_csv import read_history_csv
+    from compare.readers.history_runs import read_run_folder, run_folders_in
+    from compare.store.history import open_history
+
+    with open_history(db, create=True) as history, history.writing():
+        results = []
+        for path in paths:
+            if path.is_dir():
+                readings = (reading for folder in run_folders_in(path) for reading in read_run_folder(folder))
+                new, known = history.add(readings)
+            else:
+                new, known = history.add(read_history_csv(path, date_order))
+            if not new + known:
+                raise InputError(f"{path} holds no times, so nothing was imported. Leave it out.")
+            results.append(
+                f"{path}: {new:,} new result{'s' * (new != 1)}" + f", {known:,} already there" * bool(known)
+            )
+    click.echo("\n".join(results))
+
+
+@command.command()
+@click.option("--csv", "as_csv", is_flag=True, help="Print series,date,before_ms,after_ms,change_pct,status.")
+@click.option("--json", "as_json", is_flag=True, help="Print everything known about each change.")
+@click.option(
+    "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Only changes from this day on."
+)
+@click.option(
+    "--all", "in_full", is_flag=True, help=f"Explain every change, not only the first {_STORIES_IN_FULL}."
+)
+@_series_flag
+@min_change_flag
+@db_flag
+def changes(
+    as_csv: bool,
+    as_json: bool,
+    since: datetime | None,
+    in_full: bool,
+    patterns: tuple[str, ...],
+    min_change: float,
+    db: Path,
+) -> None:
+    """List steps, drifts and broken series, with the likely cause of each."""
+    from compare.analysis.findings import by_urgency
+    from compare.render import history_exports
+    from compare.render.change_story import print_story, story_of
+    from compare.render.terminal import new_console, say
+
+    if as_csv and as_json:
+        raise InputError("--csv and --json cannot both be printed. Choose one.")
+    with _reviewed(db, patterns, min_change) as (history, reviews):
+        start = since.replace(tzinfo=UTC).timestamp() if since else 0
+        findings = [
+            found for found in by_urgency(reviews) if found.series.runs[found.settled].started >= start
+        ]
+        if as_csv or as_json:
+            findings.sort(key=lambda finding: (finding.series.name, finding.first))
+            table = history_exports.changes_csv if as_csv else history_exports.changes_json
+            sys.stdout.writelines(table(story_of(finding, history) for finding in findings))
+            return
+        console, shown = new_console(), findings if in_full else findings[:_STORIES_IN_FULL]
+        for finding in shown:
+            print_story(console, story_of(finding, history))
+    count = f"{len(findings) or 'No'} change{'s' * (len(findings) != 1)}"
+    rest = f" The first {len(shown)} are shown; add --all or --csv for the rest." * (
+        len(shown) < len(findings)
+    )
+    say(console, f"{count} of {min_change:g}% or more in {len(reviews):,} series.{rest}")
+
+
+@command.command()
+@click.argument("ids", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Acknowledge everything that needs attention.")
+@click.option("--note", default="", metavar="TEXT", help="Why it is accepted.")
+@click.option("--undo", is_flag=True, help="Take the acknowledgement back.")
+@_series_flag
+@min_change_flag
+@db_flag
+def ack(
+    ids: tuple[str, ...],
+    everything: bool,
+    note: str,
+    undo: bool,
+    patterns: tuple[str, ...],
+    min_change: float,
+    db: Path,
+) -> None:
+    """Accept the changes with these IDS, as `compare history changes` lists them."""
+    from compare.analysis.findings import by_urgency
+
+    if bool(ids) == everything:
+        raise InputError("give either the ids of changes or --all. `compare history changes` lists the ids.")
+    with _reviewed(db, patterns, min_change) as (history, reviews), history.writing():
+        findings = {finding.id: finding for finding in by_urgency(reviews)}
+        if absent := [id_ for id_ in ids if id_ not in findings]:
+            raise InputError(f"no change has the id {absent[0]!r}. `compare history changes` lists the ids.")
+        wanted = ids or [
+            id_ for id_, found in findings.items() if (found.acknowledged if undo else found.needs_attention)
+        ]
+        for id_ in set(wanted):
+            history.save_alert(findings[id_].as_alert()._replace(acknowledged=not undo, note=note))
+    click.echo(f"{'Reopened' if undo else 'Acknowledged'}: {len(set(wanted))}")
+
+
+@command.command()
+@click.option(
+    "--out",
+    type=_FILE,
+    metavar="PATH",
+    help="A .html file, or a folder for index.html.  [default: beside the history]",
+)
+@_series_flag
+@min_change_flag
+@db_flag
+def report(out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
+    """Write the dashboard: one static HTML page."""
+    from compare.render.dashboard import write_dashboard
+
+    page = dashboard_path(out, db)
+    with _reviewed(db, patterns, min_change) as (history, reviews), writing_to(page, db):
+        write_dashboard(page, reviews, history, min_change)
+    click.echo(page)
+
+
+@command.command()
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(["csv", "junit", "github-action-benchmark", "bencher", "bencher-v1"]),
+    default="csv",
+    show_default=True,
+    help="csv has every run; the others describe the latest.",
+)
+@click.option("--out", type=_FILE, metavar="FILE", help="[default: standard output]")
+@_series_flag
+@min_change_flag
+@db_flag
+def export(format_: str, out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
+    """Write the history in another tool's format."""
+    from compare.render import history_exports as exports
+    from compare.render.change_story import story_of
+    from compare.store.history import open_history
+
+    if format_ == "junit":
+        with _reviewed(db, patterns, min_change) as (history, reviews):
+            _emit(exports.junit(reviews, partial(story_of, details=history)), out, db)
+        return
+    writers = {
+        "csv": exports.history_csv,
+        "github-action-benchmark": exports.github_action_benchmark,
+        "bencher": exports.bencher_v0,
+        "bencher-v1": exports.bencher_v1,
+    }
+    with open_history(db) as history:
+        _emit(writers[format_](_matching(history.series(), patterns)), out, db)
+
+
+def dashboard_path(given: Path | None, db: Path) -> Path:
+    if given is None:
+        return db.parent / f"{db.stem}.html"
+    return given if given.suffix.lower() in (".html", ".htm") else given / "index.html"
+
+
+@contextmanager
+def writing_to(path: Path, db: Path) -> Iterator[None]:
+    if path.resolve() == db.resolve():
+        raise InputError(f"{path} is the history itself. Write to another file.")
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def _emit(pieces: Iterable[str], out: Path | None, db: Path) -> None:
+    from compare.render.html import write_whole
+
+    if out is None or str(out) in ("-", "/dev/stdout"):
+        sys.stdout.writelines(pieces)
+    else:
+        with writing_to(out, db):
+            write_whole(out, pieces)
+
+
+def _matching(all_series: "list[Series]", patterns: Sequence[str]) -> "list[Series]":
+    if not patterns:
+        return all_series
+    globs = [f"*{pattern.lower().replace('[', '[[]')}*" for pattern in patterns]
+    found = [series for series in all_series if any(fnmatchcase(series.name.lower(), glob) for glob in globs)]
+    if not found:
+        example = f" One is named {all_series[0].name!r}." if all_series else ""
+        raise InputError(f"no series matches {' or '.join(map(repr, patterns))}.{example}")
+    return found
+
+
+@contextmanager
+def _reviewed(
+    db: Path, patterns: Sequence[str], min_change: float
+) -> "Iterator[tuple[History, list[SeriesReview]]]":
+    from compare.analysis.findings import review
+    from compare.store.history import open_history
+
+    with open_history(db) as history:
+        all_series = history.series()
+        wanted = {series.id for series in _matching(all_series, patterns)}
+        # All are reviewed, since a change's cause may show in the series that moved with it.
+        reviews = review(all_series, history.alerts(), min_change)
+        yield history, [one for one in reviews if one.series.id in wanted]

@@ -1,0 +1,143 @@
+"""`compare nightly`."""
+
+import tempfile
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from compare.cli.history import dashboard_path, db_flag, min_change_flag, writing_to
+from compare.errors import InputError
+
+if TYPE_CHECKING:
+    from compare.analysis.findings import Finding
+    from compare.nightly.night import Night
+    from compare.nightly.suite import Suite
+
+_STORIES_IN_FULL = 20
+
+
+@click.command()
+@click.argument("suite_name", metavar="SUITE")
+@click.option("--label", default="", metavar="TEXT", help="A name for the build under test.")
+@click.option("--commit", default="", metavar="ID", help="The commit of the build under test.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="compare-runs",
+    show_default=True,
+    metavar="DIR",
+    help="Each night gets a new folder in here.",
+)
+@click.option(
+    "--dashboard",
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="A .html file, or a folder for index.html.  [default: beside the history]",
+)
+@click.option("--dry-run", is_flag=True, help="Check the suite, print its commands and measure nothing.")
+@min_change_flag
+@db_flag
+def command(
+    suite_name: str,
+    label: str,
+    commit: str,
+    out: Path,
+    dashboard: Path | None,
+    dry_run: bool,
+    min_change: float,
+    db: Path,
+) -> int:
+    """Run SUITE, record it, look for changes and write the dashboard.
+
+    SUITE is a TOML file, or a shipped suite: cpu or gpu.
+
+    Exit status: 1 a new regression or a missing series, 2 a fault in the suite, 3 a measurement failed or
+    was wrong.
+    """
+    from compare.analysis.findings import by_urgency, review
+    from compare.nightly.night import Night
+    from compare.render.change_story import print_story, story_of
+    from compare.render.dashboard import write_dashboard
+    from compare.render.terminal import new_console, say
+    from compare.render.text import command_line
+    from compare.store.history import open_history
+
+    suite = _checked_suite(suite_name, db)
+    if dry_run:
+        click.echo("\n".join(command_line(["compare", *entry.arguments]) for entry in suite.entries))
+        return 0
+    page, console = dashboard_path(dashboard, db), new_console()
+    with writing_to(page, db):
+        page.parent.mkdir(parents=True, exist_ok=True)
+    with open_history(db, create=True) as history:
+        folder = _new_folder(out, db)
+        tags = {name: value for name, value in (("label", label), ("commit", commit)) if value}
+        night = Night(suite, history, folder, tags, partial(say, new_console(stderr=True), style="dim"))
+        night.measure()
+        night.remeasure_jumps(min_change)
+
+        reviews = review(history.series(), history.alerts(), min_change)
+        tonight = [one for one in reviews if one.series.runs[-1].key in night.run_keys]
+        findings = by_urgency(tonight)
+        news = [finding for finding in findings if finding.is_news]
+        for finding in [*news, *(found for found in findings if not found.confirmed)][:_STORIES_IN_FULL]:
+            print_story(console, story_of(finding, history), "ALERT " if finding.needs_attention else "")
+        with writing_to(page, db):
+            write_dashboard(page, reviews, history, min_change)
+        status, summary = _conclusion(night, findings)
+        say(console, f"{len(tonight):,} series: {summary}.")
+        say(console, f"The runs are in {folder} and the dashboard is {page}", "dim")
+        # Last, so that a night that is cut short announces its changes again instead of never.
+        with history.writing():
+            for finding in news:
+                history.save_alert(finding.as_alert())
+    return status
+
+
+def _checked_suite(name: str, db: Path) -> "Suite":
+    """An entry that is refused has a typo, unless it has run as it stands: then something else broke it."""
+    from compare.cli.main import cli
+    from compare.nightly.night import refusals
+    from compare.nightly.suite import load_suite
+    from compare.store.history import open_history
+
+    suite = load_suite(name, cli)
+    for entry, reason in refusals(suite).items():
+        if db.exists():
+            with open_history(db) as history:
+                if history.has_run(entry.key):
+                    continue
+        raise InputError(f"{entry.place}: {reason}")
+    return suite
+
+
+def _new_folder(parent: Path, db: Path) -> Path:
+    folder = parent / f"{datetime.now():%Y%m%d-%H%M%S}-nightly"
+    with writing_to(parent, db):
+        parent.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            return Path(tempfile.mkdtemp(prefix=f"{folder.name}-", dir=parent))
+    return folder
+
+
+def _conclusion(night: "Night", findings: "list[Finding]") -> tuple[int, str]:
+    from compare.analysis.findings import FAILURES
+
+    standing = [finding for finding in findings if finding.needs_attention]
+    alerts = sum(finding.is_news for finding in standing)
+    failing = sum(not finding.change and finding.series.statuses[-1] in FAILURES for finding in standing)
+    counts = {
+        "earlier, not yet acknowledged": len(standing) - alerts,
+        "suspected": sum(not finding.confirmed for finding in findings),
+        "failing or wrong": failing,
+        "of the suite's entries did not finish": len(night.faults),
+    }
+    parts = [f"{alerts or 'no'} new alert{'s' * (alerts != 1)}"]
+    parts += [f"{count} {what}" for what, count in counts.items() if count]
+    status = 3 if failing or night.faults else 1 if alerts else min(night.gates, default=0)
+    return status, "; ".join([*parts, *(reason.rstrip(".") for reason in night.gates.values())])

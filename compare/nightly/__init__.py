@@ -1,0 +1,1 @@
+"""Runs a suite, records it and raises alerts."""

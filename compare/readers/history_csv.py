@@ -1,0 +1,127 @@
+"""Past times from CSV: `date,series,time_ms`, our own export, and the MIGraphX GEMM script's output.csv."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from compare.readers.dates import DateReader
+from compare.readers.table import MissingColumns, Row, Table, split_lines
+from compare.readers.text import open_text
+from compare.store.history_records import Reading, RunRecord, SeriesKey
+from compare.store.records import Category, Kernel
+
+_REQUIRED = ("date", "series", "time_ms")
+_ALIASES = {"date": ("timestamp", "datetime"), "series": ("name", "benchmark"), "commit": ("revision", "sha")}
+_ONLY_IN_OUR_EXPORT = ("run_id", "case", "backend", "timer", "status")
+_NOT_MEASURED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+
+_SCRIPT_TOTAL = "Total Time (ms)"
+_SCRIPT_BLOCK = re.compile(r"(\w+) / BatchSize: (\d+)", re.IGNORECASE)
+_SCRIPT_KERNELS: dict[str, tuple[str, Category, str]] = {
+    "CK GEMM Time (ms)": ("CK GEMMs", "gemm", "ck"),
+    "RB GEMM Time (ms)": ("rocBLAS GEMMs", "gemm", "rocblas"),
+    "GEMM Pack Time (ms)": ("GEMM packing", "pack", ""),
+}
+
+
+def read_history_csv(path: Path, date_order: str | None = None) -> Iterator[Reading]:
+    with open_text(path) as file:
+        lines = file.readlines()
+    try:
+        table = Table(lines, str(path), _REQUIRED, _ALIASES)
+    except MissingColumns:
+        if any(map(_SCRIPT_BLOCK.search, lines[:100])):
+            return _script_readings(lines, str(path), date_order)
+        raise
+    return _table_readings(table, date_order)
+
+
+def _table_readings(table: Table, date_order: str | None) -> Iterator[Reading]:
+    dates = DateReader(lambda: (row.text("date") for row in table), date_order)
+    is_export = all(column in table for column in _ONLY_IN_OUR_EXPORT)
+    has_tags, has_device = "commit" in table or "label" in table, "device" in table
+
+    @lru_cache(maxsize=1 << 16)
+    def run_of(date: str, commit: str = "", label: str = "") -> RunRecord:
+        started = dates.seconds(date)
+        return RunRecord(f"csv {started} {commit} {label}".strip(), started, label, commit)
+
+    for row in table:
+        name = _text(row, "series")
+        if not name:
+            raise row.error("series is empty. Fill it in or delete the row.")
+        try:
+            tags = (_text(row, "commit"), _text(row, "label")) if has_tags else ()
+            run = run_of(row.text("date"), *tags)
+        except ValueError as error:
+            raise row.error(str(error)) from None
+        time_ms = _time(row, "time_ms")
+        if is_export:
+            key = SeriesKey(*(_text(row, column) for column in SeriesKey._fields))
+            extras = (_optional(row, column) for column in ("time_low_ms", "time_high_ms", "rel_error"))
+            yield Reading(run._replace(key=_text(row, "run_id")), key, row.text("status"), time_ms, *extras)  # type: ignore[arg-type]
+        elif time_ms is not None:
+            yield Reading(run, SeriesKey(name, "", _text(row, "device") if has_device else ""), "ok", time_ms)
+
+
+def _text(row: Row, column: str) -> str:
+    """Less the quote mark that keeps a spreadsheet from running it."""
+    text = row.text(column)
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
+
+
+def _optional(row: Row, column: str) -> float | None:
+    return None if row.text(column).lower() in _NOT_MEASURED else row.number(column, unit="ms")
+
+
+def _time(row: Row, column: str) -> float | None:
+    time_ms = _optional(row, column)
+    if time_ms is not None and time_ms <= 0:
+        raise row.error(
+            f"{column} is {row.text(column)}, but a time is above 0. Leave a failed run's cell empty."
+        )
+    return time_ms
+
+
+def _script_readings(lines: Sequence[str], source: str, date_order: str | None) -> Iterator[Reading]:
+    """Each run is three one-cell rows (date, GPU, model), then blocks of a label, a header and rows."""
+    header = next((at for at, line in enumerate(lines) if _SCRIPT_TOTAL.lower() in line.lower()), None)
+    if header is None:
+        return
+    table = Table(lines[header:], source, [_SCRIPT_TOTAL])
+    rows = [Row(table, *found) for found in split_lines(lines, table.delimiter, source)]
+    dates = DateReader(lambda: (row.cells[0] for row in rows), date_order)
+    preamble: list[Row] = []
+    run, device, model, case = None, "", "", ""
+    for row in rows:
+        if block := _SCRIPT_BLOCK.fullmatch(row.cells[0]):
+            if preamble or run is None:
+                run, device, model = _script_run(preamble[-3:], row, dates)
+                preamble = []
+            case = f"{model} batch={block[2]} {block[1].lower()}"
+        elif not any(row.cells[1:]):
+            preamble.append(row)
+        elif row.cells[0] and run is not None:
+            total = row.number(_SCRIPT_TOTAL, default=0)
+            kernels = [
+                Kernel(*kernel, None, time_ms)
+                for column, kernel in _SCRIPT_KERNELS.items()
+                if (time_ms := row.number(column, default=0)) > 0
+            ]
+            key = SeriesKey(case, row.cells[0], device, "migraphx-driver")
+            if total > 0:
+                yield Reading(run, key, "ok", total, kernels=kernels)
+            else:
+                yield Reading(run, key, "failed", None, note="the script recorded no time")
+
+
+def _script_run(preamble: list[Row], label: Row, dates: DateReader) -> tuple[RunRecord, str, str]:
+    if len(preamble) < 3:
+        raise label.error("the rows with this run's date, GPU and model are missing above it. Restore them.")
+    date, device, model = (row.cells[0] for row in preamble)
+    try:
+        started = dates.seconds(date)
+    except ValueError as error:
+        raise preamble[0].error(str(error)) from None
+    return RunRecord(f"output.csv {started}", started), device, PurePosixPath(model).stem

@@ -1,0 +1,168 @@
+"""The history database: every series' times, kernels and environment, run by run."""
+
+import json
+import sqlite3
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from compare.store.history_file import connect, transaction
+from compare.store.history_records import MISSING, Alert, Reading, RunRecord, Series, SeriesKey
+from compare.store.records import Kernel
+
+_RUN_COLUMNS = "key, started, label, commit_id, suite, entry, host, machine, folder, remeasures"
+_SERIES_COLUMNS = "case_name, backend, device, timer"
+
+
+@contextmanager
+def open_history(path: Path, create: bool = False) -> Iterator["History"]:
+    with connect(path, create) as connection:
+        yield History(connection)
+
+
+class History:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Make several steps one transaction."""
+        return transaction(self._db)
+
+    def add(self, readings: Iterable[Reading]) -> tuple[int, int]:
+        """Store all or none. Returns how many were new, and how many were there already."""
+        row_id = lru_cache(maxsize=1 << 16)(self._row_id)
+        new = seen = 0
+        with self.writing():
+            for reading in readings:
+                seen += 1
+                environment = None
+                if reading.environment:
+                    text = json.dumps(reading.environment, sort_keys=True)
+                    environment = row_id("environments", "json", (text,))
+                series = row_id("series", _SERIES_COLUMNS, self._series_of(reading))
+                run = row_id("runs", _RUN_COLUMNS, reading.run, 1)
+                point = self._db.execute(
+                    "INSERT OR IGNORE INTO points VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (series, run, *reading[2:8], environment),
+                )
+                new += point.rowcount
+                for kernel in reading.kernels if point.rowcount else ():
+                    name = row_id(
+                        "kernels", "name, category, provider", (kernel.name, kernel.category, kernel.provider)
+                    )
+                    self._db.execute(
+                        "INSERT INTO kernel_times VALUES (?, ?, ?, ?)",
+                        (point.lastrowid, name, kernel.calls, kernel.time_ms),
+                    )
+        return new, seen - new
+
+    def _row_id(
+        self, table: str, columns: str, values: tuple[Any, ...], identifying: int | None = None
+    ) -> int:
+        """Find or add a row, known by its first `identifying` columns. `table` and `columns` are never users'."""
+        condition = " AND ".join(f"{column} = ?" for column in columns.split(", ")[:identifying])
+        found = self._db.execute(f"SELECT id FROM {table} WHERE {condition}", values[:identifying]).fetchone()
+        if found:
+            return int(found[0])
+        marks = ", ".join("?" * len(values))
+        return self._db.execute(f"INSERT INTO {table} ({columns}) VALUES ({marks})", values).lastrowid or 0
+
+    def _series_of(self, reading: Reading) -> SeriesKey:
+        """A back end that failed to start cannot name its device and timer: take those that it last had."""
+        key, run = reading.series, reading.run
+        if reading.time_ms is not None or key.timer or not key.backend:
+            return key
+        found = self._db.execute(
+            f"""SELECT {_SERIES_COLUMNS} FROM series
+                JOIN points ON series_id = series.id JOIN runs ON runs.id = run_id
+                WHERE case_name = ? AND backend = ? AND (host = ? OR machine = ?)
+                ORDER BY key = ? DESC, timer != '' DESC, machine = ? DESC, started DESC LIMIT 1""",
+            (key.case, key.backend, run.host, run.machine, run.key, run.machine),
+        ).fetchone()
+        return SeriesKey(*found) if found else key
+
+    def series(self) -> list[Series]:
+        with transaction(self._db, "DEFERRED"):
+            runs = {
+                row[0]: RunRecord(*row[1:])
+                for row in self._db.execute(f"SELECT id, {_RUN_COLUMNS} FROM runs")
+            }
+            keys = {
+                row[0]: SeriesKey(*row[1:])
+                for row in self._db.execute(f"SELECT id, {_SERIES_COLUMNS} FROM series")
+            }
+            uses = Counter(key[:3] for key in keys.values())
+            found = [
+                self._load(id_, key, " | ".join(filter(None, key if uses[key[:3]] > 1 else key[:3])), runs)
+                for id_, key in keys.items()
+            ]
+        return sorted((series for series in found if series.runs), key=lambda series: series.name)
+
+    def _load(self, id_: int, key: SeriesKey, name: str, runs: dict[int, RunRecord]) -> Series:
+        query = (
+            "SELECT run_id, status, id, time_ms, low_ms, high_ms, rel_error FROM points WHERE series_id = ?"
+        )
+        rows = sorted(self._db.execute(query, (id_,)), key=lambda row: (runs[row[0]].started, row[2]))
+        checks = [row for row in rows if runs[row[0]].remeasures]
+        if checks:
+            rows = [row for row in rows if not runs[row[0]].remeasures]
+        points, *numbers = np.array([row[2:] for row in rows], float).reshape(-1, 5).T
+        statuses = [sys.intern(row[1]) for row in rows]
+        series = Series(
+            id_, key, name, [runs[row[0]] for row in rows], points.astype(int), statuses, *numbers
+        )
+        places = {series.runs[at].key: int(at) for at in series.timed} if checks else {}
+        for run_id, _, point, time_ms, *_ in checks:
+            if time_ms and (at := places.get(runs[run_id].remeasures)) is not None:
+                series.measurements.setdefault(at, [float(series.times_ms[at])]).append(time_ms)
+                series.extra_points.setdefault(at, []).append(point)
+        for at, times in series.measurements.items():
+            series.times_ms[at] = median(times)
+            series.low_ms[at], series.high_ms[at] = min(times), max(times)
+        return series
+
+    def kernels(self, point: int) -> list[Kernel]:
+        rows = self._db.execute(
+            """SELECT name, category, provider, calls, time_ms
+               FROM kernel_times JOIN kernels ON kernels.id = kernel_id WHERE point_id = ?""",
+            (point,),
+        )
+        return [Kernel(*row) for row in rows]
+
+    def environment(self, point: int) -> dict[str, str]:
+        query = "SELECT json FROM points JOIN environments ON environments.id = environment_id WHERE points.id = ?"
+        found = self._db.execute(query, (point,)).fetchone()
+        return json.loads(found[0]) if found else {}
+
+    def note(self, point: int) -> str:
+        return str(self._db.execute("SELECT note FROM points WHERE id = ?", (point,)).fetchone()[0])
+
+    def has_run(self, entry: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM runs WHERE entry = ?", (entry,)).fetchone())
+
+    def expected(self, suite: str, host: str, machine: str) -> list[tuple[SeriesKey, RunRecord]]:
+        """The series that the suite has been measuring here, each with its latest run."""
+        rows = self._db.execute(
+            f"""SELECT {_SERIES_COLUMNS}, {_RUN_COLUMNS}, status, max(started) FROM runs
+                JOIN points ON run_id = runs.id JOIN series ON series.id = series_id
+                WHERE suite = ? AND (host = ? OR machine = ?) AND remeasures = '' GROUP BY series_id""",
+            (suite, host, machine),
+        )
+        return [(SeriesKey(*row[:4]), RunRecord(*row[4:-2])) for row in rows if row[-2] != MISSING]
+
+    def alerts(self) -> list[Alert]:
+        return [Alert(*row) for row in self._db.execute("SELECT * FROM alerts")]
+
+    def save_alert(self, alert: Alert) -> None:
+        """Add an alert whose id is 0, or replace the one with its id."""
+        with self.writing():
+            self._db.execute(
+                "REPLACE INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?)", (alert.id or None, *alert[1:])
+            )
