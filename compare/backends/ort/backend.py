@@ -1,0 +1,155 @@
+"""The `ort` back end."""
+
+import contextlib
+import json
+import platform
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import ClassVar
+
+from compare import cache
+from compare.backends.base import Backend, Job
+from compare.backends.ort.session import COMPILING_PROVIDERS, LEVELS, Settings
+from compare.backends.spec import KeyParser, Spec, nonempty, one_of, positive_int
+from compare.errors import InputError, StepFailed, Unsupported
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.measure.runner import cpu_name
+from compare.measure.worker import Worker
+from compare.readers.ort_profile import GPU_PROVIDERS, provider_word
+from compare.store.records import Json
+from compare.workloads.model import ModelFile, ModelProblem
+
+_RECIPE = 1  # raise it when the derived graphs change
+_HERE = "compare.backends.ort"
+_MODEL, _REPORT, _NODE_MAP = "model.onnx", "report.json", "nodes.json"
+_PROBE_TIMEOUT_S = 300.0
+
+
+class OrtBackend(Backend[ModelProblem]):
+    presets = ("fused", "unfused")
+    keys: ClassVar[Mapping[str, KeyParser]] = {
+        "provider": lambda text: provider_word(nonempty(text).strip()),
+        "option.": str,
+        "config.": str,
+        "threads": positive_int,
+        "optimize": one_of(*LEVELS),
+    }
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        settings = settings_of(spec)
+        if settings.provider == "cpu" and settings.provider_options:
+            raise InputError(
+                f"-b {spec.text}: the cpu provider takes no option.NAME=. Add provider=, or use config.NAME= "
+                "for a session setting."
+            )
+        if settings.provider != "cpu" or settings.config or spec.python:
+            probe(spec, settings)
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        return settings_of(spec).provider in GPU_PROVIDERS
+
+    def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
+        settings = settings_of(spec)
+        convert = _conversion(problem, settings.provider)
+        fuse = spec.preset == "fused" and settings.provider not in COMPILING_PROVIDERS
+        bits = _weight_bits() if convert == "int8" else 0
+        source = problem.model.onnx(context)
+        recipe = {"fed": list(problem.inputs.shapes), "convert": convert, "fuse": fuse, "weight_bits": bits}
+        derived = _derive(source, recipe, spec, context)
+        report = json.loads((derived / _REPORT).read_text(encoding="utf-8"))
+        config = problem.runner_config() | {
+            "model": str(derived / _MODEL),
+            "node_map": str(_node_map(source, derived, settings, spec, context)),
+            "settings": asdict(settings),
+            "fuse": fuse,
+            "sites": report["sites"],
+        }
+        size = sum((derived / name).stat().st_size for name in derived.hashes)
+        job = Job(f"{_HERE}.runner:OrtRunner", config, report["notes"], load_bytes=size)
+        job.facts = {"model_hash": source.hash, "provider": settings.provider}
+        if spec.preset == "fused" and not fuse:
+            job.notes.append(f"{settings.provider} does its own fusion, so it was given the plain graph")
+        if problem.precision == "int8":
+            ours = f"dynamic, uint8 activations per tensor, {bits}-bit weights per channel"
+            job.facts["quantization"] = ours if convert else "the file's own"
+        return job
+
+
+def settings_of(spec: Spec) -> Settings:
+    return Settings(
+        provider=spec.options.get("provider", "cpu"),
+        provider_options=spec.prefixed("option."),
+        config=spec.prefixed("config."),
+        threads=spec.options.get("threads"),
+        optimize=spec.options.get("optimize", "all"),
+    )
+
+
+def probe(spec: Spec, settings: Settings) -> None:
+    """Raise InputError unless the spec's interpreter can start a session with these settings."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            worker = Worker(Path(folder) / "probe.log", _PROBE_TIMEOUT_S, spec.python, spec.env)
+            try:
+                worker.ask("call", entry=f"{_HERE}.session:probe", arguments={"settings": asdict(settings)})
+            finally:
+                worker.close()
+        except (InputError, StepFailed) as error:
+            cause = re.sub(r";? ?\(?(in step '\w+'; )?see \S+probe\.log\)?", "", str(error))
+            raise InputError(f"-b {spec.text}: {cause}") from error
+
+
+def _conversion(problem: ModelProblem, provider: str) -> str:
+    """The precision to convert the file to, or nothing if it has the right one."""
+    wanted, stored = problem.precision, problem.model.stored_precision
+    if wanted == stored:
+        return ""
+    if stored != "fp32":
+        raise Unsupported(f"the file is already in {stored}, and only fp32 files are converted to {wanted}")
+    if wanted == "bf16" and provider == "cpu":
+        raise Unsupported("ONNX Runtime has no bf16 GEMMs or convolutions on a CPU")
+    if wanted == "int8" and provider in GPU_PROVIDERS:
+        raise Unsupported(f"dynamic int8 is for CPUs; give {provider} a file that is already quantized")
+    return wanted
+
+
+def _weight_bits() -> int:
+    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which full-range weights overflow."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return 8
+    with contextlib.suppress(OSError):
+        if re.search(r"\bavx(512)?_vnni\b", Path("/proc/cpuinfo").read_text()):
+            return 8
+    return 7
+
+
+def _node_map(
+    source: ModelFile, derived: cache.Entry, settings: Settings, spec: Spec, context: Context
+) -> Path:
+    def build(folder: Path) -> None:
+        files = {"source": source.path, "model": derived / _MODEL, "target": folder / _NODE_MAP}
+        paths = {name: str(path) for name, path in files.items()}
+        context.call(f"{_HERE}.node_map:write_node_map", spec, settings=asdict(settings), **paths)
+
+    # The runtime's rewrites depend on all of these. Options can hold secrets, and a key is stored.
+    key = {
+        "derived": derived.folder.name,
+        "files": derived.hashes,
+        "setup": cache.key_hash([asdict(settings) | {"threads": None}, spec.env]),
+        "runtime": context.call(f"{_HERE}.session:version", spec),
+        "cpu": cpu_name(),
+    }
+    return cache.cached("ort-nodes", key, build) / _NODE_MAP
+
+
+def _derive(source: ModelFile, recipe: Json, spec: Spec, context: Context) -> cache.Entry:
+    def build(folder: Path) -> None:
+        context.say(f"Converting the model for {spec.label}; later runs will reuse it.")
+        files = {"source": source.path, "target": folder / _MODEL, "report": folder / _REPORT}
+        context.call(f"{_HERE}.derive:derive", **recipe, **{name: str(path) for name, path in files.items()})
+
+    return cache.cached("ort", {"recipe": _RECIPE, "source": source.hash, **recipe}, build)

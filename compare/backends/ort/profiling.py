@@ -1,0 +1,82 @@
+"""Turns a profiled session into kernels that name their source nodes. Worker side."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from compare.readers.ort_profile import NODE_SUFFIX, NodeTime, ProfiledRun, profiled_runs
+from compare.store.records import Json, Kernel
+
+_BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
+
+
+class Recording:
+    """One session's profile, which can be read only once: a warm-up run, then rounds of calls."""
+
+    def __init__(self) -> None:
+        self.rounds: list[int] = []  # the calls of each
+
+    def begin(self) -> dict[str, object]:
+        """The options of the session to record."""
+        self.rounds = []
+        self._folder = tempfile.TemporaryDirectory(prefix="compare-ort-")
+        return {"enable_profiling": True, "profile_file_prefix": str(Path(self._folder.name) / "profile")}
+
+    def end(self, session: Any, names: Container[str]) -> list[list[ProfiledRun]]:
+        """The runs of each round. Those past the profiler's cap are missing."""
+        with (
+            self._folder,
+            Path(session.end_profiling()).open(encoding="utf-8", errors="replace", newline="\n") as file,
+        ):
+            runs = islice(profiled_runs(read_events(file, names)), 1, None)
+            return [list(islice(runs, calls)) for calls in self.rounds]
+
+
+def read_events(lines: Iterable[str], names: Container[str]) -> Iterator[Json]:
+    """An event at a time. Up to 1.30 the runtime does not escape names, so the whole may not be JSON."""
+    text = ""
+    for line in lines:
+        if text or line.startswith("{"):
+            text += line
+        head, _, rest = text.partition(_BEFORE_NAME)
+        name, is_whole, tail = rest.rpartition(_AFTER_NAME)
+        if not is_whole:
+            continue
+        text = ""
+        if "\\" in name and name.removesuffix(NODE_SUFFIX) not in names:
+            with contextlib.suppress(ValueError):
+                name = json.loads(f'"{name}"')
+        yield json.loads(f'{head}"args":{tail.rstrip().removesuffix(",")}', strict=False) | {"name": name}
+
+
+def mean_kernels(runs: Sequence[ProfiledRun], sources: Mapping[str, list[str]]) -> list[Kernel]:
+    """One kernel for each place in the graph, with its calls and time in one inference."""
+    if any(run.times_launches_only for run in runs):
+        return []
+    places: dict[tuple[str, str], Kernel] = {}
+    for run in runs:
+        by_name = {node.name: node for node in run.nodes}
+        for node, kernel in zip(run.nodes, run.kernels(), strict=True):
+            total = places.setdefault((node.name, node.operator), kernel)
+            if total is kernel:
+                kernel.nodes = _source_nodes(node, by_name, sources)
+            else:
+                total.calls, total.time_ms = (total.calls or 0) + node.calls, total.time_ms + kernel.time_ms
+    for kernel in places.values():
+        kernel.calls, kernel.time_ms = (kernel.calls or 0) / len(runs), round(kernel.time_ms / len(runs), 6)
+    return list(places.values())
+
+
+def _source_nodes(
+    node: NodeTime, by_name: Mapping[str, NodeTime], sources: Mapping[str, list[str]]
+) -> list[str]:
+    """In the source graph an If or a Loop is one node, so its body counts as that."""
+    for _ in by_name:  # bounded, since names inside different bodies may repeat
+        if node.name in sources or not node.within:
+            break
+        node = by_name[node.within]
+    return sources.get(node.name, [])
