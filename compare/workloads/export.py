@@ -1,6 +1,7 @@
 """Loads, runs and exports models of the transformers library. Runs in a helper process.
 
-A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load.
+A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load, and `examples`, the type and the shape
+of one row of each input.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ import transformers
 from transformers import masking_utils
 
 from compare.backends.model_runner import load_arrays
+from compare.errors import InputError
 from compare.store.records import Json
 
 OPSET = 18
@@ -27,19 +29,27 @@ class _Positional(torch.nn.Module):
 
     def __init__(self, recipe: Json, attention: str) -> None:
         super().__init__()
-        self.model = _load(recipe["weights"])
-        self.model.set_attn_implementation(attention)
+        self.model = _load(recipe["weights"], recipe["model_type"], recipe["architecture"])
+        self.model.set_attn_implementation(attention if self.model._supports_sdpa else "eager")
         self._inputs, self._outputs = recipe["inputs"], recipe["outputs"]
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = self.model(**dict(zip(self._inputs, tensors, strict=True)))
-        return tuple(outputs[name] for name in self._outputs)
+        return tuple(outputs[name] for name in self._outputs or _tensor_names(outputs))
+
+    def output_names(self, examples: Sequence[torch.Tensor]) -> list[str]:
+        if self._outputs:
+            return self._outputs
+        with torch.no_grad():
+            return _tensor_names(self.model(**dict(zip(self._inputs, examples, strict=True))))
 
 
-def write_seeded_weights(model_type: str, config: Json, target: str) -> None:
+def write_seeded_weights(model_type: str, config: Json, target: str, architecture: str | None = None) -> None:
     torch.manual_seed(0)
-    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(model_type, **config))
+    kind = _model_class(model_type, architecture)
+    settings = transformers.AutoConfig.for_model(model_type, **config)
+    model = (kind.from_config(settings) if kind is transformers.AutoModel else kind(settings)).float()
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:
@@ -67,7 +77,7 @@ def export_onnx(recipe: Json, target: str) -> None:
     exported = torch.onnx.export(
         program,
         input_names=recipe["inputs"],
-        output_names=recipe["outputs"],
+        output_names=_Positional(recipe, "eager").output_names(_examples(recipe)),
         opset_version=OPSET,
         verbose=False,
     )
@@ -81,11 +91,19 @@ def export_onnx(recipe: Json, target: str) -> None:
 
 
 def _trace(recipe: Json, attention: str) -> torch.export.ExportedProgram:
-    examples = tuple(torch.ones((2, recipe["seq"]), dtype=torch.int64) for _ in recipe["inputs"])
+    examples = _examples(recipe)
     batch = torch.export.Dim("batch")
     with _lean_masks(attention), torch.no_grad():
         shapes = (tuple({0: batch} for _ in examples),)
         return torch.export.export(_Positional(recipe, attention), examples, dynamic_shapes=shapes)
+
+
+def _examples(recipe: Json) -> tuple[torch.Tensor, ...]:
+    return tuple(torch.ones((2, *row), dtype=getattr(torch, dtype)) for dtype, row in recipe["examples"])
+
+
+def _tensor_names(outputs: Any) -> list[str]:
+    return [name for name, value in outputs.items() if isinstance(value, torch.Tensor)]
 
 
 @contextmanager
@@ -109,7 +127,33 @@ def _lean_masks(attention: str) -> Iterator[None]:
         masking_utils.AttentionMaskInterface.register(attention, stock)
 
 
+def _model_class(model_type: str, architecture: str | None) -> Any:
+    """Only classes of the library itself: code that comes with a model is never run."""
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise InputError(
+            f"transformers {transformers.__version__} has no architecture {model_type!r}, and compare never runs "
+            "a model's own code. Upgrade transformers, or export the model yourself and give the file."
+        )
+    kind = getattr(transformers, architecture, None) if architecture else transformers.AutoModel
+    if architecture and not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+        raise InputError(
+            f"transformers {transformers.__version__} has no model class {architecture!r}, and compare never runs "
+            "a model's own code. Export the model yourself, and give the file."
+        )
+    return kind
+
+
 @lru_cache(maxsize=1)
-def _load(folder: str) -> Any:
+def _load(folder: str, model_type: str, architecture: str | None) -> Any:
     transformers.logging.disable_progress_bar()
-    return transformers.AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
+    torch.manual_seed(0)  # a part that the checkpoint lacks must be the same in the export and the reference
+    model = _model_class(model_type, architecture).from_pretrained(
+        folder,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        use_safetensors=True,
+        attn_implementation="eager",
+    )
+    model.config.use_cache = False
+    model.config.return_dict = True
+    return model

@@ -1,12 +1,14 @@
 """A model as the parent sees it, and the problem that it poses to a back end."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from compare.errors import Unsupported
 from compare.measure.context import Context
 from compare.store.records import Case, Cell, Json
+from compare.workloads.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,9 @@ class ModelOptions:
     seq: int | None = None
     random_weights: bool = False
     mask: bool = True
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, list[int]] = field(default_factory=dict)
+    inputs: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,16 @@ class Model(ABC):
     """Constructing one is quick, and raises InputError for what is wrong with it. The rest may take long."""
 
     name: str
+    signature: Signature
+    output_names: list[str]  # empty where only the export knows them
+    # Other than fp32 for a file that is already converted or quantized, which then runs as it is.
+    stored_precision = "fp32"
+    has_program = False
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Tells these weights from any others, so that no run is resumed with different ones."""
 
     @abstractmethod
     def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
@@ -68,6 +83,9 @@ class Model(ABC):
     def checks(self, case: Case, context: Context) -> list[OutputCheck]: ...
 
     def notes(self, context: Context) -> list[str]:
+        return []
+
+    def input_notes(self, case: Case) -> list[str]:
         return []
 
     def facts(self, context: Context) -> Json:

@@ -1,8 +1,7 @@
 """A model of the transformers library: its weights, exports and references, each built once and cached."""
 
-import json
-from collections.abc import Callable
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 from compare import cache
@@ -10,9 +9,12 @@ from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.machine import library_version
 from compare.store.records import Case, Cell, Json
-from compare.workloads import inputs as input_files
-from compare.workloads.catalogue import CatalogueEntry
-from compare.workloads.model import Inputs, Model, ModelFile, ModelOptions, OutputCheck
+from compare.workloads.catalogue import DECODER_IDS, PIXELS, CatalogueEntry
+from compare.workloads.fed_model import FedModel
+from compare.workloads.inputs import MASK, Use, checked_rows
+from compare.workloads.model import ModelFile, ModelOptions
+from compare.workloads.signature import Parameter, Shapes, Signature
+from compare.workloads.weights import Weights, hub_weights, remember_download
 
 # Raise it when the exported graph changes. Library versions are left out of the ONNX file's key on purpose: a new
 # export alone can move the time, so the file must outlive upgrades for results to stay comparable.
@@ -20,23 +22,55 @@ _RECIPE = 1
 _TASKS = "compare.workloads.export"
 
 
-class TransformersModel(Model):
-    def __init__(self, entry: CatalogueEntry, options: ModelOptions) -> None:
+class TransformersModel(FedModel):
+    has_program = True
+
+    def __init__(self, entry: CatalogueEntry, options: ModelOptions, weights: Weights | None = None) -> None:
+        super().__init__(options)
         self.name = entry.name
+        self.output_names = entry.outputs
         self._entry = entry
-        self._options = options
-        self._seq = options.seq or entry.seq
-        self._input_names = [name for name in entry.inputs if options.mask or name != input_files.MASK]
-        self._weights: Json | None = None
-        longest = entry.config["max_position_embeddings"]
-        if self._seq > longest:
-            raise InputError(f"{self.name} has positions for {longest} tokens, not {self._seq}. Lower --seq.")
+        self._given_weights = weights
+        self._folder: str | None = None
+        if not options.mask and MASK not in entry.inputs:
+            raise InputError(f"--no-mask does not apply: {self.name} takes no attention mask. Leave it out.")
+        self.signature = _signature(entry, options.mask)
+        # All but the batch is fixed in an export.
+        self._sizes_of_a_row = self.resolve(None)
+        seq, longest = self._sizes_of_a_row.seq, entry.longest_seq
+        if seq is not None and longest is not None and seq > longest:
+            raise InputError(f"{self.name} has positions for {longest} tokens, not {seq}. Lower --seq.")
+        if any(0 in shape for shape in self._sizes_of_a_row.shapes.values()):
+            raise InputError(f"{self.name} cannot take an empty input. Give sizes of 1 or more.")
+        for name, use in self.find_uses({}).items():
+            values = self.given.get(name)
+            if values is not None and use.indices and not 0 <= values.min() <= values.max() < use.indices[1]:
+                raise InputError(
+                    f"{options.inputs}: {name!r} goes from {values.min()} to {values.max()}, but {self.name} takes "
+                    f"0 to {use.indices[1] - 1}. Use this model's own tokenizer."
+                )
+
+    @cached_property
+    def _weights(self) -> Weights:
+        if self._given_weights:
+            return self._given_weights
+        return (
+            hub_weights(self._entry.hub) if self._entry.hub and not self.options.random_weights else Weights()
+        )
+
+    @property
+    def identity(self) -> str:
+        if self._weights.are_seeded:
+            return f"{self._weights.identity}@{cache.key_hash(self._architecture)}"
+        return self._weights.identity
 
     def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
-        words = [] if self._options.mask else ["no-mask"]
-        if self._options.random_weights and self._entry.hub:
+        columns, words = super().case_traits(batch)
+        if not self.options.mask:
+            words.append("no-mask")
+        if self._weights.are_seeded and self._entry.hub:
             words.append("random-weights")
-        return {"batch": batch or 1, "seq": self._seq}, words
+        return columns, words
 
     def onnx(self, context: Context) -> ModelFile:
         return self._export("onnx", "model.onnx", "ONNX", {}, context)
@@ -46,108 +80,105 @@ class TransformersModel(Model):
             "program", "model.pt2", "a PyTorch program", {"torch": library_version("torch")}, context
         )
 
-    def inputs(self, case: Case, context: Context) -> Inputs:
-        return input_files.describe(self._input_files(case) / "timed.npz")
+    def find_uses(self, shapes: Shapes) -> dict[str, Use]:
+        config = self._entry.config
+        tables = {"input_ids": "vocab_size", DECODER_IDS: "vocab_size", "token_type_ids": "type_vocab_size"}
+        return {
+            name: Use((0, config.get(key) or 1)) for name, key in tables.items() if name in self._entry.inputs
+        }
 
-    def checks(self, case: Case, context: Context) -> list[OutputCheck]:
-        files = self._input_files(case)
-        rows = input_files.checked_rows(int(case.columns["batch"] or 1))
+    def checked_rows(self, case: Case) -> list[int] | None:
+        return checked_rows(int(case.columns["batch"] or 1))
 
-        def build(folder: Path) -> None:
-            for name in files.hashes:
-                arguments = {"inputs": str(files / name), "rows": rows, "target": str(folder / name)}
-                context.call(f"{_TASKS}:write_reference", recipe=self._recipe(context), **arguments)
+    def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
+        recipe = self._recipe(context)
+        for inputs, target in jobs:
+            context.call(f"{_TASKS}:write_reference", recipe=recipe, inputs=inputs, rows=rows, target=target)
 
-        references = cache.cached("references", {"model": self._key(context), "inputs": files.hashes}, build)
-        return [
-            OutputCheck(Path(name).stem, str(files / name), str(references / name), rows)
-            for name in files.hashes
-        ]
+    def reference_key(self, context: Context) -> Json:
+        key = {
+            "recipe": _RECIPE,
+            "weights": self._weights_hash(context),
+            "inputs": self.signature.names,
+            "outputs": self._entry.outputs,
+            "seq": self._sizes_of_a_row.seq,
+        }
+        if self._entry.architecture:
+            key["architecture"] = self._entry.architecture
+        if PIXELS in self.signature.names:
+            key["image"] = self._sizes_of_a_row.shapes[PIXELS][1:]
+        return key
 
     def notes(self, context: Context) -> list[str]:
-        weights, hub = self._resolve_weights(context), self._entry.hub
-        if "problem" in weights:
-            return [
-                f"seeded random weights, because {hub} could not be fetched from the hub ({weights['problem']})"
-            ]
-        return ["seeded random weights"] if hub and self._options.random_weights else []
+        hub = self._entry.hub
+        if self._weights.problem:
+            return [f"seeded random weights, because {hub} could not be fetched: {self._weights.problem}"]
+        return ["seeded random weights"] if hub and self._weights.are_seeded else []
 
     def facts(self, context: Context) -> Json:
-        return {"weights": self._resolve_weights(context)["id"]}
+        return {"weights": self._weights_hash(context)}
 
     def _export(self, form: str, file: str, words: str, key: Json, context: Context) -> ModelFile:
         def build(folder: Path) -> None:
+            recipe = self._recipe(context)
             context.say(f"Exporting {self.name} to {words}; later runs will reuse it.")
-            context.call(f"{_TASKS}:export_{form}", recipe=self._recipe(context), target=str(folder / file))
+            context.call(f"{_TASKS}:export_{form}", recipe=recipe, target=str(folder / file))
 
-        entry = cache.cached(form, self._key(context) | key, build)
+        entry = self.build_once(form, self.reference_key(context) | key, build)
         size = sum((entry / name).stat().st_size for name in entry.hashes)
         return ModelFile(entry / file, cache.key_hash(entry.hashes), size)
 
-    def _input_files(self, case: Case) -> cache.Entry:
-        shape, config = (int(case.columns["batch"] or 1), self._seq), self._entry.config
-        key = {"recipe": _RECIPE, "names": self._input_names, "shape": shape, "config": config}
-        return cache.cached(
-            "inputs",
-            key,
-            lambda folder: input_files.write_text_inputs(folder, self._input_names, shape, config),
-        )
-
-    def _key(self, context: Context) -> Json:
-        weights = self._resolve_weights(context)["id"]
-        return {
-            "recipe": _RECIPE,
-            "weights": weights,
-            "inputs": self._input_names,
-            "outputs": self._entry.outputs,
-            "seq": self._seq,
-        }
-
     def _recipe(self, context: Context) -> Json:
         """The argument of the functions in export.py."""
-        weights = self._resolve_weights(context)
-        folder = weights.get("folder")
-        if folder is None or not Path(folder).is_dir():
-            folder = (
-                self._download(context).get("folder")
-                if "revision" in weights
-                else self._seeded(context).folder
+        shapes = self._sizes_of_a_row.shapes
+        return asdict(self._entry) | {
+            "weights": self._weights_folder(context),
+            "inputs": self.signature.names,
+            "examples": [[p.dtype, shapes[p.name][1:]] for p in self.signature.parameters],
+        }
+
+    def _weights_folder(self, context: Context) -> str:
+        weights, hub = self._weights, self._entry.hub
+        if not (hub and weights.revision):
+            return str(weights.folder or self._seeded(context).folder)
+        if self._folder is None:
+            context.say(f"Fetching {hub}.")
+            self._folder = context.call(
+                "compare.workloads.hub:download", repository=hub, revision=weights.revision
             )
-        return asdict(self._entry) | {"weights": str(folder), "inputs": self._input_names, "seq": self._seq}
+            remember_download(hub, weights.revision)
+        return self._folder
 
-    def _resolve_weights(self, context: Context) -> Json:
-        """{"id"}, with "revision" and "folder" if pretrained, or "problem" if those could not be had."""
-        if self._weights is None:
-            hub = None if self._options.random_weights else self._entry.hub
-            found = self._pinned_download(hub, lambda: self._download(context)) if hub else {}
-            if "revision" in found:
-                self._weights = found | {"id": f"{hub}@{found['revision']}"}
-            else:
-                self._weights = found | {"id": "seeded@" + cache.key_hash(self._seeded(context).hashes)}
-        return self._weights
+    def _weights_hash(self, context: Context) -> str:
+        """Seeded weights go by their contents, since another version of a library may draw others."""
+        if self._weights.are_seeded:
+            return "seeded@" + cache.key_hash(self._seeded(context).hashes)
+        return self._weights.identity
 
-    @staticmethod
-    def _pinned_download(hub: str, download: Callable[[], Json]) -> Json:
-        """The first download is remembered, so that warm runs neither ask the hub nor follow its changes."""
-        key, name = {"hub": hub}, "download.json"
-        entry = cache.lookup("downloads", key)
-        if entry is None:
-            found = download()
-            if "problem" in found:
-                return found
-            entry = cache.cached(
-                "downloads", key, lambda folder: (folder / name).write_text(json.dumps(found))
-            )
-        return json.loads((entry / name).read_text())
-
-    def _download(self, context: Context) -> Json:
-        context.say(f"Fetching {self._entry.hub}.")
-        return context.call("compare.workloads.hub:download", repository=self._entry.hub)
+    @property
+    def _architecture(self) -> Json:
+        entry = self._entry
+        head = {"architecture": entry.architecture} if entry.architecture else {}
+        return {"model_type": entry.model_type, "config": entry.config, **head}
 
     def _seeded(self, context: Context) -> cache.Entry:
-        architecture = {"model_type": self._entry.model_type, "config": self._entry.config}
-        return cache.cached(
+        return self.build_once(
             "weights",
-            architecture | {"recipe": _RECIPE},
-            lambda folder: context.call(f"{_TASKS}:write_seeded_weights", **architecture, target=str(folder)),
+            self._architecture | {"recipe": _RECIPE},
+            lambda folder: context.call(
+                f"{_TASKS}:write_seeded_weights", **self._architecture, target=str(folder)
+            ),
         )
+
+
+def _signature(entry: CatalogueEntry, mask: bool) -> Signature:
+    image = Parameter(PIXELS, "float32", ["batch", entry.config.get("num_channels", 3), "height", "width"])
+    parameters = [
+        image if name == PIXELS else Parameter(name, "int64", ["batch", "seq"])
+        for name in entry.inputs
+        if mask or name != MASK
+    ]
+    defaults = dict(zip(("height", "width"), entry.image_size, strict=True))
+    if entry.seq:
+        defaults["seq"] = min(entry.seq, entry.longest_seq or entry.seq)
+    return Signature(entry.name, parameters, defaults)

@@ -1,19 +1,24 @@
 """Whole models as a workload of the engine."""
 
 import os
-import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+from compare.backends.migraphx.driver import driver_path
 from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.measure.machine import Machine, library_version
 from compare.measure.workload import Workload
-from compare.store.records import Case, CaseResult
-from compare.workloads.catalogue import load_entry
-from compare.workloads.model import Model, ModelOptions, ModelProblem
+from compare.store.records import Case, CaseResult, Json
+from compare.workloads.catalogue import catalogue_names, load_entry, read_entry
+from compare.workloads.fed_model import FedModel
+from compare.workloads.files import identify
+from compare.workloads.graph_facts import record_source_graphs
+from compare.workloads.model import ModelOptions, ModelProblem
+from compare.workloads.substitute import Substitute
 from compare.workloads.transformers_model import TransformersModel
 
 ERROR_FLOORS = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 1e-1, "int8": 0.5}
@@ -25,6 +30,7 @@ class ModelWorkload(Workload[ModelProblem]):
         "ort": "compare.backends.ort.backend:OrtBackend",
         "torch": "compare.backends.torch.backend:TorchBackend",
         "migraphx": "compare.backends.migraphx.backend:MigraphxBackend",
+        "openvino": "compare.backends.openvino.backend:OpenvinoBackend",
     }
     fresh_processes = True
     judge_against_baseline = True
@@ -34,13 +40,16 @@ class ModelWorkload(Workload[ModelProblem]):
         self.name = self.model.name
         self._batches = batches
         self._options = options
-        self._other_models: dict[str, Model] = {}
+        self._substitutes: dict[str, Substitute] = {}  # by the text of `model=`
+        self._problems: dict[str, ModelProblem] = {}  # of the case in hand, by label
 
     def default_backends(self, machine: Machine) -> list[str]:
-        if machine.has_amd_gpu and _has_migraphx():
+        if machine.has_amd_gpu and driver_path() is not None:
             return ["migraphx:rocblas", "migraphx:ck", "migraphx:default"]
-        if machine.torch_has_gpu:
+        if machine.torch_has_gpu and self.model.has_program:
             return ["torch:vendor", "torch:triton", "torch:triton,max-k=2048"]
+        if machine.has_nvidia_gpu and library_version("onnxruntime-gpu"):
+            return ["ort:unfused,provider=cuda", "ort:fused,provider=cuda"]
         return ["ort:unfused", "ort:fused"]
 
     def default_budget_s(self, on_gpu: bool) -> float:
@@ -52,45 +61,102 @@ class ModelWorkload(Workload[ModelProblem]):
                 raise InputError(
                     f"models do not run in {spec.precision}. Choose from: {', '.join(ERROR_FLOORS)}."
                 )
-            if spec.model is not None:
-                self._other_models[spec.model] = open_model(spec.model, self._options)
+        stored = self.model.stored_precision
+        default = "fp16" if on_gpu and stored == "fp32" else stored
         cases = []
         batches: Sequence[int | None] = self._batches or [None]
         for batch in batches:
             columns, words = self.model.case_traits(batch)
-            for precision in precisions or ["fp16" if on_gpu else "fp32"]:
-                sizes = [f"{key}={value}" for key, value in columns.items() if value is not None]
-                name = " ".join([self.model.name, *sizes, precision, *words])
-                cases.append(
-                    Case(name, self.kind, {"model": self.model.name, **columns, "precision": precision})
-                )
+            sizes = [f"{key}={value}" for key, value in columns.items() if value is not None]
+            for precision in precisions or [default]:
+                name = " ".join([self.name, *sizes, precision, *words])
+                cases.append(Case(name, self.kind, {"model": self.name, **columns, "precision": precision}))
+        for text in dict.fromkeys(spec.model for spec in specs if spec.model is not None):
+            self._substitutes[text] = self._open_substitute(text, cases)
         return cases
 
+    def settings(self) -> Json:
+        others = {f"model={text}": other.model.identity for text, other in self._substitutes.items()}
+        inputs = self._options.inputs
+        return {
+            "model": self.model.identity,
+            **others,
+            "inputs": identify(inputs).hash if inputs else "generated",
+        }
+
+    def side_precision(self, case: Case, spec: Spec) -> str:
+        """A file that is already converted or quantized is never called fp32."""
+        asked = spec.precision or str(case.columns["precision"])
+        stored = self._model_of(spec).stored_precision
+        if spec.model and not spec.precision and asked == self.model.stored_precision != "fp32":
+            return stored  # the case's precision is only that of its own file
+        return stored if asked == "fp32" or stored == "int8" else asked
+
     def problem(self, case: Case, spec: Spec, context: Context) -> ModelProblem:
-        return ModelProblem(
-            model=self.model if spec.model is None else self._other_models[spec.model],
-            case=case,
-            precision=spec.precision or str(case.columns["precision"]),
-            inputs=self.model.inputs(case, context),
-            checks=self.model.checks(case, context) if spec.check else [],
-        )
+        self._problems.pop(spec.label, None)
+        inputs = self.model.inputs(case, context)
+        # MIGraphX's driver cannot be fed our inputs, and verifies its own outputs.
+        checks = self.model.checks(case, context) if spec.check and spec.name != "migraphx" else []
+        if spec.model is not None:
+            substitute = self._substitutes[spec.model]
+            inputs, checks = substitute.inputs(inputs), substitute.checks(checks)
+        problem = ModelProblem(self._model_of(spec), case, self.side_precision(case, spec), inputs, checks)
+        self._problems[spec.label] = problem
+        return problem
 
     def error_floor(self, case: Case, precision: str) -> float:
-        return ERROR_FLOORS[precision]
+        """The reference is no more exact than the file that it comes from."""
+        return max(ERROR_FLOORS[precision], ERROR_FLOORS[self.model.stored_precision])
 
     def annotate(self, result: CaseResult, context: Context) -> None:
-        result.notes += self.model.notes(context)
+        result.notes += [*self.model.notes(context), *self.model.input_notes(result.case)]
+        for text, other in self._substitutes.items():
+            result.notes += [f"model={text}: {note}" for note in other.model.notes(context)]
+        for side in result.measurements:
+            problem = self._problems.get(side.backend)
+            if (
+                problem
+                and problem.model.stored_precision == problem.precision != result.case.columns["precision"]
+            ):
+                side.notes.append(f"runs in {problem.precision}, as its file is stored")
         result.facts |= self.model.facts(context)
+        record_source_graphs(result, self._problems, context)
+
+    def _model_of(self, spec: Spec) -> FedModel:
+        return self.model if spec.model is None else self._substitutes[spec.model].model
+
+    def _open_substitute(self, text: str, cases: list[Case]) -> Substitute:
+        model = open_model(text, ModelOptions())
+        if isinstance(model, TransformersModel):  # an export is made for the sizes of the case
+            shapes = self.model.shapes(cases[0])
+            shared = {name: shape for name, shape in shapes.items() if name in model.signature.names}
+            model = open_model(text, replace(self._options, seq=None, dims={}, shapes=shared, inputs=None))
+        substitute = Substitute(model, self.model)
+        for case in cases:
+            substitute.require_fit(self.model.shapes(case))
+        return substitute
 
 
-def open_model(name: str, options: ModelOptions) -> Model:
-    return TransformersModel(load_entry(name), options)
+def open_model(name: str, options: ModelOptions) -> FedModel:
+    """A name in the catalogue, hf:ID, or a file. Each kind's reader is imported only for it, as some are slow."""
+    if name.startswith("hf:"):
+        from compare.workloads.hub_model import open_hub_model
 
+        return open_hub_model(name, options)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
+    suffix = path.suffix.lower()
+    if name in catalogue_names() or not (suffix or os.sep in name or (name and os.path.lexists(path))):
+        return TransformersModel(load_entry(name), options)
+    if not suffix and not os.path.lexists(path):
+        raise InputError(f"there is no file {name}. For a model on the Hugging Face hub, write hf:{name}.")
+    if os.path.isfile(path / "config.json"):  # noqa: PTH113 (Path.is_file raises on a forbidden folder)
+        raise InputError(f"{name} is a folder. Write hf:{name} to export the model in it, or name a file.")
+    if suffix == ".toml":
+        return TransformersModel(read_entry(path), options)
+    if suffix == ".pt2":
+        from compare.workloads.program_model import ProgramModel
 
-def _has_migraphx() -> bool:
-    prefix = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
-    return bool(
-        os.environ.get("MIGRAPHX_DRIVER")
-        or shutil.which("migraphx-driver")
-        or shutil.which(prefix / "bin/migraphx-driver")
-    )
+        return ProgramModel(path, options)
+    from compare.workloads.onnx_model import OnnxModel
+
+    return OnnxModel(path, options)
