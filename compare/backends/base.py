@@ -22,6 +22,8 @@ class Job:
     notes: list[str] = field(default_factory=list)
     facts: Json = field(default_factory=dict)
     load_bytes: int = 0  # roughly what it reads into memory, so that the engine knows how many fit at once
+    # For an op provider that cannot share a process: its idle threads spin, or it changes a process-wide setting.
+    own_worker: bool = False
 
 
 class Backend(ABC, Generic[Problem]):

@@ -47,7 +47,8 @@ _MEASURING_FLAGS: list[_Decorator] = [
         "backends",
         multiple=True,
         metavar="SPEC",
-        help="name[:preset][,key=value]... Repeatable; the first is the baseline.  [default: the best set for this machine]",
+        help="name[:preset][,key=value]... Repeatable; the first is the baseline.  "
+        "[default: the best set for this machine]",
     ),
     click.option("--budget", type=SECONDS, metavar="SECONDS", help="Timing time for each case."),
     click.option(
@@ -59,6 +60,7 @@ _MEASURING_FLAGS: list[_Decorator] = [
         help="Limit for one step of one back end.",
     ),
     click.option("--resume", is_flag=True, help="Finish the run in --out."),
+    click.option("--case", "only_cases", multiple=True, metavar="NAME", help="Measure only this case. Repeatable."),
     click.option("--dry-run", is_flag=True, help="Print the cases as CSV and measure nothing."),
     click.option("--label", metavar="TEXT", help="A name for the build under test, kept with the run."),
     click.option("--commit", metavar="ID", help="The commit of the build under test, kept with the run."),
@@ -88,6 +90,7 @@ def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "PlannedRun":
         tolerance_pct=flags["tolerance"],
         resume=flags["resume"],
         tags={name: flags[name] for name in ("label", "commit") if flags[name]},
+        only_cases=flags["only_cases"],
     )
     return PlannedRun(workload, options)
 

@@ -114,7 +114,7 @@ class _Attempt:
             limit = max(limit, 2 * (baseline.measurement.rel_error or 0.0))
         if error <= limit:
             return ""
-        return f"its output is {error:.3g} from the reference in relative error, over the limit of {limit:.3g} (check=NUMBER sets another)"
+        return f"its relative error is {error:.3g}, over the limit of {limit:.3g} (check=NUMBER sets another)"
 
     def _time_and_profile(self) -> None:
         seating, sides = self._seating, self._seating.sides
@@ -187,6 +187,10 @@ class _Attempt:
                     with side.guarded(), seating.turn(side, profiling=True):
                         calls = schedule.profiled_calls(plan.round_s, side.call_s)
                         self._keep_profile(side, process, index, side.ask("profile", calls=calls))
+                        if seating.taking_turns or index == rounds - 1:
+                            deferred = side.ask("deferred_profiles")
+                            for earlier, kernels in enumerate(deferred, index + 1 - len(deferred)):
+                                self._keep_profile(side, process, earlier, kernels)
                         if process == 0 and index == rounds - 1:
                             self._describe(side)
 

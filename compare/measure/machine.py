@@ -64,13 +64,15 @@ class Machine:
         return ("cuda" in built_for and self.has_nvidia_gpu) or ("hip" in built_for and self.has_amd_gpu)
 
     def describe(self) -> Json:
+        from compare.backends.migraphx.rocm import listed_gpus
+
         return {
             "host": self.host,
             "system": platform.platform(),
             "cpu": cpu_name(),
             "cores": self.cores,
             "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
-            "gpus": self.nvidia_gpus,
+            "gpus": self.nvidia_gpus + ([vars(gpu) for gpu in listed_gpus()] if self.has_amd_gpu else []),
         }
 
 

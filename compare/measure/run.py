@@ -35,6 +35,7 @@ class Options:
     tolerance_pct: float = 1.0
     resume: bool = False
     tags: dict[str, str] = field(default_factory=dict)
+    only_cases: Sequence[str] = ()
 
 
 class PlannedRun:
@@ -54,7 +55,11 @@ class PlannedRun:
         self.budget_s = options.budget_s or workload.default_budget_s(on_gpu)
         specs = [contender.spec for contender in self.contenders]
         cases = workload.cases(list(dict.fromkeys(options.precisions)), specs, on_gpu)
-        self.cases: list[Case] = list({case.name: case for case in cases}.values())
+        by_name = {case.name: case for case in cases}
+        for name in options.only_cases:
+            if name not in by_name:
+                raise InputError(f"this command has no case {name!r}. --dry-run lists those that it has.")
+        self.cases: list[Case] = [by_name[name] for name in dict.fromkeys(options.only_cases or by_name)]
         if len(self.cases) > MAX_CASES:
             raise InputError(
                 f"{len(self.cases):,} cases are more than the limit of {MAX_CASES:,}. Split the run."

@@ -72,6 +72,10 @@ class Runner(ABC):
         """The kernels of one call, averaged over `calls` of them."""
         return []
 
+    def deferred_profiles(self) -> list[list[Kernel]]:
+        """For a profiler that can be read only once: the kernels of each earlier `profile`, which gave none."""
+        return []
+
     def describe(self) -> Description:
         """Asked last, so that it can use what the profile proved."""
         return Description()

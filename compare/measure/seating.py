@@ -1,7 +1,6 @@
 """Puts the sides of a case into worker processes, as many at once as cores and memory allow."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from compare.measure import machine
@@ -33,7 +32,7 @@ class Seating:
 
     @property
     def in_one_process(self) -> bool:
-        return not (self._fresh or self._alone) and len({environment_of(s.spec) for s in self.sides}) == 1
+        return not (self._fresh or self._alone) and len(set(map(_worker_key, self.sides))) == 1
 
     def seat_first(self, processes: int, warm_up: Callable[[Side], None]) -> None:
         """Load and prepare the first process of each side, one at a time wherever timing could be involved."""
@@ -131,8 +130,8 @@ class Seating:
         if self._fresh or self._alone:
             worker = self._context.worker(("side", spec.label, process), spec.label, spec)
         else:
-            worker = self._context.worker(("shared", environment_of(spec)), "providers", spec)
-            side.shares_worker = Counter(environment_of(s.spec) for s in self.sides)[environment_of(spec)] > 1
+            worker = self._context.worker(_worker_key(side), "providers", spec)
+            side.shares_worker = [_worker_key(other) for other in self.sides].count(_worker_key(side)) > 1
         self._loaded[side, process] = worker
         worker.send("load", slot=spec.label, runner=side.job.runner, config=side.job.config)
         return worker
@@ -168,3 +167,8 @@ class Seating:
     def _start_taking_turns(self) -> None:
         self.taking_turns = True
         self._unseat(list(self._loaded))
+
+
+def _worker_key(side: Side) -> Hashable:
+    """Sides with the same key share a long-lived worker."""
+    return "shared", environment_of(side.spec), side.spec.label if side.job.own_worker else None

@@ -71,6 +71,9 @@ class Requests:
     def profile(self, slot: str, calls: int) -> list[Json]:
         return [vars(kernel) for kernel in self._runners[slot].profile(calls)]
 
+    def deferred_profiles(self, slot: str) -> list[list[Json]]:
+        return [[vars(kernel) for kernel in kernels] for kernels in self._runners[slot].deferred_profiles()]
+
     def describe(self, slot: str) -> Json:
         description = self._runners[slot].describe()
         description.facts.setdefault("versions", {})["python"] = platform.python_version()

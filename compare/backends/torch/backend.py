@@ -1,0 +1,82 @@
+"""The `torch` back end, as the parent sees it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from compare.backends.base import Backend, Job
+from compare.backends.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int
+from compare.cache import file_hash
+from compare.errors import InputError, Unsupported
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.ops.gemm.rule import load_rule
+from compare.store.records import Json
+from compare.workloads.model import ModelProblem
+
+_PRESETS_OF_KEY = {"fuse": ("vendor", "triton"), "gelu": ("vendor", "triton"), "max-k": ("triton",), "rule": ("triton",)}
+
+
+class TorchBackend(Backend[ModelProblem]):
+    presets = ("vendor", "triton", "eager", "compile")
+    keys: ClassVar[Mapping[str, KeyParser]] = {
+        "fuse": on_off,
+        "max-k": positive_int,
+        "rule": existing_file,
+        "gelu": one_of("tanh", "exact"),
+        "blas": one_of("rocblas", "hipblaslt", "ck", "cublas", "cublaslt"),
+        "graph": on_off,
+        "device": one_of("cpu", "gpu"),
+        "threads": positive_int,
+    }
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        options = spec.options
+        for key, presets in _PRESETS_OF_KEY.items():
+            if key in options and spec.preset not in presets:
+                raise InputError(f"-b {spec.text}: {key}= is a key of {' and '.join('torch:' + p for p in presets)}.")
+        if "rule" in options and "max-k" in options:
+            raise InputError(f"-b {spec.text}: rule= and max-k= both choose the GEMM. Keep one.")
+        if "rule" in options:
+            _triton_is_candidate(options["rule"])
+        if _needs_gpu(spec) and options.get("device") == "cpu":
+            raise InputError(f"-b {spec.text} runs only on a GPU. Remove device=cpu.")
+        if _needs_gpu(spec) and not self.uses_gpu(spec, machine):
+            fix = "Install a CUDA or ROCm build of torch" if machine.has_gpu else "On a CPU, use torch:vendor or ort"
+            raise InputError(f"-b {spec.text} needs a GPU, and PyTorch has none here. {fix}.")
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        return spec.options.get("device") != "cpu" and (machine.has_gpu if spec.python else machine.torch_has_gpu)
+
+    def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
+        options, rule = spec.options, spec.options.get("rule")
+        if rule and problem.precision not in load_rule(rule).precisions:
+            raise Unsupported(f"{Path(rule).name} has no rule for {problem.precision}; sweep with --{problem.precision}")
+        program = problem.model.program(context)
+        config = problem.runner_config() | {
+            "program": str(program.path),
+            "preset": spec.preset,
+            "device": "gpu" if _needs_gpu(spec) else options.get("device"),
+            "fuse": options.get("fuse", spec.preset == "triton"),
+            "graph": options.get("graph", spec.preset != "eager"),
+            "max_k": options.get("max-k"),
+            "rule": rule,
+            "triton_is_candidate": rule and _triton_is_candidate(rule),
+            **{key: options.get(key) for key in ("gelu", "blas", "threads")},
+        }
+        facts: Json = {"model_hash": program.hash} | ({"rule_hash": file_hash(Path(rule))[:20]} if rule else {})
+        return Job("compare.backends.torch.runner:TorchRunner", config, facts=facts, load_bytes=program.size_bytes)
+
+
+def _needs_gpu(spec: Spec) -> bool:
+    return spec.preset == "triton" or "blas" in spec.options or spec.options.get("device") == "gpu"
+
+
+def _triton_is_candidate(path: str) -> bool:
+    rule = load_rule(path)
+    if {rule.baseline, rule.candidate} != {"torch", "triton"}:
+        raise InputError(
+            f"{path} chooses between {rule.baseline} and {rule.candidate}, not torch and triton. "
+            "Derive one with: compare gemm -b torch -b triton"
+        )
+    return rule.candidate == "triton"

@@ -1,0 +1,54 @@
+"""The tile shapes that the GEMM template is tuned over, and which of them are worth trying on a problem."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tiles:
+    m: int
+    n: int  # a power of two, or one and a half times one
+    k_bytes: int  # in bytes, so that one list serves every element size
+    warps: int
+    stages: int
+    descriptors: bool = True
+    resident: int = 0  # programs that stay on each multiprocessor and loop over tiles; 0: one program a tile
+    halves: bool = False
+
+    @property
+    def main_n(self) -> int:
+        return 1 << (self.n.bit_length() - 1)
+
+    def count(self, m: int, n: int) -> int:
+        return math.ceil(m / self.m) * math.ceil(n / self.n)
+
+    def __str__(self) -> str:
+        traits = ["tma" if self.descriptors else "pointers", f"{self.warps}w", f"{self.stages}s"]
+        traits += [f"resident{self.resident}"] * bool(self.resident) + ["halves"] * self.halves
+        return f"{self.m}x{self.n}x{self.k_bytes}B-" + "-".join(traits)
+
+
+HOPPER = (
+    Tiles(128, 256, 128, 8, 3, resident=1),
+    Tiles(128, 256, 128, 8, 4, resident=1, halves=True),
+    Tiles(128, 128, 128, 4, 3),
+    Tiles(64, 64, 256, 4, 4),
+)
+# These fit the 64 KB of shared memory that the smallest supported GPUs have.
+PORTABLE = (
+    Tiles(128, 128, 64, 4, 3, descriptors=False),
+    Tiles(128, 256, 64, 8, 2, descriptors=False),
+    Tiles(128, 128, 128, 8, 2, descriptors=False),
+    Tiles(128, 64, 128, 4, 2, descriptors=False),
+    Tiles(64, 64, 128, 4, 3, descriptors=False),
+    Tiles(32, 32, 256, 4, 3, descriptors=False),
+    Tiles(16, 64, 256, 4, 3, descriptors=False),
+)
+
+
+def candidates(batch: int, m: int, n: int, multiprocessors: int, descriptors: bool) -> list[Tiles]:
+    """Leaves out tiles so large that most of the GPU idles, and so small that they reload too much."""
+    choices = HOPPER if descriptors else PORTABLE
+    areas = [tiles.m * tiles.n for tiles in choices]
+    even_share = min(max(batch * m * n / multiprocessors, min(areas)), max(areas))
+    return [tiles for tiles in choices if even_share / 4 <= tiles.m * tiles.n <= even_share * 4]

@@ -1,0 +1,104 @@
+"""These run on the GPU where there is one, and through Triton's interpreter elsewhere."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+pytest.importorskip("triton")
+
+from compare.ops.gemm.triton_gemm import GemmCall, chosen_config, gemm
+from compare.ops.gemm.triton_tiles import HOPPER, PORTABLE, candidates
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+}
+LIMITS = {torch.float32: 2e-6, torch.float16: 1e-3, torch.bfloat16: 6e-3}
+
+
+def matrix(*shape, dtype, column_major=False):
+    torch.manual_seed(sum(shape))
+    values = torch.randint(-128, 128, shape) if dtype == torch.int8 else torch.randn(shape) / shape[-1] ** 0.25
+    values = values.to(DEVICE, dtype)
+    return values.mT.contiguous().mT if column_major else values
+
+
+def poisoned(*shape, dtype):
+    return torch.full(shape, -(2**31) if dtype == torch.int32 else torch.nan, dtype=dtype, device=DEVICE)
+
+
+def assert_close(out, expected):
+    assert ((out.double() - expected).norm() / expected.norm()).item() < LIMITS[out.dtype]
+
+
+@pytest.mark.parametrize("tiles", [*HOPPER, *PORTABLE], ids=str)
+def test_every_tile_shape_is_right_at_ragged_edges(tiles):
+    m, n, k = 2 * tiles.m + 3, tiles.n + 24, tiles.k_bytes // 2 + 8
+    a, b = matrix(m, k, dtype=torch.float16), matrix(k, n, dtype=torch.float16, column_major=True)
+    bias, around = matrix(n, dtype=torch.float16), poisoned(m + 1, n + 8, dtype=torch.float16)
+    call = GemmCall(a, b, around[:m, :n], bias)
+    if tiles.descriptors and not call.can_use_descriptors:
+        pytest.skip("needs a copy engine")
+    call.launch(tiles)
+    assert_close(call.out, a.double() @ b.double() + bias)
+    assert around[m:].isnan().all() and around[:, n:].isnan().all()
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (33, 17, 129), (48, 64, 160)])
+def test_int8_is_exact(m, n, k):
+    a, b = matrix(m, k, dtype=torch.int8), matrix(k, n, dtype=torch.int8, column_major=True)
+    assert torch.equal(gemm(a, b, poisoned(m, n, dtype=torch.int32)).double(), a.double() @ b.double())
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_int8_epilogue_scales_then_adds_bias_then_activates(activation):
+    a, b = matrix(40, 64, dtype=torch.int8), matrix(64, 48, dtype=torch.int8, column_major=True)
+    a_scale, b_scale = matrix(40, 1, dtype=torch.float32).abs() / 200, matrix(48, dtype=torch.float32).abs() / 100
+    bias = matrix(48, dtype=torch.float16)
+    out = gemm(a, b, poisoned(40, 48, dtype=torch.float16), bias, activation, a_scale, b_scale)
+    assert_close(out, ACTIVATIONS[activation](a.double() @ b.double() * a_scale * b_scale + bias))
+
+
+@pytest.mark.parametrize("a_column_major", [False, True])
+@pytest.mark.parametrize("b_column_major", [False, True])
+@pytest.mark.parametrize(("batch", "m", "n", "k"), [((), 48, 80, 72), ((3,), 21, 35, 19)])
+def test_layouts_and_batches(batch, m, n, k, a_column_major, b_column_major):
+    a = matrix(*batch, m, k, dtype=torch.float16, column_major=a_column_major)
+    b = matrix(*batch, k, n, dtype=torch.float16, column_major=b_column_major)
+    assert_close(gemm(a, b, poisoned(*batch, m, n, dtype=torch.float16)), a.double() @ b.double())
+
+
+def test_fp32_keeps_its_full_precision():
+    a, b = matrix(40, 96, dtype=torch.float32), matrix(96, 24, dtype=torch.float32)
+    out = gemm(a, b, poisoned(40, 24, dtype=torch.float32), activation="gelu")
+    assert_close(out, functional.gelu(a.double() @ b.double()))
+
+
+def test_mismatched_shapes_are_refused():
+    a = matrix(8, 16, dtype=torch.float16)
+    with pytest.raises(ValueError, match="cannot multiply"):
+        gemm(a, a, poisoned(8, 16, dtype=torch.float16))
+
+
+@pytest.mark.parametrize("descriptors", [False, True])
+@pytest.mark.parametrize("size", [1, 50, 300, 1000, 3000, 100_000])
+def test_every_problem_has_a_candidate(size, descriptors):
+    assert candidates(1, size, size, 132, descriptors)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn])
+def test_a_tuned_large_gemm_is_right_and_can_be_captured(dtype):
+    from compare.measure.gpu_timers import capture
+
+    a, b = matrix(5001, 784, dtype=dtype), matrix(784, 2320, dtype=dtype, column_major=True)
+    out = poisoned(5001, 2320, dtype=torch.float16 if dtype == torch.float16 else torch.bfloat16)
+    chosen = chosen_config(a, b, out)
+    graph = capture(lambda _: gemm(a, b, out), calls=1)
+    out.fill_(torch.nan)
+    graph.replay()
+    assert_close(out, a.double() @ b.double())
+    assert chosen_config(a, b, out) == chosen
