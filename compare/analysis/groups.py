@@ -1,17 +1,32 @@
 """Splits the difference between two back ends into groups of kernels."""
 
-from dataclasses import dataclass
-from statistics import fmean
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
 
-from compare.analysis import statistics
-from compare.store.records import CATEGORIES, CaseResult, Measurement
+import numpy as np
+
+from compare.analysis import group_labels, statistics
+from compare.analysis.alignment import SIDES, Alignment, Group
+from compare.analysis.group_intervals import GroupTimes, half_widths
+from compare.analysis.places import Places
+from compare.readers.operator_categories import category_of
+from compare.store.records import CATEGORIES, CaseResult, Kernel, Measurement
 
 UNATTRIBUTED = "unattributed"
+
+_PRODUCTS = ("gemm", "attention", "convolution")
+# A layer leaves its repeats' row when its change is this many of their median deviations from theirs.
+_ODD_LAYER_DEVIATIONS = 8
+# A change under this share of the whole run's tolerance counts as none, however large it is for its group.
+_NEGLIGIBLE = 0.1
 
 
 @dataclass(frozen=True)
 class GroupDiff:
-    """One row of kernel_diff.csv. A side with no profile has no time."""
+    """One row of kernel_diff.csv."""
 
     group: str
     category: str
@@ -19,64 +34,198 @@ class GroupDiff:
     candidate_ms: float
     half_width_ms: float | None
     verdict: str
-    nodes: tuple[str, ...] = ()
-    baseline_kernels: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()  # of the source graph
+    baseline_kernels: tuple[str, ...] = ()  # their distinct names, slowest first
     candidate_kernels: tuple[str, ...] = ()
-    matched_by: str = ""
+    matched_by: str = ""  # nodes, shape, name or category
     shape: str = ""
     baseline_tflops: float | None = None
     candidate_tflops: float | None = None
-    members: tuple["GroupDiff", ...] = ()
+    members: tuple["GroupDiff", ...] = ()  # the layers that were folded into it, or a category's kernels
 
     @property
     def diff_ms(self) -> float:
         return self.candidate_ms - self.baseline_ms
 
 
+@dataclass
+class _Row:
+    groups: list[Group]  # several where repeats are folded
+    members: list["_Row"] = field(default_factory=list)
+    picked: bool = False  # from among many by its own result, so it must pass the stricter test of a member
+    places: list[list[int]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.places = [[place for group in self.groups for place in group.places[side]] for side in SIDES]
+
+
 def group_diffs(
     result: CaseResult,
-    baseline: Measurement,
-    candidate: Measurement,
+    measurements: Sequence[Measurement],
+    places: Sequence[Places],
     totals_ms: tuple[float, float] | None,
     tolerance_pct: float,
 ) -> list[GroupDiff]:
     """The groups, largest change first. With `totals_ms`, a last row makes them add up to the totals."""
-    rows = category_diffs(result, baseline, candidate, tolerance_pct)
+    diffs = []
+    if all(side.kernels for side in places):
+        alignment = Alignment(result, measurements, [side.kernels for side in places])
+        rows = list(_fold(alignment, _whole_ms(places) * tolerance_pct / 100))
+        judged = _judge(rows, places, result.design, tolerance_pct)
+        diffs = _largest_first([_described(*pair, alignment) for pair in zip(rows, judged, strict=True)])
     if totals_ms is not None:
-        baseline_rest = totals_ms[0] - sum(row.baseline_ms for row in rows)
-        candidate_rest = totals_ms[1] - sum(row.candidate_ms for row in rows)
-        rows.append(GroupDiff(UNATTRIBUTED, "overhead", baseline_rest, candidate_rest, None, "undecided"))
-    return rows
+        baseline_rest = totals_ms[0] - sum(diff.baseline_ms for diff in diffs)
+        candidate_rest = totals_ms[1] - sum(diff.candidate_ms for diff in diffs)
+        diffs.append(GroupDiff(UNATTRIBUTED, "overhead", baseline_rest, candidate_rest, None, "undecided"))
+    return diffs
 
 
-def category_diffs(
-    result: CaseResult, baseline: Measurement, candidate: Measurement, tolerance_pct: float
-) -> list[GroupDiff]:
+def category_diffs(design: str, places: Sequence[Places], tolerance_pct: float) -> list[GroupDiff]:
     """One row for each kernel category, largest change first. Empty unless both sides were profiled."""
-    if not (baseline.profiles and candidate.profiles):
+    if not all(side.kernels for side in places):
         return []
-    profiles = (*baseline.profiles, *candidate.profiles)
-    present = {kernel.category for profile in profiles for kernel in profile.kernels}
-    confidence = statistics.corrected_confidence(len(present))
-    rows = []
-    for category in (category for category in CATEGORIES if category in present):
-        before, after = _category_times(baseline, category), _category_times(candidate, category)
-        before_ms, after_ms = fmean(before.values()), fmean(after.values())
-        if result.design == "independent":
-            width = statistics.welch_half_width(list(before.values()), list(after.values()), confidence)
+    groups = {category: Group("category", key=category) for category in CATEGORIES}
+    for side in SIDES:
+        for place, kernel in enumerate(places[side].kernels):
+            groups[kernel.category].places[side].append(place)
+    present = [group for group in groups.values() if any(group.places)]
+    diffs = _judge([_Row([group]) for group in present], places, design, tolerance_pct)
+    return _largest_first(
+        [
+            replace(diff, group=group.key, category=group.key, matched_by="category")
+            for group, diff in zip(present, diffs, strict=True)
+        ]
+    )
+
+
+def _fold(alignment: Alignment, material_ms: float) -> Iterator[_Row]:
+    repeats = defaultdict(list)
+    for group in alignment.groups:
+        if group.matched_by == "nodes":
+            repeats[group_labels.fold_key(group)].append(group)
         else:
-            diffs = [(key[0], after[key] - before[key]) for key in before if key in after]
-            offset = statistics.PROCESS_OFFSET * (before_ms**2 + after_ms**2) ** 0.5
-            width = statistics.half_width(diffs, offset, confidence) if diffs else None
-        verdict = "undecided"
-        if width is not None and min(len(before), len(after)) >= statistics.MIN_ROUNDS:
-            verdict = statistics.judge(before_ms - after_ms, width, before_ms * tolerance_pct / 100)
-        rows.append(GroupDiff(category, category, before_ms, after_ms, width, verdict))
-    return sorted(rows, key=lambda row: -abs(row.diff_ms))
+            yield _Row([group], _by_kernel(group, alignment) if group.matched_by == "category" else [])
+    for groups in repeats.values():
+        odd = _odd_ones(groups, alignment, material_ms)
+        yield from (_Row([groups[index]], picked=True) for index in odd)
+        alike = [group for index, group in enumerate(groups) if index not in odd]
+        yield _Row(alike, [_Row([group]) for group in alike] if len(alike) > 1 else [])
 
 
-def _category_times(measurement: Measurement, category: str) -> dict[tuple[int, int], float]:
-    return {
-        (profile.process, profile.index): sum(k.time_ms for k in profile.kernels if k.category == category)
-        for profile in measurement.profiles
-    }
+def _by_kernel(group: Group, alignment: Alignment) -> list[_Row]:
+    named: dict[str, Group] = {}
+    for side in SIDES:
+        for place in group.places[side]:
+            name = alignment.kernels[side][place].name
+            named.setdefault(name, Group("name", key=name)).places[side].append(place)
+    return [_Row([part]) for part in named.values()]
+
+
+def _odd_ones(groups: list[Group], alignment: Alignment, material_ms: float) -> list[int]:
+    """One slow layer must not hide among its eleven repeats."""
+    if len(groups) < 3:
+        return []
+    before, after = (
+        [sum(alignment.kernels[s][p].time_ms for p in g.places[s]) for g in groups] for s in SIDES
+    )
+    changes = [new - old for old, new in zip(before, after, strict=True)]
+    usual = median(changes)
+    limit = max(_ODD_LAYER_DEVIATIONS * median(abs(change - usual) for change in changes), material_ms)
+    return [index for index, change in enumerate(changes) if abs(change - usual) > limit]
+
+
+def _judge(rows: list[_Row], places: Sequence[Places], design: str, tolerance_pct: float) -> list[GroupDiff]:
+    """Times, intervals and verdicts, as yet without names. Rows and members each get half the false alarms."""
+    members = [member for row in rows for member in row.members]
+    columns = [*rows, *members]
+    strict = np.array([row.picked for row in rows] + [True] * len(members))
+    families = 1 + strict.any()
+    alphas = (1 - statistics.CONFIDENCE) / families / np.where(strict, strict.sum(), (~strict).sum())
+    baseline, candidate = (
+        _times(places[side], [column.places[side] for column in columns]) for side in SIDES
+    )
+    widths = half_widths(baseline, candidate, design, alphas)
+    decidable = min(len(side.rounds) for side in places) >= statistics.MIN_ROUNDS
+    negligible_ms = _NEGLIGIBLE * _whole_ms(places)
+    diffs = []
+    for index, (before, after) in enumerate(
+        zip(baseline.means_ms.tolist(), candidate.means_ms.tolist(), strict=True)
+    ):
+        width, verdict = None if widths is None else float(widths[index]), "undecided"
+        if width is not None and decidable:
+            verdict = statistics.judge(
+                before - after, width, max(before, negligible_ms) * tolerance_pct / 100
+            )
+        diffs.append(GroupDiff("", "", before, after, width, verdict))
+    rest = iter(diffs[len(rows) :])
+    return [
+        replace(diff, members=tuple(next(rest) for _ in row.members))
+        for row, diff in zip(rows, diffs, strict=False)
+    ]
+
+
+def _times(side: Places, columns: list[list[int]]) -> GroupTimes:
+    sums = np.zeros((len(columns), len(side.rounds)))
+    owners = np.repeat(np.arange(len(columns)), [len(column) for column in columns])
+    np.add.at(sums, owners, side.times_ms.T[[place for column in columns for place in column]])
+    return GroupTimes(sums.T, side.times_ms.sum(axis=1), side.rounds)
+
+
+def _described(row: _Row, diff: GroupDiff, alignment: Alignment) -> GroupDiff:
+    kernels = [[alignment.kernels[side][place] for place in row.places[side]] for side in SIDES]
+    category, first = group_labels.group_category(kernels[0] + kernels[1]), row.groups[0]
+    label = f"{category} {first.key}" if first.matched_by == "shape" else first.key
+    if first.matched_by == "nodes":
+        label = group_labels.node_label(row.groups, category)
+    rates = [_tflops(kernels[side], side, alignment) if category in _PRODUCTS else None for side in SIDES]
+    members = [_described(*member, alignment) for member in zip(row.members, diff.members, strict=True)]
+    return replace(
+        diff,
+        group=label,
+        category=category,
+        nodes=tuple(node.name for group in row.groups for node in group.nodes),
+        baseline_kernels=_names(kernels[0]),
+        candidate_kernels=_names(kernels[1]),
+        matched_by=first.matched_by,
+        shape=group_labels.group_shape(first),
+        baseline_tflops=rates[0],
+        candidate_tflops=rates[1],
+        members=tuple(_largest_first(members)),
+    )
+
+
+def _tflops(kernels: list[Kernel], side: int, alignment: Alignment) -> float | None:
+    """Of the whole group's time, fused work included. None unless the size of every product in it is known."""
+    graph = alignment.graphs[side]
+    nodes = {name: graph[name] for kernel in kernels for name in kernel.nodes if name in graph}
+    flops: float = sum(node.flops for node in nodes.values())
+    if flops and any(not node.flops and category_of(node.op) in _PRODUCTS for node in nodes.values()):
+        return None
+    for kernel in kernels:
+        if kernel.category in _PRODUCTS and not any(nodes[n].flops for n in kernel.nodes if n in nodes):
+            sizes = kernel.shape.split("x")
+            if kernel.calls is None or not all(map(str.isdecimal, sizes)):
+                return None
+            flops += 2 * math.prod(map(int, sizes)) * kernel.calls
+    time_ms = sum(kernel.time_ms for kernel in kernels)
+    return flops / time_ms / 1e9 if flops and time_ms > 0 else None
+
+
+def _names(kernels: list[Kernel]) -> tuple[str, ...]:
+    times: dict[str, float] = defaultdict(float)
+    for kernel in kernels:
+        times[kernel.name] += kernel.time_ms
+    return tuple(sorted(times, key=lambda name: -times[name]))
+
+
+def _largest_first(diffs: list[GroupDiff]) -> list[GroupDiff]:
+    """Each under a name of its own."""
+    ordered = sorted(diffs, key=lambda diff: -abs(diff.diff_ms))
+    labels = group_labels.distinct([diff.group for diff in ordered], taken=[UNATTRIBUTED])
+    return [
+        d if d.group == label else replace(d, group=label) for d, label in zip(ordered, labels, strict=True)
+    ]
+
+
+def _whole_ms(places: Sequence[Places]) -> float:
+    return sum(kernel.time_ms for kernel in places[0].kernels)

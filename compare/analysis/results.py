@@ -1,10 +1,11 @@
 """From a run's records to the summaries and comparisons that every output shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from compare.analysis import statistics
 from compare.analysis.groups import GroupDiff, category_diffs, group_diffs
+from compare.analysis.places import Places, places_of
 from compare.analysis.statistics import Estimate
 from compare.store.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Run, RunInfo
 
@@ -19,6 +20,7 @@ class Summary:
     time: Estimate | None  # None unless the status is ok and a total was measured
     kernels: list[Kernel]  # one for each name, averaged over the profiled rounds, slowest first
     notes: list[str]  # its own, and how it is unlike the baseline
+    places: Places = field(default_factory=Places, compare=False)  # the same kernels, place by place
 
     @property
     def backend(self) -> str:
@@ -71,11 +73,15 @@ class Comparison:
     def groups(self) -> list[GroupDiff]:
         if not self._both_ok:
             return []
-        return group_diffs(self.result, *self._measurements, self.totals_ms, self.tolerance_pct)
+        return group_diffs(self.result, self._measurements, self._places, self.totals_ms, self.tolerance_pct)
 
     @cached_property
     def categories(self) -> list[GroupDiff]:
-        return category_diffs(self.result, *self._measurements, self.tolerance_pct) if self._both_ok else []
+        return category_diffs(self.result.design, self._places, self.tolerance_pct)
+
+    @property
+    def _places(self) -> tuple[Places, Places]:
+        return self.baseline.places, self.candidate.places
 
     @property
     def _measurements(self) -> tuple[Measurement, Measurement]:
@@ -109,38 +115,36 @@ def analyse(run: Run) -> Analysis:
 
 
 def analyse_case(result: CaseResult, tolerance_pct: float) -> CaseAnalysis:
-    summaries = [_summarise(measurement, result.measurements[0]) for measurement in result.measurements]
+    summaries = [_summarise(measurement, result) for measurement in result.measurements]
     comparisons = [Comparison(result, summaries[0], summary, tolerance_pct) for summary in summaries[1:]]
     return CaseAnalysis(result, summaries, comparisons)
 
 
 def mean_kernels(measurement: Measurement) -> list[Kernel]:
     """One row for each kernel name and category, averaged over the profiled rounds, slowest first."""
+    return _by_name(places_of(measurement))
+
+
+def _by_name(places: Places) -> list[Kernel]:
     rows: dict[tuple[str, str, str], Kernel] = {}
-    share = 1 / max(len(measurement.profiles), 1)
-    for profile in measurement.profiles:
-        for kernel in profile.kernels:
-            key = kernel.name, kernel.category, kernel.provider
-            if key not in rows:
-                rows[key] = Kernel(
-                    kernel.name, kernel.category, kernel.provider, 0.0, 0.0, shape=kernel.shape
-                )
-            row = rows[key]
-            row.time_ms += kernel.time_ms * share
-            row.calls = (
-                None if row.calls is None or kernel.calls is None else row.calls + kernel.calls * share
-            )
-            if row.shape != kernel.shape:
-                row.shape = ""
+    for kernel in places.kernels:
+        key = kernel.name, kernel.category, kernel.provider
+        row = rows.setdefault(key, Kernel(*key, 0.0, 0.0, shape=kernel.shape))
+        row.time_ms += kernel.time_ms
+        row.calls = None if row.calls is None or kernel.calls is None else row.calls + kernel.calls
+        if row.shape != kernel.shape:
+            row.shape = ""
     return sorted(rows.values(), key=lambda row: -row.time_ms)
 
 
-def _summarise(measurement: Measurement, baseline: Measurement) -> Summary:
+def _summarise(measurement: Measurement, result: CaseResult) -> Summary:
     if measurement.status != "ok":
         return Summary(measurement, None, [], measurement.notes)
     time = statistics.time_ms(measurement.rounds) if measurement.rounds else None
-    notes = [*measurement.notes, *_unlike_baseline(measurement, baseline)]
-    return Summary(measurement, time, mean_kernels(measurement), notes)
+    notes = [*measurement.notes, *_unlike_baseline(measurement, result.measurements[0])]
+    # Another tool's figures are shown as it gave them.
+    places = places_of(measurement, cap_stalls=result.case.kind != "log")
+    return Summary(measurement, time, _by_name(places), notes, places)
 
 
 def _unlike_baseline(candidate: Measurement, baseline: Measurement) -> list[str]:

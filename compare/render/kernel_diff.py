@@ -1,30 +1,68 @@
-"""kernel_diff.csv: where each difference comes from."""
+"""kernel_diff.csv, and the same rows in words: where each difference comes from."""
 
 from collections.abc import Iterator
 
-from compare.analysis.results import Analysis
+from compare.analysis.groups import UNATTRIBUTED, GroupDiff
+from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
 from compare.render.csv_files import Row, case_cells
 
 KERNEL_DIFF_COLUMNS = (
     "candidate", "group", "category", "baseline_ms", "candidate_ms", "diff_ms", "diff_low_ms", "diff_high_ms",
-    "verdict",
+    "verdict", "matched_by", "repeats", "shape", "baseline_tflops", "candidate_tflops", "baseline_kernels",
+    "candidate_kernels", "nodes",
 )  # fmt: skip
+EXPANDED_COLUMNS = ("candidate", "folded_into", *KERNEL_DIFF_COLUMNS[1:])
+
+_SEPARATOR = "; "
 
 
 def kernel_diff_rows(analysis: Analysis) -> Iterator[Row]:
     for case in analysis.cases:
         for comparison in case.comparisons:
             for group in comparison.groups:
-                width = group.half_width_ms
-                yield {
-                    **case_cells(case),
-                    "candidate": comparison.candidate.backend,
-                    "group": group.group,
-                    "category": group.category,
-                    "baseline_ms": group.baseline_ms,
-                    "candidate_ms": group.candidate_ms,
-                    "diff_ms": group.diff_ms,
-                    "diff_low_ms": None if width is None else group.diff_ms - width,
-                    "diff_high_ms": None if width is None else group.diff_ms + width,
-                    "verdict": group.verdict,
-                }
+                yield _row(case, comparison, group)
+
+
+def expanded_rows(analysis: Analysis) -> Iterator[Row]:
+    """The same table with each folded row replaced by its members, so it adds up to the same."""
+    for case in analysis.cases:
+        for comparison in case.comparisons:
+            for group in comparison.groups:
+                for member in group.members or [group]:
+                    yield _row(case, comparison, member) | {"folded_into": group.group}
+
+
+def top_groups(comparison: Comparison, count: int = 3) -> list[GroupDiff]:
+    """The largest changes, less those shown to be none."""
+    groups = (group for group in comparison.groups if group.group != UNATTRIBUTED)
+    return [group for group in groups if group.verdict != "same" and group.diff_ms][:count]
+
+
+def kernels_only_in(side: Summary, other: Summary) -> list[str]:
+    """Slowest first. Empty if the other side was not profiled."""
+    theirs = {kernel.name for kernel in other.kernels}
+    return list(dict.fromkeys(k.name for k in side.kernels if k.name not in theirs)) if theirs else []
+
+
+def _row(case: CaseAnalysis, comparison: Comparison, group: GroupDiff) -> Row:
+    width = group.half_width_ms
+    return {
+        **case_cells(case),
+        "candidate": comparison.candidate.backend,
+        "group": group.group,
+        "category": group.category,
+        "baseline_ms": group.baseline_ms,
+        "candidate_ms": group.candidate_ms,
+        "diff_ms": group.diff_ms,
+        "diff_low_ms": None if width is None else group.diff_ms - width,
+        "diff_high_ms": None if width is None else group.diff_ms + width,
+        "verdict": group.verdict,
+        "matched_by": group.matched_by,
+        "repeats": len(group.members) or 1 if group.matched_by == "nodes" else None,
+        "shape": group.shape,
+        "baseline_tflops": group.baseline_tflops,
+        "candidate_tflops": group.candidate_tflops,
+        "baseline_kernels": _SEPARATOR.join(group.baseline_kernels),
+        "candidate_kernels": _SEPARATOR.join(group.candidate_kernels),
+        "nodes": _SEPARATOR.join(group.nodes),
+    }

@@ -1,13 +1,16 @@
 """Results on the terminal. Everything from outside is printed as Text, never as markup."""
 
+from collections.abc import Sequence
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from compare.analysis.results import CaseAnalysis, Comparison, Summary
+from compare.render.kernel_diff import kernels_only_in, top_groups
 from compare.render.sentences import conclusion
-from compare.render.text import duration, error_text, plus_minus, printable, ratio
+from compare.render.text import duration, error_text, plus_minus, printable, ratio, significant
 
 _STYLES = {
     "faster": "green",
@@ -16,6 +19,8 @@ _STYLES = {
     "failed": "bold red",
     "timeout": "bold red",
 }
+_KERNELS_NAMED = 8
+_LONGEST_NAME = 100
 
 
 def new_console(stderr: bool = False) -> Console:
@@ -34,11 +39,7 @@ def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> 
     result = case.result
     console.print()
     say(console, result.case.name + (f" on {result.device}" if result.device else ""), "bold")
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("back end", overflow="fold")
-    for heading in ("time", "95%", "GEMM", "error", "speed-up"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("verdict", no_wrap=True)
+    table = _table("back end", ("time", "95%", "GEMM", "error", "speed-up"))
     for summary, comparison in zip(case.summaries, [None, *case.comparisons], strict=True):
         table.add_row(*_cells(summary, comparison))
     console.print(table)
@@ -49,7 +50,60 @@ def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> 
             say(console, f"note: {summary.backend}: {note}", "yellow")
     for comparison in case.comparisons:
         console.print()
+        _print_groups(console, comparison)
+        if result.design == "independent":
+            _print_unshared_kernels(console, comparison)
         say(console, conclusion(comparison, budget_s))
+
+
+def _print_groups(console: Console, comparison: Comparison) -> None:
+    groups = top_groups(comparison)
+    if not groups:
+        return
+    say(console, f"Largest changes from {comparison.baseline.backend} to {comparison.candidate.backend}:")
+    has_rates = any(group.baseline_tflops or group.candidate_tflops for group in groups)
+    table = _table("group", ["before", "after", "change", "95%", *(["TFLOP/s"] if has_rates else [])])
+    for group in groups:
+        width = group.half_width_ms
+        rates = [
+            significant(rate) if rate else "?" for rate in (group.baseline_tflops, group.candidate_tflops)
+        ]
+        table.add_row(
+            Text(_shortened(group.group)),
+            Text(duration(group.baseline_ms) if group.baseline_kernels else "none"),
+            Text(duration(group.candidate_ms) if group.candidate_kernels else "none"),
+            Text(("+" if group.diff_ms > 0 else "") + duration(group.diff_ms)),
+            Text("" if width is None else f"±{duration(width)}", "dim"),
+            *([Text("" if rates == ["?", "?"] else " to ".join(rates))] if has_rates else []),
+            Text(group.verdict, _STYLES.get(group.verdict, "")),
+        )
+    console.print(table)
+    console.print()
+
+
+def _print_unshared_kernels(console: Console, comparison: Comparison) -> None:
+    sides = comparison.baseline, comparison.candidate
+    for side, other in (sides, sides[::-1]):
+        if names := kernels_only_in(side, other):
+            rest = len(names) - _KERNELS_NAMED
+            more = f", and {rest} more in kernel_diff.csv" if rest > 0 else ""
+            say(
+                console, f"Only in {side.backend}: {', '.join(map(_shortened, names[:_KERNELS_NAMED]))}{more}"
+            )
+
+
+def _table(first: str, numbers: Sequence[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("verdict", no_wrap=True)
+    return table
+
+
+def _shortened(name: str) -> str:
+    """A C++ template's name can fill a screen."""
+    return printable(name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...")
 
 
 def _cells(summary: Summary, comparison: Comparison | None) -> list[Text]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from compare.store.records import CaseResult, Measurement
 
 FORMAT_VERSION = 1
-GRAPHS_FACT = "source_graphs"  # of a case: key -> {"format", "nodes"}
+GRAPHS_FACT = "source_graphs"  # of a case: key -> {"format", "nodes", and perhaps "replaces"}
 SIDE_FACT = "source_graph"  # of a measurement: the key of the graph that its kernels' nodes are from
 
 
@@ -31,6 +31,19 @@ def stored_graph(result: CaseResult, measurement: Measurement) -> list[SourceNod
     if not table or table["format"] > FORMAT_VERSION:
         return []
     return [SourceNode(*row) for row in table["nodes"]]
+
+
+def stored_replacements(
+    result: CaseResult, baseline: Measurement, candidate: Measurement
+) -> dict[str, list[str]]:
+    """For each node that only the candidate's file has, the baseline's nodes whose place it took."""
+    table = result.facts[GRAPHS_FACT][candidate.facts[SIDE_FACT]]
+    return table.get("replaces", {}).get(baseline.facts[SIDE_FACT], {})
+
+
+def scope_in_name(name: str) -> str:
+    """Older exporters name nodes as in /encoder/layer.0/output/dense/MatMul."""
+    return name.rpartition("/")[0].strip("/").replace("/", ".")
 
 
 def shape_text(shape: Sequence[int] | None) -> str:

@@ -10,7 +10,9 @@ from compare.measure.context import Context
 from compare.store.graph_table import FORMAT_VERSION, GRAPHS_FACT, SIDE_FACT, form_of
 from compare.store.records import CaseResult, Json
 from compare.workloads.model import ModelFile, ModelProblem
+from compare.workloads.node_tracing import replacements
 from compare.workloads.program_table import program_table
+from compare.workloads.source_graph import read_graph
 
 _FILE = "graph.json"
 
@@ -19,6 +21,7 @@ def record_source_graphs(result: CaseResult, problems: Mapping[str, ModelProblem
     """`problems` holds each back end's, by its label. Only files that some side runs are looked at."""
     if len(result.measurements) < 2:
         return
+    baseline: tuple[str, Path] | None = None
     for measurement in result.measurements:
         problem, form = problems.get(measurement.backend), form_of(measurement)
         if problem is None or measurement.status != "ok":
@@ -32,6 +35,12 @@ def record_source_graphs(result: CaseResult, problems: Mapping[str, ModelProblem
         if name not in graphs:
             graphs[name] = _table(form, file, key, context)
         measurement.facts[SIDE_FACT] = name
+        if form == "onnx" and measurement is result.measurements[0]:
+            baseline = name, file.path
+        elif form == "onnx" and baseline and baseline[0] != name:
+            graphs[name]["replaces"] = {
+                baseline[0]: replacements(read_graph(baseline[1]), read_graph(file.path))
+            }
 
 
 def _table(form: str, file: ModelFile, key: Json, context: Context) -> Json:

@@ -24,6 +24,18 @@ def trace_nodes(source: Graph, derived: Graph) -> dict[str, list[str]]:
     return _Tracer(source, derived).trace()
 
 
+def replacements(original: Graph, edited: Graph) -> dict[str, list[str]]:
+    """For each node that only `edited` has, the original nodes that were removed or rewired in its favour."""
+    kept = {node.name: node.outputs for node in edited.nodes}
+    intact = {node.name for node in original.nodes if kept.get(node.name) == node.outputs}
+    known = {node.name for node in original.nodes}
+    traced = trace_nodes(original, edited)
+    found = {
+        name: [n for n in nodes if n not in intact] for name, nodes in traced.items() if name not in known
+    }
+    return {name: nodes for name, nodes in found.items() if nodes}
+
+
 class _Tracer:
     """Nodes are known by their positions. A tensor `survives` if both graphs have one of its name."""
 
@@ -72,7 +84,7 @@ class _Tracer:
                 continue
             if not named and (found := self._namesake(node)) is not None:
                 named = [found]
-            if named and not self.claims[kernel]:
+            if named and not (self.claims[kernel] or node.origins):
                 self.open_ended.add(kernel)
             for index in named:
                 self._claim(kernel, index)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from compare.store.graph_table import SourceNode, product_cost, shape_text
+from compare.store.graph_table import SourceNode, product_cost, scope_in_name, shape_text
 from compare.workloads.source_graph import read_graph
 
 Shapes = Mapping[str, Sequence[int]]
@@ -76,10 +76,9 @@ def _cost(node: onnx.NodeProto, shapes: Shapes) -> tuple[str, int]:
 
 
 def _scope(node: onnx.NodeProto) -> str:
-    """From torch.onnx's metadata, or from names such as /encoder/layer.0/output/dense/MatMul."""
+    """From torch.onnx's metadata, or else from its name."""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             with contextlib.suppress(ValueError, SyntaxError, IndexError, TypeError, KeyError):
                 return str(ast.literal_eval(entry.value)[-2])
-    name = node.name if isinstance(node.name, str) else ""  # protobuf hands out bytes that are not UTF-8
-    return name.rpartition("/")[0].strip("/").replace("/", ".")
+    return scope_in_name(node.name) if isinstance(node.name, str) else ""  # bytes, if it is not UTF-8

@@ -1,0 +1,1 @@
+"""The `openvino` back end: ONNX files on the CPU, through OpenVINO."""
