@@ -1,0 +1,60 @@
+"""`compare diff`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from compare.cli.measuring import conclude, output_flags
+from compare.errors import InputError
+
+
+@click.command()
+@click.argument("files", metavar="A B [C]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+@output_flags
+def command(
+    files: tuple[Path, ...],
+    out: Path | None,
+    tolerance: float,
+    fail_slower: float | None,
+    require_decision: bool,
+) -> int:
+    """Compare saved logs, profiles or run folders. A is the baseline. No GPU is needed.
+
+    Each file is recognised by its content: the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench,
+    ckProfiler or trtexec, an ONNX Runtime or PyTorch profile, rocprofv3's kernel statistics, perf_summaries.txt,
+    or a run folder. Repeats of one command in a file are samples; a verdict needs four on each side.
+
+    One file that holds several commands may be given alone, to compare those.
+    """
+    from compare.measure.machine import Machine
+    from compare.measure.run import new_run_info
+    from compare.readers.entries import read_entries
+    from compare.readers.pairing import pair_files, split_file
+    from compare.store.run_folder import RunFolder
+
+    labels, sides = side_labels(files), [read_entries(file) for file in files]
+    if len(sides) == 1:
+        labels, sides = split_file(sides[0])
+    if len(sides) < 2:
+        raise InputError(
+            "diff needs two things to compare. Give the baseline's file and then the others: diff A B"
+        )
+    results = pair_files(labels, sides)
+    info = new_run_info(
+        {"backends": labels, "tolerance_pct": tolerance, "case_count": len(results)}, Machine()
+    )
+    with RunFolder.create(out, info, "diff") as folder:
+        for result in results:
+            folder.save(result)
+    return conclude(folder.path, fail_slower, require_decision)
+
+
+def side_labels(files: Sequence[Path]) -> list[str]:
+    from compare.backends.registry import unique_label
+
+    labels: list[str] = []
+    for file in files:
+        stem = file.resolve().name if file.is_dir() else Path(file.name.removesuffix(".gz")).stem
+        labels.append(unique_label(stem, labels))
+    return labels

@@ -1,0 +1,98 @@
+"""Tell by its content which tool wrote a file, and read it in one pass."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+from compare.errors import InputError
+from compare.readers import blas_bench, ck_profiler, migraphx_log, rocprof_stats, torch_trace, trtexec
+from compare.readers.json_items import JsonItems
+from compare.readers.logged import LineParser, LoggedRun, plain
+from compare.readers.ort_runs import read_profile
+from compare.readers.text import open_text
+
+KNOWN_FILES = (
+    "the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench, ckProfiler or trtexec, an ONNX Runtime or "
+    "PyTorch profile, rocprofv3's kernel_stats.csv, or a run folder"
+)
+
+_BLOCK = 1 << 20
+_TEXT_LOGS: list[tuple[tuple[str, ...], Callable[[], LineParser]]] = [
+    (migraphx_log.SIGNATURES, migraphx_log.MigraphxLog),
+    (blas_bench.SIGNATURES, blas_bench.BlasBenchLog),
+    (ck_profiler.SIGNATURES, ck_profiler.CkProfilerLog),
+    (trtexec.SIGNATURES, trtexec.TrtexecLog),
+]
+_JSON_ARRAY = re.compile(r"\s*\[(?=\s*\{)")
+_TRACE_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
+_ERROR_LINE = re.compile(r"\b(?:error|what\(\)):.*|.*(?:command not found|No such file).*", re.IGNORECASE)
+
+
+def read_runs(path: Path) -> Iterator[LoggedRun]:
+    """The runs in a file, failed ones included. There is at least one."""
+    with open_text(path) as file:
+        blocks = _blocks(file)
+        head = next(blocks, "")
+        found = False
+        for run in _structured(head, blocks, path) or _text_runs(chain([head], blocks)):
+            found = True
+            yield run
+    if not found:
+        raise InputError(_why_unreadable(path, head))
+
+
+def _blocks(file: TextIO) -> Iterator[str]:
+    """Whole lines, except that a line of many megabytes (a minified trace, a dumped program) is split."""
+    while block := file.read(_BLOCK):
+        yield block + file.readline(_BLOCK)
+
+
+def _structured(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
+    def items(opening: re.Match[str]) -> JsonItems:
+        return JsonItems(head[opening.end() :], blocks, str(path))
+
+    try:
+        if head.lstrip().startswith("{") and (opening := _TRACE_EVENTS.search(head)):
+            return torch_trace.read_trace(head[: opening.start()], items(opening))
+        if opening := _JSON_ARRAY.match(head):
+            if '"averageMs"' in head:
+                return trtexec.read_export(items(opening))
+            if re.search(r'"cat"\s*:\s*"(Session|Node)"', head):
+                return read_profile(items(opening))
+            if re.search(r'"ph"\s*:', head):
+                return torch_trace.read_trace("", items(opening))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is a profile with a damaged entry ({error!r}). Export it again.") from None
+    if rocprof_stats.HEADER.search(head[:10_000]):
+        return rocprof_stats.read_stats(plain("".join(chain([head], blocks))), str(path))
+    return []
+
+
+def _text_runs(blocks: Iterator[str]) -> Iterator[LoggedRun]:
+    """A tool's parser joins in at the first sign of that tool, so a CI log may hold several, anywhere."""
+    parsers: dict[int, LineParser] = {}
+    previous = ""
+    for block in map(plain, blocks):
+        for index, (signatures, new_parser) in enumerate(_TEXT_LOGS):
+            if index not in parsers and any(signature in block for signature in signatures):
+                parsers[index] = new_parser()
+                parsers[index].feed(previous.splitlines())
+        lines = block.splitlines() if parsers else []
+        for parser in parsers.values():
+            parser.feed(lines)
+            yield from parser.runs[:-1]
+            del parser.runs[:-1]
+        previous = block
+    for parser in parsers.values():
+        parser.finish()
+        yield from parser.runs
+
+
+def _why_unreadable(path: Path, head: str) -> str:
+    if not head.strip():
+        return f"{path} is empty. A run that fails may write only to stderr: save both streams (2>&1)."
+    error = _ERROR_LINE.search(plain(head[:20_000]))
+    quoted = f" It says: {error[0].strip()[:300].rstrip('.')}." if error else ""
+    return f"{path} holds no timings that compare can read.{quoted} Give {KNOWN_FILES}."
