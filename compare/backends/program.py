@@ -48,9 +48,7 @@ def run_program(
     """Append the command and its output to `log`. `variables` are set on top of `inherited` (by default this
     process's environment) and are logged; inherited ones are not, since they may hold secrets."""
     words, variables = [str(word) for word in arguments], variables or {}
-    command = " ".join(
-        [*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.join(words)]
-    )
+    command = command_line(words, variables)
     environment = {**(os.environ if inherited is None else inherited), **variables}
     log.parent.mkdir(parents=True, exist_ok=True)
     # The program writes straight to the log, so what it said survives even if this process is killed.
@@ -70,6 +68,12 @@ def run_program(
             f"{Path(words[0]).name} was stopped after {timeout_s:.4g} s; raise --timeout, or see {_short(log)}"
         )
     return Launch(command, status, output, seconds, log)
+
+
+def command_line(words: Sequence[str], variables: Mapping[str, str]) -> str:
+    return " ".join(
+        [*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.join(words)]
+    )
 
 
 def _run_in_own_group(

@@ -1,0 +1,1 @@
+"""AMD MIGraphX, run through its own `migraphx-driver`."""

@@ -1,0 +1,255 @@
+"""What the MIGraphX back end for models and the one for GEMMs share. Parent side."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar
+from weakref import WeakKeyDictionary
+
+from compare import privacy
+from compare.backends.base import Backend, Job, Problem
+from compare.backends.migraphx import programs, rocm
+from compare.backends.migraphx.commands import Commands
+from compare.backends.migraphx.driver import ROCM_6_1, ROCM_7_0, find_driver
+from compare.backends.migraphx.programs import Program
+from compare.backends.migraphx.switches import BRANCH_SWITCHES, PRESETS, preset_switches
+from compare.backends.spec import KeyParser, Spec, on_off, one_of, program
+from compare.cache import key_hash
+from compare.errors import InputError, Unsupported
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.readers.migraphx_names import classify
+from compare.readers.provider_times import PROVIDER_NAMES
+from compare.store.records import Json
+
+# Our limit comes just before the engine's, so that the message names the driver's own log.
+_TIMEOUT_SHARE = 0.95
+
+
+@dataclass
+class Source:
+    """An ONNX file, and how the driver is to read it."""
+
+    name: str
+    path: str
+    content_hash: str
+    shapes: dict[str, list[int]]
+    fills: dict[str, int]
+    batch: int
+    precision_flags: list[str] = field(default_factory=list)
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("driver flags with balanced quotes") from None
+
+
+class DriverBackend(Backend[Problem]):
+    presets = PRESETS
+    keys: ClassVar[Mapping[str, KeyParser]] = {
+        "driver": program,
+        "target": one_of("gpu", "cpu", "ref"),
+        "tune": on_off,
+        "verify": on_off,
+        "args": _words,
+        "large-k": on_off,
+        "fuse": on_off,
+    }
+    # Whether a side still runs when the provider that its preset names took none of its GEMMs.
+    allows_fallback: ClassVar[bool] = True
+    # For each run: the first spec that came to each configuration.
+    _first_specs: ClassVar[WeakKeyDictionary[Context, dict[str, Spec]]] = WeakKeyDictionary()
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        if len({other.options.get("tune", True) for other in all_specs if other.name == spec.name}) > 1:
+            raise InputError(
+                "tune= must be on for every MIGraphX side or off for every one: untuned CK is one arbitrary kernel. "
+                "To measure tuning itself, set tune=off on all and add args=--exhaustive-tune to one."
+            )
+        environment = {**os.environ, **spec.env}
+        self.driver = find_driver(spec.options.get("driver"), environment)
+        self.beside_other_runtimes = any(other.name != spec.name for other in all_specs)
+        self._gpu = rocm.current_gpu(environment) if self.uses_gpu(spec, machine) else None
+        self._arch = self._gpu.arch if self._gpu else ""
+        self._notes = self._machine_notes(environment) if self.uses_gpu(spec, machine) else []
+        try:
+            self._preset_switches = preset_switches(spec.preset, self.driver.version, self._arch)
+        except Unsupported as error:
+            found = f"{self.driver.path} is {self.driver.version_text}"
+            raise InputError(
+                f"-b {spec.text}: {error}, and {found}. Choose another preset or driver."
+            ) from None
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        return spec.options.get("target", "gpu") == "gpu"
+
+    def driver_job(self, spec: Spec, source: Source, context: Context) -> Job:
+        """Compile, or find in the cache, and refuse a configuration that is not what its name says."""
+        commands = self._commands(spec, source, context)
+        # An unknown GPU may be any GPU, so its programs stay with this host.
+        gpu = [self._gpu.arch, self._gpu.name] if self._gpu else context.machine.host
+        setting = {
+            "content": source.content_hash,
+            "version": self.driver.version_text,
+            "build": self.driver.build,
+            "gpu": gpu,
+        }
+
+        def build(commands: Commands) -> Program:
+            step = "Compiling and tuning" if commands.tune else "Compiling"
+            return programs.compiled(
+                commands, setting, lambda: self.announce(context, f"{step} {source.name} for {spec.label}")
+            )
+
+        self._refuse_second_name(spec, commands, setting, context, [])
+        built = build(commands)
+        for key, (_, switch) in BRANCH_SWITCHES.items():
+            if key in spec.options and switch in commands.switches:
+                without = replace(commands, switches=_less(commands.switches, [switch]))
+                if (
+                    f"{switch}=1" in built.unused_switches
+                    or build(without).kernel_calls == built.kernel_calls
+                ):
+                    raise Unsupported(
+                        f"the driver ignored {switch}, so this is the same program as without {key}=; "
+                        "no release of MIGraphX has that switch"
+                    )
+        self._refuse_second_name(spec, commands, setting, context, built.unused_switches)
+        if (
+            not self.allows_fallback
+            and spec.preset in PROVIDER_NAMES
+            and self.uses_gpu(spec, context.machine)
+        ):
+            _refuse_fallback(spec.preset, built)
+        return self._job(spec, commands, built)
+
+    def announce(self, context: Context, step: str) -> None:
+        context.say(f"{step}. The program is kept for later runs.")
+
+    def _commands(self, spec: Spec, source: Source, context: Context) -> Commands:
+        own = {name: value for name, value in spec.env.items() if name.startswith("MIGRAPHX_")}
+        from_keys = {
+            switch: "1" for key, (value, switch) in BRANCH_SWITCHES.items() if spec.options.get(key) is value
+        }
+        common, for_perf = _split_arguments(spec.options.get("args", []))
+        return Commands(
+            driver=self.driver.path,
+            model=source.path,
+            shapes=source.shapes,
+            fills=source.fills,
+            common_flags=["--batch", str(source.batch), f"--{spec.options.get('target', 'gpu')}", *common],
+            precision_flags=source.precision_flags,
+            perf_flags=for_perf,
+            tune=spec.options.get("tune", True),
+            switches=self._preset_switches | from_keys | _less(own, ["MIGRAPHX_DRIVER"]),
+            environment=_less(spec.env, list(own)),
+            log=str(context.log_file(f"{source.name[-60:]}.{spec.label}")),
+            timeout_s=context.timeout_s * _TIMEOUT_SHARE,
+        )
+
+    def _refuse_second_name(
+        self, spec: Spec, commands: Commands, setting: Json, context: Context, unused: list[str]
+    ) -> None:
+        effective = _less(commands.switches, [switch.partition("=")[0] for switch in unused])
+        key = key_hash(programs.configuration(replace(commands, switches=effective), setting))
+        first = self._first_specs.setdefault(context, {}).setdefault(key, spec)
+        if _requested(first) != _requested(spec):
+            cause = (
+                f"the driver ignored {', '.join(unused)}"
+                if unused
+                else "on this driver their switches come to the same"
+            )
+            raise Unsupported(f"it is the same configuration as {first.label}: {cause}")
+
+    def _job(self, spec: Spec, commands: Commands, built: Program) -> Job:
+        notes = list(self._notes)
+        if built.unused_switches:
+            notes.append(f"the driver ignored {', '.join(built.unused_switches)}")
+        inherited = privacy.switches(spec.env)
+        stray = [name for name in inherited if name.startswith("MIGRAPHX_")]
+        if removed := [name for name in stray if name not in spec.env and name != "MIGRAPHX_DRIVER"]:
+            notes.append(f"inherited {', '.join(removed)} removed; env.NAME= passes a switch on")
+        verify_flags = self._verify_flags(commands, built) if spec.options.get("verify") else None
+        if spec.options.get("verify") and verify_flags is None:
+            notes.append("unchecked: before ROCm 7.0 the driver's verify skips 8-bit quantization")
+        config = {
+            "commands": asdict(commands),
+            "program": built.path,
+            "rough_ms": built.rough_ms,
+            "preset": spec.preset,
+            "version": self.driver.version_text,
+            "arch": self._arch,
+            "gpu_name": (self._gpu.name or self._arch)
+            if self._gpu
+            else "unknown AMD GPU" * ("--gpu" in commands.common_flags),
+            "verify_flags": verify_flags,
+            "announces_success": self.driver.version >= ROCM_6_1,
+        }
+        facts: Json = {
+            "switches": _less(inherited, stray) | commands.switches,
+            "tuned": commands.tune,
+            "model_file": commands.model,
+            "command": commands.in_one_step(),
+            "driver_log": Path(commands.log).name,
+        }
+        if self._arch:
+            facts["arch"] = self._arch
+        return Job("compare.backends.migraphx.runner:MigraphxRunner", config, notes, facts)
+
+    def _verify_flags(self, commands: Commands, built: Program) -> list[str] | None:
+        """`verify` never quantizes to 8 bits itself; 16-bit flags also choose its tolerance."""
+        sixteen_bit = [flag for flag in commands.precision_flags if flag.endswith("16")]
+        if self.driver.version >= ROCM_7_0:
+            return [*sixteen_bit, "--compiled-model", built.path]
+        tuning = ["--exhaustive-tune"] if commands.tune else []
+        return [*sixteen_bit, *tuning] if sixteen_bit == commands.precision_flags else None
+
+    def _machine_notes(self, environment: Mapping[str, str]) -> list[str]:
+        if self._gpu is None:
+            return ["its GPU's arch is unknown: rocminfo is missing, or lists no visible GPU"]
+        notes = []
+        listed = rocm.listed_gpus(environment)
+        discrete = next((index for index, gpu in enumerate(listed) if not gpu.integrated), None)
+        if self._gpu.integrated and discrete is not None:
+            notes.append(
+                f"it ran on the integrated GPU ({self._arch}); "
+                f"HIP_VISIBLE_DEVICES={discrete} selects {listed[discrete].arch}"
+            )
+        if override := environment.get("HSA_OVERRIDE_GFX_VERSION"):
+            notes.append(
+                f"HSA_OVERRIDE_GFX_VERSION={override} is set, so {self._arch} may not be the real arch"
+            )
+        return notes
+
+
+def _refuse_fallback(preset: str, built: Program) -> None:
+    takers = {provider for category, provider in map(classify, built.kernel_calls) if category == "gemm"}
+    if preset not in takers:
+        others = (
+            ", ".join(PROVIDER_NAMES.get(provider, provider) for provider in sorted(takers))
+            or "other kernels"
+        )
+        raise Unsupported(f"no {PROVIDER_NAMES[preset]} kernel ran: MIGraphX gave this GEMM to {others}")
+
+
+def _requested(spec: Spec) -> object:
+    """Specs that ask for the same thing are an A/A test, whatever their labels."""
+    return spec.preset, {name: value for name, value in spec.env.items() if name.startswith("MIGRAPHX_")}
+
+
+def _less(variables: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name not in names}
+
+
+def _split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The flags for every command, and those that only `perf` accepts."""
+    common: list[str] = []
+    for_perf: list[str] = []
+    for previous, word in zip(["", *arguments], arguments, strict=False):
+        is_perf = word in ("-d", "--detailed") or bool({previous, word} & {"-n", "--iterations"})
+        (for_perf if is_perf else common).append(word)
+    return common, for_perf

@@ -1,0 +1,44 @@
+"""Find ROCm's programs, and the GPU that they would use."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from compare.readers import rocminfo
+
+_DEFAULT_PREFIX = Path("/opt/rocm")
+
+
+def find_tool(name: str, environment: Mapping[str, str] = os.environ) -> str | None:
+    """On PATH, or else under the ROCm prefix."""
+    prefixes = [Path(environment[key]) for key in ("ROCM_PATH", "ROCM_HOME") if environment.get(key)]
+    folders = [
+        environment.get("PATH", os.defpath),
+        *(str(prefix / "bin") for prefix in (*prefixes, _DEFAULT_PREFIX)),
+    ]
+    found = shutil.which(name, path=os.pathsep.join(folders))
+    return str(Path(found).absolute()) if found else None
+
+
+def listed_gpus(environment: Mapping[str, str] = os.environ) -> list[rocminfo.Gpu]:
+    """Empty where `rocminfo` is missing or fails."""
+    tool = find_tool("rocminfo", environment)
+    return rocminfo.gpus(_output_of(tool, frozenset(environment.items()))) if tool else []
+
+
+def current_gpu(environment: Mapping[str, str] = os.environ) -> rocminfo.Gpu | None:
+    return rocminfo.first_visible(listed_gpus(environment), environment)
+
+
+@cache
+def _output_of(tool: str, environment: frozenset[tuple[str, str]]) -> str:
+    try:
+        done = subprocess.run(
+            [tool], env=dict(environment), stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,52 @@
+"""The environment switches and flags that select a GEMM provider and a precision, by driver version."""
+
+from compare.backends.migraphx.driver import ROCM_6_0, ROCM_6_1, ROCM_6_3, ROCM_6_4, Version
+from compare.errors import Unsupported
+
+PRESETS = ("default", "rocblas", "hipblaslt", "ck", "mlir")
+# Only an unreleased branch of MIGraphX reads these. Key -> the value that sets the switch, and the switch.
+BRANCH_SWITCHES = {"large-k": (True, "MIGRAPHX_USE_LARGE_K"), "fuse": (False, "MIGRAPHX_DISABLE_CK_FUSION")}
+
+_PRECISION_FLAGS: dict[str, tuple[list[str], Version]] = {
+    "fp32": ([], (0, 0)),
+    "fp16": (["--fp16"], (0, 0)),
+    "bf16": (["--bf16"], ROCM_6_4),
+    # What is not quantized to 8 bits runs in fp16.
+    "int8": (["--fp16", "--int8"], (0, 0)),
+    "fp8": (["--fp16", "--fp8"], ROCM_6_1),
+}
+
+
+def preset_switches(preset: str, version: Version, arch: str) -> dict[str, str]:
+    # MLIR is on by default from ROCm 6.0, and takes GEMMs ahead of either BLAS library.
+    no_mlir = {"MIGRAPHX_DISABLE_MLIR": "1"} if version >= ROCM_6_0 else {}
+    rocblas = no_mlir | ({"MIGRAPHX_SET_GEMM_PROVIDER": "rocblas"} if version >= ROCM_6_4 else {})
+    if preset == "rocblas":
+        return rocblas
+    if preset == "ck":
+        return rocblas | {"MIGRAPHX_ENABLE_CK": "1"}
+    if preset == "hipblaslt":
+        return no_mlir | _hipblaslt(version, arch)
+    if preset == "mlir":
+        return (
+            {"MIGRAPHX_MLIR_USE_SPECIFIC_OPS": "dot,fused"}
+            if version >= ROCM_6_0
+            else {"MIGRAPHX_ENABLE_MLIR": "1"}
+        )
+    return {}
+
+
+def _hipblaslt(version: Version, arch: str) -> dict[str, str]:
+    if version < ROCM_6_3:
+        raise Unsupported("MIGraphX has no hipBLASLt before ROCm 6.3")
+    if version == ROCM_6_3:
+        return {"MIGRAPHX_ENABLE_HIPBLASLT_GEMM": "1"}
+    # On gfx90a, ROCm 6.4 reads this switch as a boolean, so the library's name would leave rocBLAS in place.
+    return {"MIGRAPHX_SET_GEMM_PROVIDER": "1" if (version, arch) == (ROCM_6_4, "gfx90a") else "hipblaslt"}
+
+
+def precision_flags(precision: str, version: Version) -> list[str]:
+    flags, since = _PRECISION_FLAGS[precision]
+    if version < since:
+        raise Unsupported(f"this driver has no {flags[-1]}: that needs MIGraphX {since[0]}.{since[1]}")
+    return flags
