@@ -1,16 +1,16 @@
-"""One matrix product, as every provider is handed it. Standard library only: workers use it too."""
+"""One matrix product, as every provider is handed it. Workers use it too."""
 
 import math
 from dataclasses import dataclass, field
 from typing import Self
 
+from compare.ops.arrays import ITEM_BYTES
 from compare.store.records import Case, Cell
 
 # How A and B are stored, row-major. n: as multiplied, A [M,K] or B [K,N]. t: transposed, [K,M] or [N,K].
 LAYOUTS = ("nn", "nt", "tn", "tt")
 BEST_LAYOUT = "best"  # each provider chooses
 EPILOGUES = ("none", "bias", "gelu")  # gelu is a bias and then the exact GELU, as in a linear layer
-ITEM_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "fp8": 1, "int32": 4}
 
 # Several times what rounding costs, and for fp32 well under what TF32 would.
 _ERROR_FLOORS = {"fp32": 2e-5, "fp16": 3e-3, "bf16": 2e-2, "int32": 0.0}

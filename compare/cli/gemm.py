@@ -1,0 +1,77 @@
+"""`compare gemm`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from compare.backends.spec import PRECISIONS
+from compare.cli.measuring import measure, measuring_flags
+from compare.cli.types import SIZES
+from compare.errors import InputError
+
+if TYPE_CHECKING:
+    from compare.ops.gemm.shapes import Shape
+
+_Lists = tuple[tuple[int, ...], ...]
+
+
+def _sizes_flag(name: str, text: str) -> Any:
+    return click.option(f"--{name}", type=SIZES, multiple=True, metavar="LIST", help=text, callback=_joined)
+
+
+def _joined(_context: click.Context, _parameter: click.Parameter, lists: _Lists) -> list[int]:
+    return [size for sizes in lists for size in sizes]
+
+
+@click.command()
+@_sizes_flag("sizes", "Sizes for m, n and k.  [default: 64,256,384,768,1024,2048,2304,3072]")
+@_sizes_flag("m", "Rows of A and of the output, in place of --sizes.")
+@_sizes_flag("n", "Columns of B and of the output, in place of --sizes.")
+@_sizes_flag("k", "The summed dimension, in place of --sizes.")
+@_sizes_flag("batch", "Products in one call; with --from-model, the model's batch size.  [default: 1]")
+@click.option(
+    "--shapes",
+    multiple=True,
+    metavar="FILE|SET",
+    help="A table with the columns m, n, k, or a named set. Repeatable.",
+)
+@click.option("--from-model", metavar="MODEL", help="The GEMMs of a catalogue model or an ONNX file.")
+@click.option(
+    "--layout",
+    type=click.Choice(["best", "nn", "nt", "tn", "tt"], case_sensitive=False),
+    multiple=True,
+    help="How A and B are stored; t is transposed, so nt is a linear layer.  [default: each provider's best]",
+)
+@click.option(
+    "--epilogue",
+    type=click.Choice(["none", "bias", "gelu"], case_sensitive=False),
+    multiple=True,
+    help="What follows the product; gelu includes the bias.  [default: none]",
+)
+@click.option("--profile", is_flag=True, help="Also record the names and times of GPU kernels. Slower.")
+@measuring_flags(PRECISIONS)
+def command(**flags: Any) -> int:
+    """Sweep GEMM shapes, and derive the rule for when the candidate should replace the baseline.
+
+    Providers: torch, triton, ort, migraphx, aiter, ckprofiler, rocblas-bench, hipblaslt-bench.
+    The default precision is fp32 on a CPU and fp16 on a GPU.
+    """
+    from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+
+    batches = () if flags["from_model"] else flags["batch"]
+    options = GemmOptions(batches, flags["layout"], flags["epilogue"], flags["profile"])
+    return measure(GemmWorkload(_shapes(flags), options), flags)
+
+
+def _shapes(flags: dict[str, Any]) -> "list[Shape]":
+    from compare.ops.gemm import shapes
+
+    grid_flags = [name for name in ("sizes", "m", "n", "k") if flags[name]]
+    sources = [*grid_flags[:1], *(name for name in ("shapes", "from_model") if flags[name] not in (None, ()))]
+    if len(sources) > 1:
+        first, second = (f"--{name.replace('_', '-')}" for name in sources[:2])
+        raise InputError(f"{first} and {second} both choose the shapes. Keep one.")
+    if flags["shapes"]:
+        overridden = any(flags[name] for name in PRECISIONS)
+        return [shape for name in flags["shapes"] for shape in shapes.read_shapes(name, not overridden)]
+    return shapes.grid(*(flags[axis] or flags["sizes"] or shapes.DEFAULT_SIZES for axis in "mnk"))

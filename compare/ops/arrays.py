@@ -1,0 +1,104 @@
+"""Seeded operands for ops, in enough copies to outgrow the cache. Worker side.
+
+A sweep has hundreds of cases, so operands are not made for each one: they are views of a few long-lived pools
+of random numbers. Views of one role share memory, in all the providers of a worker.
+"""
+
+import contextlib
+import math
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compare.errors import Unsupported
+
+Array = Any  # a numpy array or a torch tensor
+
+ITEM_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "uint8": 1, "fp8": 1, "int32": 4}
+INT8_LIMIT = 127
+POISON_INT = -(2**31) + 1
+
+_ALIGN_ITEMS = 256  # libraries choose slower kernels for operands that are less aligned than an allocation
+_NUMPY_TYPES = {"fp32": np.float32, "fp16": np.float16, "int8": np.int8, "uint8": np.uint8, "int32": np.int32}
+_USUAL_CACHE_BYTES = 32 << 20
+
+
+class Arrays:
+    """Arrays in numpy, on the CPU. Floats are uniform in [-1, 1): zeros would draw less power than real data."""
+
+    max_copies = 2048
+    cheap_flops = 2e7  # an fp64 reference of this size takes a few milliseconds
+
+    def __init__(self) -> None:
+        self.cache_bytes = cpu_cache_bytes()
+        self._pools: dict[tuple[str, str], Array] = {}
+
+    def copies_for(self, call_bytes: int) -> int:
+        """Enough that twice the cache's size passes between two visits to one copy, up to `max_copies`."""
+        return min(math.ceil(2 * self.cache_bytes / call_bytes), self.max_copies)
+
+    def rotated(self, role: str, dtype: str, shape: Sequence[int], copies: int) -> Array:
+        """[copies, *shape], each copy contiguous. `uint8` holds the `int8` values plus 128."""
+        size = math.prod(shape)
+        stride = -(-size // _ALIGN_ITEMS) * _ALIGN_ITEMS
+        key, needed = (role, dtype), copies * stride
+        if len(self._pools.get(key, ())) < needed:
+            self._pools.pop(key, None)  # first, so that its memory can be used again
+            count = max(needed, 2 * self.cache_bytes // ITEM_BYTES[dtype])
+            self._pools[key] = self.random(count, dtype, zlib.crc32(role.encode()))
+        return self._pools[key][:needed].reshape(copies, stride)[:, :size].reshape(copies, *shape)
+
+    def random(self, count: int, dtype: str, seed: int) -> Array:
+        if dtype not in _NUMPY_TYPES:
+            raise Unsupported(f"numpy has no {dtype}")
+        generator = np.random.default_rng(seed)
+        # Aligned as a runtime's own allocator would do it; numpy promises only 16 bytes.
+        spare = np.empty(count + _ALIGN_ITEMS, _NUMPY_TYPES[dtype])
+        start = -spare.ctypes.data % 64 // spare.itemsize
+        values = spare[start : start + count]
+        for block in np.split(values, range(1 << 20, count, 1 << 20)):
+            uniform = 2 * generator.random(len(block), np.float32) - 1
+            block[:] = np.rint(INT8_LIMIT * uniform) + 128 * (dtype == "uint8") if "int" in dtype else uniform
+        return values
+
+    def from_numpy(self, values: np.ndarray, dtype: str | None = None) -> Array:
+        return values.astype(_NUMPY_TYPES[dtype]) if dtype else values
+
+    def wide(self, array: Array) -> Array:
+        """In fp64, which holds every int32 exactly."""
+        return array.astype(np.float64)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        # Not through BLAS, whose threads would go on spinning beside the provider that is timed next.
+        return np.einsum("...mk,...nk->...mn", left, np.ascontiguousarray(right.swapaxes(-1, -2)))
+
+    def gelu(self, array: Array) -> Array:
+        return array * (1 + np.vectorize(math.erf, otypes=[np.float64])(array / math.sqrt(2))) / 2
+
+    def poison(self, output: Array) -> None:
+        """Fill with what no right answer holds, so that an element that is never written shows."""
+        output[...] = np.nan if output.dtype.kind == "f" else POISON_INT
+
+    def count_poisoned(self, output: Array) -> int:
+        """Infinities count too."""
+        return int((~np.isfinite(output) if output.dtype.kind == "f" else output == POISON_INT).sum())
+
+
+@cache
+def numpy_arrays() -> Arrays:
+    return Arrays()
+
+
+def cpu_cache_bytes() -> int:
+    """All the last-level caches together."""
+    caches: dict[tuple[int, str], int] = {}
+    for index in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index[2-9]"):
+        with contextlib.suppress(OSError, ValueError):
+            level, sharers, size = ((index / n).read_text() for n in ("level", "shared_cpu_list", "size"))
+            caches[int(level), sharers] = int(size.strip().removesuffix("K")) << 10
+    last = max((level for level, _ in caches), default=0)
+    return sum(size for (level, _), size in caches.items() if level == last) or _USUAL_CACHE_BYTES

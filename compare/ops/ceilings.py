@@ -1,0 +1,56 @@
+"""The highest compute rate and bandwidth that a device shows, measured once and cached."""
+
+import json
+import os
+from pathlib import Path
+
+from compare.backends.spec import Spec
+from compare.cache import cached
+from compare.errors import StepFailed, Unsupported
+from compare.measure.context import Context
+from compare.measure.machine import library_versions
+from compare.ops.providers import thread_count
+from compare.store.records import Json
+
+_METHOD = 1  # raise it when the probes change
+_DEVICE_CHOICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_FILE = "ceilings.json"
+
+
+class Ceilings:
+    """Remembers them for a run, failures too, so that a sweep asks once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, bool, str], Json] = {}
+
+    def of(self, spec: Spec, on_gpu: bool, precision: str, context: Context) -> Json:
+        """`tflops` and `gbps` on the device of `spec`. Empty where they cannot be measured."""
+        key = spec.label, on_gpu, precision
+        if key not in self._known:
+            try:
+                self._known[key] = _load(spec, on_gpu, precision, context)
+            except (StepFailed, Unsupported) as error:
+                context.say(f"The roofline of {spec.label} in {precision} is left out: {error}")
+                self._known[key] = {}
+        return self._known[key]
+
+
+def _load(spec: Spec, on_gpu: bool, precision: str, context: Context) -> Json:
+    machine, environment = context.machine, {**os.environ, **spec.env}
+    if on_gpu and not (machine.torch_has_gpu or spec.python):
+        raise Unsupported("measuring a GPU's ceilings needs a PyTorch that is built for it")
+    arguments = {"on_gpu": on_gpu, "precision": precision, "threads": thread_count(spec, machine)}
+    key = {
+        "method": _METHOD,
+        "machine": machine.describe(),
+        "visible": [environment.get(name) for name in _DEVICE_CHOICES],
+        "software": spec.python or library_versions(),
+        **arguments,
+    }
+
+    def build(folder: Path) -> None:
+        context.say(f"Measuring this device's {precision} ceilings, once.")
+        measured = context.call("compare.ops.ceiling_probes:measure", spec, **arguments)
+        (folder / _FILE).write_text(json.dumps(measured), encoding="utf-8")
+
+    return json.loads((cached("ceilings", key, build) / _FILE).read_text(encoding="utf-8"))

@@ -1,0 +1,57 @@
+"""A GEMM as an ONNX model with symbolic sizes, for the `ort` provider."""
+
+import base64
+
+from onnx import TensorProto, helper
+
+from compare.errors import Unsupported
+from compare.ops.gemm.problem import GemmProblem
+
+_TYPES = {
+    "fp32": TensorProto.FLOAT,
+    "fp16": TensorProto.FLOAT16,
+    "int8": TensorProto.INT8,
+    "int32": TensorProto.INT32,
+}
+
+
+def encoded_model(problem: GemmProblem) -> str:
+    """In base 64, to travel in a job. An int8 A is fed as uint8 around 128, ORT's fast form of the same product."""
+    if problem.precision not in _TYPES:
+        raise Unsupported(f"ONNX Runtime has no {problem.precision} product on a CPU")
+    is_int8, batch = problem.precision == "int8", ["batch"] if problem.b > 1 else []
+    operand_type, output_type = _TYPES[problem.precision], _TYPES[problem.output_type]
+    inputs, nodes, factors, constants = [], [], [], []
+    for name, sizes, order in zip("ab", ("mk", "kn"), problem.layout_or("nn"), strict=True):
+        element = TensorProto.UINT8 if is_int8 and name == "a" else operand_type
+        inputs.append(
+            helper.make_tensor_value_info(name, element, [*batch, *(sizes[::-1] if order == "t" else sizes)])
+        )
+        if order == "t":
+            nodes.append(
+                helper.make_node("Transpose", [name], [f"{name}_t"], perm=[0, 2, 1] if batch else [1, 0])
+            )
+        factors.append(f"{name}_t" if order == "t" else name)
+
+    def then(op: str, *more: str, to: int | None = None) -> None:
+        nodes.append(helper.make_node(op, [nodes[-1].output[0], *more], [f"step{len(nodes)}"], to=to))
+
+    if is_int8:
+        constants.append(helper.make_tensor("zero_point", TensorProto.UINT8, [], [128]))
+        factors.append("zero_point")
+    nodes.append(helper.make_node("MatMulInteger" if is_int8 else "MatMul", factors, ["product"]))
+    if problem.is_scaled:
+        inputs.append(helper.make_tensor_value_info("scale", TensorProto.FLOAT, ["n"]))
+        then("Cast", to=TensorProto.FLOAT)
+        then("Mul", "scale")
+        then("Cast", to=output_type)
+    if problem.has_bias:
+        inputs.append(helper.make_tensor_value_info("bias", output_type, ["n"]))
+        then("Add", "bias")
+    if problem.has_gelu:
+        then("Gelu")
+    nodes[-1].output[0] = "out"
+    output = helper.make_tensor_value_info("out", output_type, [*batch, "m", "n"])
+    graph = helper.make_graph(nodes, "gemm", inputs, [output], constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    return base64.b64encode(model.SerializeToString()).decode()

@@ -1,0 +1,64 @@
+"""The GEMM providers that run inside a worker, from the parent's side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import ClassVar
+
+from compare.backends.base import Backend, Job
+from compare.backends.spec import KeyParser, Spec, one_of, positive_int
+from compare.errors import InputError
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.ops.gemm.problem import GemmProblem
+from compare.ops.providers import TorchProvider, TritonProvider, require_host_memory, thread_count
+from compare.store.records import Json
+
+_RUNNERS = "compare.ops.gemm.torch_runners"
+
+
+class TorchGemm(TorchProvider[GemmProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {
+        **TorchProvider.keys,
+        "blas": one_of("rocblas", "hipblaslt", "ck"),
+    }
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        super().validate(spec, all_specs, machine)
+        if "blas" in spec.options and not (machine.has_amd_gpu and self.uses_gpu(spec, machine)):
+            raise InputError(
+                f"-b {spec.text}: blas= chooses among ROCm's libraries, so it needs an AMD GPU. Remove it."
+            )
+
+    def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
+        config = _config(problem) | {"blas": spec.options.get("blas")}
+        job = self.torch_job(f"{_RUNNERS}:TorchGemmRunner", spec, context.machine, config, problem.bytes)
+        job.own_worker |= "blas" in spec.options  # the choice holds for a whole process
+        return job
+
+
+class TritonGemm(TritonProvider[GemmProblem]):
+    def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
+        return self.torch_job(
+            f"{_RUNNERS}:TritonGemmRunner", spec, context.machine, _config(problem), problem.bytes
+        )
+
+
+class OrtGemm(Backend[GemmProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": positive_int}
+
+    def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
+        from compare.ops.gemm.onnx_graph import encoded_model  # onnx is slow to import
+
+        require_host_memory(problem.bytes)
+        config = _config(problem) | {
+            "model": encoded_model(problem),
+            "threads": thread_count(spec, context.machine),
+        }
+        # Its idle threads spin, and only a process of its own can be paused while the others are timed.
+        return Job(
+            "compare.ops.gemm.ort_runner:OrtGemmRunner", config, facts={"on_gpu": False}, own_worker=True
+        )
+
+
+def _config(problem: GemmProblem) -> Json:
+    return {"problem": asdict(problem), "profile": problem.profile}

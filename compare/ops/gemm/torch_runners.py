@@ -1,0 +1,143 @@
+"""The GEMM providers that run on PyTorch's tensors. Worker side."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from compare.errors import Unsupported
+from compare.measure.runner import Check
+from compare.ops.gemm.operands import shared_operands
+from compare.ops.gemm.problem import GemmProblem
+from compare.ops.torch_device import TorchRunner
+from compare.plugins import resolve
+from compare.store.records import Json
+
+Call = Callable[[], object]
+Tensor = torch.Tensor
+
+# How PyTorch and the libraries under it say that they have no kernel for a problem.
+_REFUSALS = (
+    "not_supported",
+    "not supported",
+    "not implemented",
+    "only supported",
+    "could not create a primitive",
+)
+
+
+class GemmRunner(TorchRunner):
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        self.problem = GemmProblem(**config["problem"])
+
+    def best_layout(self) -> str:
+        """k is contiguous in both operands, as in a linear layer. Tensor cores need that for 8-bit types."""
+        return "nt"
+
+    def refusal(self, layout: str) -> str:
+        """Why it cannot run the problem; empty if it can."""
+        return ""
+
+    @abstractmethod
+    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call: ...
+
+    def prepare(self) -> None:
+        layout = self.problem.layout_or(self.best_layout())
+        if reason := self.refusal(layout):
+            raise Unsupported(reason)
+        self.rotate(self.problem.bytes)
+        self.operands = operands = shared_operands(self.arrays, self.problem, layout, self.copies)
+        self.calls = [self.call(*copy) for copy in zip(operands.a, operands.b, operands.out, strict=True)]
+        self.description.columns["layout_used"] = layout
+
+    def check(self) -> Check:
+        return self.check_into(self.operands.out[0], self.operands.judge)
+
+
+class TorchGemmRunner(GemmRunner):
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        if config.get("blas"):
+            resolve("compare.backends.torch.blas:select_blas")(config["blas"])
+        self._unit = torch.ones((), device=self.arrays.device)
+        self._accumulator: Tensor | None = None
+
+    def best_layout(self) -> str:
+        return "nt" if self.arrays.on_gpu or self.problem.precision in ("int8", "fp8") else "nn"
+
+    def refusal(self, layout: str) -> str:
+        problem, on_gpu = self.problem, self.arrays.on_gpu
+        if problem.precision in ("int8", "fp8") and problem.b > 1:
+            return f"PyTorch has no batched {problem.precision} product"
+        if on_gpu and problem.precision == "int8" and (problem.m <= 16 or problem.n % 8 or problem.k % 8):
+            return "torch._int_mm needs m above 16, and n and k that are multiples of 8"
+        if on_gpu and problem.precision == "fp8" and (problem.n % 16 or problem.k % 16 or layout != "nt"):
+            return "torch._scaled_mm needs the layout nt, and n and k that are multiples of 16"
+        return ""
+
+    def prepare(self) -> None:
+        super().prepare()
+        # On a GPU the first call loads kernels, which a capture forbids. On a CPU it would cost a whole pass.
+        if self.arrays.on_gpu or self.problem.precision != "fp32":
+            try:
+                self.run(0)
+            except RuntimeError as error:
+                if any(sign in str(error).lower() for sign in _REFUSALS):
+                    raise Unsupported(f"PyTorch refused it: {str(error).splitlines()[0][:200]}") from error
+                raise
+
+    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        product = self._product(a, b, out)
+        if not self.problem.has_gelu:
+            return product
+        # As an eager model does it. The GELU that cuBLASLt can fuse is the tanh approximation.
+        gelu = torch.ops.aten.gelu_.default
+        return lambda: (product(), gelu(out))
+
+    def _product(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        bias, scale, batched = self.operands.bias, self.operands.scale, self.problem.b > 1
+        if self.problem.precision == "fp8":
+            # Fast accumulation is also what Triton's fp8 product does.
+            options = {"bias": bias, "out_dtype": out.dtype, "use_fast_accum": self.arrays.on_gpu}
+            return partial(torch._scaled_mm, a, b, self._unit, self._unit, out=out, **options)
+        if self.problem.precision != "int8":
+            if bias is None:
+                return partial(torch.bmm if batched else torch.mm, a, b, out=out)
+            return partial(torch.baddbmm if batched else torch.addmm, bias, a, b, out=out)
+        if bias is None or scale is None:
+            return partial(torch._int_mm, a, b, out=out)
+        if self._accumulator is None:
+            self._accumulator = torch.empty_like(out, dtype=torch.int32)
+        sums = self._accumulator
+        return lambda: torch.addcmul(bias, torch._int_mm(a, b, out=sums), scale, out=out)
+
+
+class TritonGemmRunner(GemmRunner):
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        self._gemm = resolve("compare.ops.gemm.triton_gemm:gemm")
+        self.description.facts["versions"]["triton"] = resolve("triton:__version__")
+        self._row_scale = None
+        if self.problem.is_scaled:
+            self._row_scale = torch.ones(self.problem.m, device=self.arrays.device)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.run(0)  # tunes
+        operands, chosen = self.operands, resolve("compare.ops.gemm.triton_gemm:chosen_config")
+        self.description.columns["kernel"] = chosen(
+            operands.a[0], operands.b[0], operands.out[0], **self._epilogue()
+        )
+
+    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        return partial(self._gemm, a, b, out, **self._epilogue())
+
+    def _epilogue(self) -> Json:
+        return {
+            "bias": self.operands.bias,
+            "activation": "gelu" if self.problem.has_gelu else None,
+            "a_scale": self._row_scale,
+            "b_scale": self.operands.scale,
+        }

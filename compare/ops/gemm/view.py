@@ -1,0 +1,146 @@
+"""How a GEMM sweep is shown: the usual sweep, then its dispatch rule and what it predicts for a model."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.console import Console
+
+from compare.analysis import dispatch
+from compare.analysis.results import Analysis, Comparison
+from compare.analysis.sweeps import by_precision_and_candidate
+from compare.backends.spec import backend_name
+from compare.ops.gemm import rule
+from compare.ops.gemm.conclusions import Conclusions, Prediction, conclude
+from compare.render.csv_files import write_csv
+from compare.render.sweep_view import SweepView, plain_table
+from compare.render.terminal import say
+from compare.render.text import duration, ratio
+from compare.store.records import Json
+
+
+class GemmView(SweepView):
+    axes = ("m", "n", "k")
+    variants = ("b", "layout", "epilogue")
+
+    def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
+        groups = [conclude(group) for group in by_precision_and_candidate(analysis.comparisons).values()]
+        for position, candidate in enumerate(analysis.cases[0].summaries[1:], 1):
+            own = [group for group in groups if group.candidate == candidate.backend]
+            if (stored := _rule_json(analysis, position, own))["precisions"]:
+                (folder / _rule_file(position)).write_text(
+                    json.dumps(stored, indent=1) + "\n", encoding="utf-8"
+                )
+        if predictions := [prediction for group in groups for prediction in group.predictions]:
+            write_csv(folder / "prediction.csv", [], map(_prediction_row, predictions))
+        return super().write_files(analysis, folder)
+
+    def print_group(self, console: Console, analysis: Analysis, comparisons: list[Comparison]) -> None:
+        found = conclude(comparisons)
+        names = _policy_names(found)
+        if found.losses:
+            rows = [
+                [
+                    names[policy],
+                    *(f"{pct:.1f}%" for pct in (loss.mean_pct, loss.total_pct, loss.worst_pct)),
+                    str(loss.unusable),
+                ]
+                for policy, loss in found.losses.items()
+            ]
+            headings = [
+                "loss against always picking the winner",
+                "mean",
+                "summed time",
+                "worst case",
+                "unusable picks",
+            ]
+            shown = len(headings) - (not any(loss.unusable for loss in found.losses.values()))
+            console.print()
+            console.print(plain_table(headings[:shown], [row[:shown] for row in rows]))
+        if found.derivation:
+            position = [summary.backend for summary in analysis.cases[0].summaries].index(found.candidate)
+            console.print()
+            say(console, f"Best threshold: {_in_words(found.derivation.threshold, found, ' or ')}.")
+            for (
+                line
+            ) in f"Best tree ({_rule_file(position)}): {_in_words(found.derivation.tree, found, _OR)}.".split(
+                _BREAK
+            ):
+                say(console, line)
+        elif not found.predictions:
+            say(console, f"No rule: one needs {dispatch.MIN_SHAPES} shapes that both sides ran.", "dim")
+        for source in dict.fromkeys(prediction.source for prediction in found.predictions):
+            own = [prediction for prediction in found.predictions if prediction.source == source]
+            rows = [
+                [names[p.policy], duration(p.gemm_ms), duration(p.saved_ms), ratio(p.speedup)] for p in own
+            ]
+            console.print()
+            console.print(plain_table([f"predicted for {source}", "GEMM time", "saved", "speed-up"], rows))
+            if own[0].left_out:
+                say(
+                    console,
+                    f"note: {own[0].left_out} of its shapes are left out, as a side has no time",
+                    "yellow",
+                )
+
+
+_BREAK = "\0"
+_OR = f"{_BREAK}  or when "
+
+
+def _in_words(tree: rule.Tree, found: Conclusions, separator: str) -> str:
+    if not isinstance(tree, rule.Split):
+        return f"always {found.candidate if tree else found.baseline}"
+    return f"{found.candidate} when {separator.join(rule.conditions(tree))}; otherwise {found.baseline}"
+
+
+def _policy_names(found: Conclusions) -> dict[str, str]:
+    return {
+        "always_baseline": f"always {found.baseline}",
+        "always_candidate": f"always {found.candidate}",
+        "baseline_above_k_2048": f"{found.baseline} when k > 2048",
+        "threshold": "best threshold, on held-out shapes",
+        "tree": "best tree, on held-out shapes",
+        "given_rule": "the rule of --rule",
+        "winner": "the winner of each shape",
+    }
+
+
+def _rule_file(position: int) -> str:
+    return "rule.json" if position == 1 else f"rule-candidate{position}.json"
+
+
+def _rule_json(analysis: Analysis, position: int, groups: list[Conclusions]) -> Json:
+    specs = analysis.info.settings.get("backends") or [s.backend for s in analysis.cases[0].summaries]
+    precisions = {
+        group.precision: {
+            "tree": rule.tree_json(derivation.tree),
+            "threshold": rule.tree_json(derivation.threshold),
+            "cases": len(group.points),
+            "range": {
+                name: [min(sizes), max(sizes)]
+                for name, sizes in zip(
+                    "bmnk", zip(*(point.sizes for point in group.points), strict=True), strict=True
+                )
+            },
+            "losses": {
+                policy: {name: round(value, 3) for name, value in asdict(loss).items()}
+                for policy, loss in group.losses.items()
+            },
+        }
+        for group in groups
+        if (derivation := group.derivation)
+    }
+    return {
+        "format": rule.FORMAT_VERSION,
+        "baseline": backend_name(specs[0]),
+        "candidate": backend_name(specs[position]),
+        "specs": [specs[0], specs[position]],
+        "device": next((case.result.device for case in analysis.cases if case.result.device), ""),
+        "folds": dispatch.FOLDS,
+        "precisions": precisions,
+    }
+
+
+def _prediction_row(prediction: Prediction) -> Json:
+    return vars(prediction) | {"saved_ms": prediction.saved_ms, "speedup": prediction.speedup}
