@@ -111,11 +111,21 @@ def _scores(value: ir.Value, scale: float = 1.0, depth: int = 0) -> _Scores | No
 
 def _weighted_sum(softmax: ir.Node) -> ir.Node | None:
     """The product with V, if nothing else needs the probabilities."""
-    weights = softmax.outputs[0]
+    weights = _without_nan_guard(softmax.outputs[0])
     while (copy := only_reader(weights, "Cast", "Identity", "Dropout")) and _changes_nothing(copy):
         weights = copy.outputs[0]
     mix = only_reader(weights, "MatMul")
     return mix if mix is not None and mix.inputs[0] is weights and mix.inputs[1] is not weights else None
+
+
+def _without_nan_guard(weights: ir.Value) -> ir.Value:
+    """PyTorch exports zeros for rows that are wholly masked. Should there be any, the output check tells."""
+    readers = {node.op_type: node for node in weights.consumers()}
+    if len(weights.consumers()) != 2 or set(readers) != {"IsNaN", "Where"} or weights.is_graph_output():
+        return weights
+    test, zero, kept = readers["Where"].inputs
+    is_guard = test is readers["IsNaN"].outputs[0] and scalar_of(zero) == 0 and kept is weights
+    return readers["Where"].outputs[0] if is_guard else weights
 
 
 def _changes_nothing(node: ir.Node) -> bool:

@@ -23,7 +23,7 @@ from compare.readers.ort_profile import GPU_PROVIDERS, provider_word
 from compare.store.records import Json
 from compare.workloads.model import ModelFile, ModelProblem
 
-_RECIPE = 1  # raise it when the derived graphs change
+_RECIPE = 2  # raise it when the derived graphs, or the tracing of their nodes, change
 _HERE = "compare.backends.ort"
 _MODEL, _REPORT, _NODE_MAP = "model.onnx", "report.json", "nodes.json"
 _PROBE_TIMEOUT_S = 300.0
@@ -142,6 +142,7 @@ def _node_map(
         "setup": cache.key_hash([asdict(settings) | {"threads": None}, spec.env]),
         "runtime": context.call(f"{_HERE}.session:version", spec),
         "cpu": cpu_name(),
+        "recipe": _RECIPE,
     }
     return cache.cached("ort-nodes", key, build) / _NODE_MAP
 

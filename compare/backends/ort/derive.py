@@ -11,6 +11,7 @@ from compare.backends.ort.attention import fuse_attention
 from compare.backends.ort.editing import CONTRIB
 from compare.backends.ort.fusion_sites import fusion_sites
 from compare.backends.ort.half_precision import convert_to_half
+from compare.backends.ort.loading import load_model
 from compare.backends.ort.quantize import quantize_gemms
 from compare.errors import Unsupported
 from compare.workloads.source_graph import read_graph
@@ -29,7 +30,7 @@ def derive(
 
     `fed` are the inputs that get values. `convert` is the precision to give an fp32 model, or empty.
     """
-    model = ir.load(source, format="protobuf")
+    model = load_model(source)
     _name_nodes(model, source)
     notes = _normalise(model, fed)
     sites = fusion_sites(model) if fuse else {}
@@ -82,7 +83,21 @@ def _normalise(model: ir.Model, fed: list[str]) -> list[str]:
         passes.InlinePass()(model)
         _name_new_nodes(model)
     passes.LiftConstantsToInitializersPass(size_limit=_INLINE_BYTES)(model)
+    _inline_small_tensors(model)
     return notes
+
+
+def _inline_small_tensors(model: ir.Model) -> None:
+    """Shape inference cannot read external data, and saving moves none but that of initializers."""
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if isinstance(value.const_value, ir.ExternalTensor) and value.const_value.nbytes <= _INLINE_BYTES:
+                (value.const_value,) = ir.external_data.convert_tensors_from_external([value.const_value])
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if isinstance(attribute.value, ir.ExternalTensor):
+                    (tensor,) = ir.external_data.convert_tensors_from_external([attribute.value])
+                    node.attributes[name] = ir.AttrTensor(name, tensor)
 
 
 def _require_opset(model: ir.Model, oldest: int) -> None:

@@ -16,7 +16,8 @@ class Builder:
         assert anchor.graph is not None
         self._graph = anchor.graph
         self._anchor = anchor
-        self._prefix = f"{anchor.name}~{purpose}"
+        # A name that began as the anchor's does would be traced as the kernel that computes it.
+        self._prefix = f"{purpose}~{anchor.name}~"
         self._count = 0
 
     def node(

@@ -2,7 +2,10 @@
 
 import json
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from compare.backends.ort.session import COMPILING_PROVIDERS, Settings, open_session
@@ -10,18 +13,53 @@ from compare.store.records import Json
 from compare.workloads.node_tracing import trace_nodes
 from compare.workloads.source_graph import Graph, read_graph
 
+_EMULATED = "InsertedPrecisionFreeCast_"
+
 
 def write_node_map(source: str, model: str, settings: Json, target: str) -> None:
     """Write, for each node that a session of `model` runs, the names of its source nodes."""
-    sources = trace_nodes(
-        read_graph(source), _graph_that_runs(model, Settings(**settings), Path(target).parent)
+    given, chosen = read_graph(model), Settings(**settings)
+    # The runtime cannot save compiled nodes.
+    graph = (
+        given if chosen.provider in COMPILING_PROVIDERS else _optimized(model, chosen, Path(target).parent)
     )
+    keys = _keys(graph, {node.name for node in given.nodes})
+    _restore_names(graph)
+    traced = trace_nodes(read_graph(source), graph)
+    sources = {key: traced[node.name] for key, node in zip(keys, graph.nodes, strict=True)}
     Path(target).write_text(json.dumps(sources), encoding="utf-8")
 
 
-def _graph_that_runs(model: str, settings: Settings, scratch: Path) -> Graph:
-    if settings.provider in COMPILING_PROVIDERS:  # the runtime cannot save compiled nodes
-        return read_graph(model)
+def unnamed_key(operator: str, ordinal: int) -> str:
+    """Nodes that the runtime leaves unnamed are known by their order, which is the same saved as run."""
+    return f"unnamed {operator} {ordinal}"
+
+
+def _keys(graph: Graph, given_names: set[str]) -> list[str]:
+    ordinals: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return [
+        unnamed_key(node.op, next(ordinals[node.op]))
+        if node.name not in given_names and node.name == f"{node.op}:{next(iter(node.outputs), '')}"
+        else node.name
+        for node in graph.nodes
+    ]
+
+
+def _restore_names(graph: Graph) -> None:
+    """Takes off the prefix that marks what emulates fp16 in fp32."""
+    taken = {tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs)}
+
+    def restored(tensor: str) -> str:
+        original = tensor.removeprefix(_EMULATED)
+        return tensor if original in taken else original
+
+    for node in graph.nodes:
+        node.inputs, node.outputs = list(map(restored, node.inputs)), list(map(restored, node.outputs))
+        if node.op != "Cast" and node.name.startswith(_EMULATED):
+            node.name = node.name.removeprefix(_EMULATED) + "_emulated"
+
+
+def _optimized(model: str, settings: Settings, scratch: Path) -> Graph:
     weights = {"session.optimized_model_external_initializers_file_name": "weights"}
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         saved = str(Path(folder) / "optimized.onnx")

@@ -2,13 +2,16 @@
 
 import contextlib
 import json
+import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from compare.readers.ort_profile import NODE_SUFFIX, NodeTime, ProfiledRun, profiled_runs
+from compare.backends.ort.node_map import unnamed_key
+from compare.readers.ort_profile import NODE_SUFFIX, ProfiledRun, profiled_runs
 from compare.store.records import Json, Kernel
 
 _BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
@@ -59,11 +62,10 @@ def mean_kernels(runs: Sequence[ProfiledRun], sources: Mapping[str, list[str]]) 
         return []
     places: dict[tuple[str, str], Kernel] = {}
     for run in runs:
-        by_name = {node.name: node for node in run.nodes}
-        for node, kernel in zip(run.nodes, run.kernels(), strict=True):
+        for node, kernel, origins in zip(run.nodes, run.kernels(), _source_nodes(run, sources), strict=True):
             total = places.setdefault((node.name, node.operator), kernel)
             if total is kernel:
-                kernel.nodes = _source_nodes(node, by_name, sources)
+                kernel.nodes = origins
             else:
                 total.calls, total.time_ms = (total.calls or 0) + node.calls, total.time_ms + kernel.time_ms
     for kernel in places.values():
@@ -71,12 +73,16 @@ def mean_kernels(runs: Sequence[ProfiledRun], sources: Mapping[str, list[str]]) 
     return list(places.values())
 
 
-def _source_nodes(
-    node: NodeTime, by_name: Mapping[str, NodeTime], sources: Mapping[str, list[str]]
-) -> list[str]:
-    """In the source graph an If or a Loop is one node, so its body counts as that."""
-    for _ in by_name:  # bounded, since names inside different bodies may repeat
-        if node.name in sources or not node.within:
-            break
-        node = by_name[node.within]
-    return sources.get(node.name, [])
+def _source_nodes(run: ProfiledRun, sources: Mapping[str, list[str]]) -> list[list[str]]:
+    ordinals: defaultdict[str, Iterator[int]] = defaultdict(count)
+    found: dict[str, list[str]] = {}
+    for node in run.nodes:
+        if node.name in sources:
+            found[node.name] = sources[node.name]
+        elif not node.within and re.fullmatch(rf"{re.escape(node.operator)}_\d+", node.name):
+            found[node.name] = sources.get(unnamed_key(node.operator, next(ordinals[node.operator])), [])
+    # In the source graph an If or a Loop is one node, so its body counts as that. It ends after its body.
+    for node in reversed(run.nodes):
+        if node.name not in found:
+            found[node.name] = found.get(node.within, [])
+    return [found[node.name] for node in run.nodes]

@@ -1,0 +1,92 @@
+"""Small ONNX models, and a way to put one through the `ort` back end's steps in this process."""
+
+import json
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+from compare.backends.model_runner import relative_error
+from compare.backends.ort.derive import derive
+from compare.backends.ort.node_map import write_node_map
+from compare.backends.ort.runner import OrtRunner
+from compare.backends.ort.session import Settings
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def parse(text, opset=18, ir_version=10, named=True, **weights):
+    """A model from ONNX's text syntax. Nodes are named `to_` and their first output."""
+    model = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}]> {text}')
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
+    )
+    for node in model.graph.node if named else ():
+        node.name = f"to_{node.output[0]}"
+    return model
+
+
+@dataclass
+class Outcome:
+    outputs: list
+    kernels: list
+    notes: list
+    facts: dict
+
+    def operators(self):
+        return [kernel.name for kernel in self.kernels]
+
+    def only(self, operator):
+        (kernel,) = (kernel for kernel in self.kernels if kernel.name == operator)
+        return kernel
+
+    def error(self, model, inputs):
+        """Against the untouched model, run without optimisations."""
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+        assert [(a.shape, a.dtype) for a in self.outputs] == [(a.shape, a.dtype) for a in expected]
+        return np.max([relative_error(*pair) for pair in zip(self.outputs, expected, strict=True)])
+
+
+def derive_file(folder, model, inputs, convert="", fuse=True):
+    """`model` is a ModelProto, or the path of one. Returns the source's path and the report."""
+    if isinstance(model, onnx.ModelProto):
+        (folder / "source.onnx").write_bytes(model.SerializeToString())
+        model = folder / "source.onnx"
+    derive(
+        str(model), str(folder / "derived.onnx"), str(folder / "report.json"), list(inputs), convert, fuse, 7
+    )
+    return model, json.loads((folder / "report.json").read_text())
+
+
+def make_runner(folder, model, inputs, convert="", fuse=True):
+    source, report = derive_file(folder, model, inputs, convert, fuse)
+    config = {
+        "model": str(folder / "derived.onnx"),
+        "node_map": str(folder / "nodes.json"),
+        "inputs": str(folder / "inputs.npz"),
+        "settings": asdict(Settings(threads=1)),
+        "precision": convert or "fp32",
+        "fuse": fuse,
+        "sites": report["sites"],
+    }
+    write_node_map(str(source), config["model"], config["settings"], config["node_map"])
+    np.savez(config["inputs"], **inputs)
+    runner = OrtRunner(config)
+    runner.prepare()
+    return runner, report["notes"]
+
+
+def run(folder, model, inputs, convert="", fuse=True):
+    runner, notes = make_runner(folder, model, inputs, convert, fuse)
+    outputs = runner.infer(runner.inputs)
+    runner.start_profiling()
+    runner.profile(2)
+    (kernels,) = runner.deferred_profiles()
+    described = runner.describe()
+    return Outcome(outputs, kernels, notes + described.notes, described.facts)
