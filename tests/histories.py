@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from compare.store.history_records import Reading, RunRecord, SeriesKey
-from compare.store.records import Kernel
+from compare.store.history_records import KernelTime, Reading, RunRecord, SeriesKey
 
 DAY = 86400
 START = 1767225600  # 2026-01-01
@@ -43,7 +42,8 @@ def upgrade_that_unfuses(case="bert", backend="ort", kernel="MatMul"):
     for number, reading in enumerate(readings(stepped(noisy(40, noise=0.005), 30, 20), case, backend)):
         late, wobble = number >= 30, 1 + 0.01 * (-1) ** number
         times = {kernel: 7.5 if late else 6, "Softmax": 3, "Erf" if late else "Gelu": 1.5 if late else 1}
-        kernels = [Kernel(name, "other", "ort", 12, time * wobble) for name, time in times.items()]
+        kernels = [KernelTime(name, "other", "ort", 12, time * wobble) for name, time in times.items()]
+        kernels[0] = kernels[0]._replace(node_ms={"query": 4.0, "output": kernels[0].time_ms - 4})
         environment = {"onnxruntime": "1.31" if late else "1.30", "python": "3.12"}
         found.append(reading._replace(kernels=kernels, environment=environment))
     return found

@@ -7,14 +7,15 @@ from statistics import median
 from typing import NamedTuple, Protocol
 
 from compare.analysis.findings import Finding
-from compare.store.records import Kernel
+from compare.store.history_records import KernelTime
 
 _RUNS_COMPARED = 5  # on each side of the change
+_MOST_NODES = 3
 _SMALLEST_SHARE = 0.1  # of the largest kernel move; less is left out as noise
 
 
 class Details(Protocol):
-    def kernels(self, point: int) -> list[Kernel]: ...
+    def kernels(self, point: int) -> list[KernelTime]: ...
     def environment(self, point: int) -> dict[str, str]: ...
     def note(self, point: int) -> str: ...
 
@@ -25,6 +26,7 @@ class KernelMove(NamedTuple):
     after_ms: float | None
     before_calls: float | None
     after_calls: float | None
+    nodes: Sequence[str] = ()  # filled if a few nodes of the graph account for most of the move
 
     @property
     def diff_ms(self) -> float:
@@ -68,7 +70,7 @@ def find_causes(finding: Finding, details: Details) -> Causes:
             ]
     if change:
 
-        def profiles(first: int, stop: int) -> list[list[Kernel]]:
+        def profiles(first: int, stop: int) -> list[list[KernelTime]]:
             runs = series.timed[first:stop].tolist()
             points = [point for at in runs for point in (series.points[at], *series.extra_points.get(at, ()))]
             return [kernels for point in points if (kernels := details.kernels(int(point)))]
@@ -79,7 +81,9 @@ def find_causes(finding: Finding, details: Details) -> Causes:
     return Causes(kernels, differences, "" if change else details.note(int(series.points[-1])))
 
 
-def kernel_moves(before: Sequence[Sequence[Kernel]], after: Sequence[Sequence[Kernel]]) -> list[KernelMove]:
+def kernel_moves(
+    before: Sequence[Sequence[KernelTime]], after: Sequence[Sequence[KernelTime]]
+) -> list[KernelMove]:
     """From several runs' profiles on each side. A move must stand out from that kernel's own scatter."""
     old, new = _by_name(before), _by_name(after)
     moves = []
@@ -92,14 +96,33 @@ def kernel_moves(before: Sequence[Sequence[Kernel]], after: Sequence[Sequence[Ke
             moves.append(move)
     moves.sort(key=lambda move: -abs(move.diff_ms))
     return [
-        move
+        move._replace(nodes=_nodes_behind(move, before, after))
         for move in moves
         if abs(move.diff_ms) >= _SMALLEST_SHARE * abs(moves[0].diff_ms)
         or move.how in ("appeared", "vanished")
     ]
 
 
-def _by_name(profiles: Sequence[Sequence[Kernel]]) -> dict[str, tuple[float | None, float | None, float]]:
+def _nodes_behind(move: KernelMove, *sides: Sequence[Sequence[KernelTime]]) -> list[str]:
+    def node_ms(profiles: Sequence[Sequence[KernelTime]]) -> dict[str, float]:
+        times = defaultdict(list)
+        for kernel in (kernel for profile in profiles for kernel in profile if kernel.name == move.name):
+            for node, time_ms in kernel.node_ms.items():
+                times[node].append(time_ms)
+        return {node: median(taken) for node, taken in times.items()}
+
+    old, new = map(node_ms, sides)
+    if old and new and len(old.keys() & new.keys()) < min(len(old), len(new)) / 2:
+        return []  # a new export has renamed them
+    shares = {node: (new.get(node, 0) - old.get(node, 0)) / move.diff_ms for node in old | new}
+    largest = sorted(shares, key=lambda node: -shares[node])[:_MOST_NODES]
+    counts = range(1, len(largest) + 1)
+    return next(
+        (largest[:count] for count in counts if sum(shares[node] for node in largest[:count]) > 0.8), []
+    )
+
+
+def _by_name(profiles: Sequence[Sequence[KernelTime]]) -> dict[str, tuple[float | None, float | None, float]]:
     """The median time, the calls and the median deviation of each kernel that ran in most of the profiles."""
     times: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     calls = {}

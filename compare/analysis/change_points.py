@@ -185,7 +185,7 @@ class _FittedSeries:
                 return None
             size = float(np.median(offsets))
             interval = self._interval(size, len(recent), count - first)
-            confirmed = agreeing >= CONFIRMING_MEASUREMENTS and (by_chance < 1e-3 or count <= _RECENT / 2)
+            confirmed = agreeing >= CONFIRMING_MEASUREMENTS and (by_chance < 3e-4 or count <= _RECENT / 2)
             levels = math.exp(before), math.exp(before + size)
             held = first - (changes[-1].settled if changes else 0), count - first
             return Change("step", first, first, first, first, *levels, *interval, *held, confirmed)

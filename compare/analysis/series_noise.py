@@ -33,7 +33,11 @@ def gap_deviation(values: Floats, lag: int = 1) -> float:
     """The noise's standard deviation from gaps between runs `lag` apart, which steps barely disturb."""
     lag = min(lag, max(1, len(values) // 4))
     gaps = np.abs(values[lag:] - values[:-lag])
-    return max(float(np.median(gaps)) / _MEDIAN_GAP_PER_DEVIATION, NOISE_FLOOR)
+    deviation = float(np.median(gaps)) / _MEDIAN_GAP_PER_DEVIATION
+    if not deviation and (moved := gaps[gaps > 0]).size > 1:
+        # Coarsely rounded times mostly tie. Their noise shows in how often the last digit turns.
+        deviation = float(moved.min()) * math.sqrt(moved.size / gaps.size / 2)
+    return max(deviation, NOISE_FLOOR)
 
 
 def correlation(residuals: Floats) -> float:

@@ -65,7 +65,7 @@ def command(
     from compare.render.text import command_line
     from compare.store.history import open_history
 
-    suite = _checked_suite(suite_name, db)
+    suite = _checked_suite(suite_name, db, check_all=dry_run)
     if dry_run:
         click.echo("\n".join(command_line(["compare", *entry.arguments]) for entry in suite.entries))
         return 0
@@ -97,20 +97,19 @@ def command(
     return status
 
 
-def _checked_suite(name: str, db: Path) -> "Suite":
-    """An entry that is refused has a typo, unless it has run as it stands: then something else broke it."""
+def _checked_suite(name: str, db: Path, check_all: bool) -> "Suite":
+    """An entry that has run as it stands has no typo: if it is refused tonight, that is an alert."""
     from compare.cli.main import cli
-    from compare.nightly.night import refusals
+    from compare.nightly.night import check_entries
     from compare.nightly.suite import load_suite
     from compare.store.history import open_history
 
     suite = load_suite(name, cli)
-    for entry, reason in refusals(suite).items():
-        if db.exists():
-            with open_history(db) as history:
-                if history.has_run(entry.key):
-                    continue
-        raise InputError(f"{entry.place}: {reason}")
+    unproven = suite.entries
+    if db.exists() and not check_all:
+        with open_history(db) as history:
+            unproven = [entry for entry in unproven if not history.has_run(entry.key)]
+    check_entries(suite, unproven)
     return suite
 
 

@@ -1,5 +1,6 @@
 """One night: run each entry in a process of its own, record it, and measure again whatever jumped."""
 
+import json
 import os
 import re
 import subprocess
@@ -17,13 +18,15 @@ from compare.errors import InputError
 from compare.measure.machine import Machine
 from compare.nightly.suite import Entry, Suite
 from compare.readers.history_runs import machine_kind, read_run_folder
+from compare.render.html import write_whole
 from compare.store.history import History
 from compare.store.history_records import MISSING, Reading, RunRecord
-from compare.store.run_folder import is_run_folder, read_info
+from compare.store.run_folder import INFO_FILE, is_run_folder, read_info
 
 # Entries run in the suite's folder, where `python -m compare` might find another `compare` or none.
 _START = f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); from compare.cli.main import main; main()"
 _GATE_STATUSES = (1, 4)
+_BAD_INPUT = 2
 _SOME_FAILED = 3
 
 
@@ -50,10 +53,19 @@ def _reason(status: int, output: str) -> str:
     )
 
 
-def refusals(suite: Suite) -> dict[Entry, str]:
-    """Why each entry that its own command will not accept is refused."""
-    results = {entry: _compare(suite, [*entry.arguments, "--dry-run"]) for entry in suite.entries}
-    return {entry: _reason(*result) for entry, result in results.items() if result[0] == 2}
+def _add_tags(folder: Path, tags: dict[str, str]) -> None:
+    """Kept in the run folder, so that importing it into another history gives the same history."""
+    info = json.loads((folder / INFO_FILE).read_bytes())
+    info["tags"] |= tags
+    write_whole(folder / INFO_FILE, [json.dumps(info, indent=2), "\n"])
+
+
+def check_entries(suite: Suite, entries: Sequence[Entry]) -> None:
+    """Have each entry's own command find the faults that only it can, such as an unknown back end."""
+    for entry in entries:
+        status, output = _compare(suite, [*entry.arguments, "--dry-run"])
+        if status == _BAD_INPUT:
+            raise InputError(f"{entry.place}: {_reason(status, output)}")
 
 
 class Night:
@@ -97,25 +109,27 @@ class Night:
                 entry, folder = self._measured[run_key]
                 names = ", ".join(sorted(cases)[:3]) + f" and {len(cases) - 3} more" * (len(cases) > 3)
                 self._say(f"{names} jumped: taking measurement {attempt} of {CONFIRMING_MEASUREMENTS}")
-                only = [f"--case={case}" for case in sorted(cases)]
-                self._run(entry, Path(f"{folder}-again-{attempt}"), *only, f"--tag=remeasures={run_key}")
+                self._run(entry, Path(f"{folder}-again-{attempt}"), sorted(cases), remeasures=run_key)
 
-    def _run(self, entry: Entry, folder: Path, *extra: str) -> tuple[int, str, str]:
+    def _run(
+        self, entry: Entry, folder: Path, cases: Sequence[str] = (), **tags: str
+    ) -> tuple[int, str, str]:
         """Returns the exit status, its reason, and the run's key if the run began."""
-        tags = [f"--{name}={value}" for name, value in self._tags.items()]
-        tags += [f"--tag=suite={self._suite.name}", f"--tag=entry={entry.key}"]
+        flags = [*self._tags.items(), ("out", folder.absolute()), *(("case", case) for case in cases)]
         status, output = _compare(
-            self._suite, [*entry.arguments, f"--out={folder.absolute()}", *tags, *extra]
+            self._suite, [*entry.arguments, *(f"--{flag}={value}" for flag, value in flags)]
         )
         Path(f"{folder}.log").write_text(output, encoding="utf-8")
         if not is_run_folder(folder):
             return status, _reason(status, output), ""
         try:
+            run_key = read_info(folder).id
+            _add_tags(folder, {"suite": self._suite.name, "entry": entry.key, **tags})
             readings = list(read_run_folder(folder))
         except InputError as error:
-            return 2, str(error), ""
+            return _BAD_INPUT, str(error), ""
         self._history.add(readings)
-        return status, _reason(status, output), read_info(folder).id
+        return status, _reason(status, output), run_key
 
     def _record_absences(self) -> None:
         """Give a point to each series that the suite used to measure here and tonight did not."""

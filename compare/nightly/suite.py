@@ -1,5 +1,6 @@
 """Suite files. An entry names a measuring command, and its other keys are that command's own flags."""
 
+import difflib
 import re
 import shlex
 import tomllib
@@ -18,7 +19,7 @@ from compare.store.records import Json
 FORMAT_VERSION = 1
 _TOP_KEYS = ("format", "name", "defaults", "entry")
 _ENTRY_KEYS = ("command", "name")
-_SET_BY_NIGHTLY = ("out", "resume", "dry-run", "label", "commit", "case", "tag")
+_SET_BY_NIGHTLY = ("out", "resume", "dry-run", "label", "commit", "case")
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ def _top_level(document: Json, file_stem: str) -> tuple[str, Json, list[Json]]:
 
 def _arguments(table: Json, defaults: Json, commands: click.Group) -> tuple[tuple[str, ...], set[str]]:
     """An entry's command line, and the keys that its command takes."""
+    if "command" not in table and (near := difflib.get_close_matches("command", table, n=1, cutoff=0.75)):
+        raise unknown("key", near[0], _ENTRY_KEYS)
     if not isinstance(table.get("command"), str) or not table["command"].strip():
         raise InputError(
             f'it needs a line like command = "bert". Its keys are: {", ".join(table) or "none"}.'

@@ -8,8 +8,7 @@ from pathlib import Path, PurePosixPath
 from compare.readers.dates import DateReader
 from compare.readers.table import MissingColumns, Row, Table, split_lines
 from compare.readers.text import open_text
-from compare.store.history_records import Reading, RunRecord, SeriesKey
-from compare.store.records import Category, Kernel
+from compare.store.history_records import KernelTime, Reading, RunRecord, SeriesKey
 
 _REQUIRED = ("date", "series", "time_ms")
 _ALIASES = {"date": ("timestamp", "datetime"), "series": ("name", "benchmark"), "commit": ("revision", "sha")}
@@ -18,7 +17,7 @@ _NOT_MEASURED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 
 _SCRIPT_TOTAL = "Total Time (ms)"
 _SCRIPT_BLOCK = re.compile(r"(\w+) / BatchSize: (\d+)", re.IGNORECASE)
-_SCRIPT_KERNELS: dict[str, tuple[str, Category, str]] = {
+_SCRIPT_KERNELS = {
     "CK GEMM Time (ms)": ("CK GEMMs", "gemm", "ck"),
     "RB GEMM Time (ms)": ("rocBLAS GEMMs", "gemm", "rocblas"),
     "GEMM Pack Time (ms)": ("GEMM packing", "pack", ""),
@@ -105,7 +104,7 @@ def _script_readings(lines: Sequence[str], source: str, date_order: str | None) 
         elif row.cells[0] and run is not None:
             total = row.number(_SCRIPT_TOTAL, default=0)
             kernels = [
-                Kernel(*kernel, None, time_ms)
+                KernelTime(*kernel, None, time_ms)
                 for column, kernel in _SCRIPT_KERNELS.items()
                 if (time_ms := row.number(column, default=0)) > 0
             ]

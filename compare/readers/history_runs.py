@@ -1,18 +1,27 @@
 """Run folders, as readings for the history."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
 from compare.analysis.results import Summary, analyse
 from compare.errors import InputError
-from compare.store.history_records import Reading, RunRecord, SeriesKey
+from compare.store.history_records import KernelTime, Reading, RunRecord, SeriesKey
 from compare.store.records import CaseResult, Json, RunInfo
 from compare.store.run_folder import INFO_FILE, read_run
 
 _MACHINE_FACTS = ("host", "system", "cores", "memory_gb")
-_MEASUREMENT_FACTS = ("model_hash", "precision", "quantization", "int8_gemms", "threads")
+_MEASUREMENT_FACTS = (
+    "model_hash",
+    "precision",
+    "quantization",
+    "int8_gemms",
+    "fused_kernels",
+    "nodes_by_provider",
+    "layout",
+)
 
 
 def run_folders_in(folder: Path) -> list[Path]:
@@ -63,7 +72,7 @@ def read_run_folder(folder: Path) -> Iterator[Reading]:
                 measurement.rel_error,
                 "; ".join(measurement.notes),
                 _environment(info, case.result, summary),
-                summary.kernels,
+                _kernel_times(summary),
             )
 
 
@@ -74,6 +83,20 @@ def _series_key(info: RunInfo, result: CaseResult, summary: Summary) -> SeriesKe
         device = f"{device} x{info.machine.get('cores')}"
     timer = ", ".join(str(facts[key]) for key in ("timer", "cache") if facts.get(key))
     return SeriesKey(result.case.name, summary.backend, device, timer)
+
+
+def _kernel_times(summary: Summary) -> list[KernelTime]:
+    profiles = summary.measurement.profiles
+    node_ms: dict[tuple[str, ...], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for kernel in (kernel for profile in profiles for kernel in profile.kernels if kernel.nodes):
+        node_ms[kernel.name, kernel.category, kernel.provider][kernel.nodes[0]] += kernel.time_ms / len(
+            profiles
+        )
+    return [
+        KernelTime(*name, kernel.calls, kernel.time_ms, dict(sorted(node_ms[name].items())))
+        for kernel in summary.kernels
+        for name in [(kernel.name, kernel.category, kernel.provider)]
+    ]
 
 
 def _environment(info: RunInfo, result: CaseResult, summary: Summary) -> dict[str, str]:
@@ -90,7 +113,7 @@ def _environment(info: RunInfo, result: CaseResult, summary: Summary) -> dict[st
         "spec": next((spec for measurement, spec in specs if measurement is summary.measurement), None),
     }
     return {
-        name: value if isinstance(value, str) else json.dumps(value)
+        name: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
         for name, value in found.items()
         if value not in (None, "")
     }

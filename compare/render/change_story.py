@@ -143,10 +143,11 @@ def _run_and_folder(run: RunRecord) -> str:
 
 
 def _kernel_text(move: KernelMove) -> str:
+    name = move.name + (f" (at {', '.join(move.nodes)})" if move.nodes else "")
     if move.before_ms is None or move.after_ms is None:
-        return f"Kernel {move.name} {move.how}: {duration(abs(move.diff_ms))}"
+        return f"Kernel {name} {move.how}: {duration(abs(move.diff_ms))}"
     calls = f", {calls} calls" if " to " in (calls := calls_text(move)) else ""
-    return f"Kernel {move.name} is {move.how}: {duration(move.before_ms)} to {duration(move.after_ms)}{calls}"
+    return f"Kernel {name} is {move.how}: {duration(move.before_ms)} to {duration(move.after_ms)}{calls}"
 
 
 def _difference_text(difference: Difference) -> str:

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
+from itertools import groupby
+from math import nan
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,11 +16,11 @@ from typing import Any
 import numpy as np
 
 from compare.store.history_file import connect, transaction
-from compare.store.history_records import MISSING, Alert, Reading, RunRecord, Series, SeriesKey
-from compare.store.records import Kernel
+from compare.store.history_records import MISSING, Alert, KernelTime, Reading, RunRecord, Series, SeriesKey
 
 _RUN_COLUMNS = "key, started, label, commit_id, suite, entry, host, machine, folder, remeasures"
 _SERIES_COLUMNS = "case_name, backend, device, timer"
+_ADD_POINT = "INSERT OR IGNORE INTO points VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 @contextmanager
@@ -39,28 +41,45 @@ class History:
         """Store all or none. Returns how many were new, and how many were there already."""
         row_id = lru_cache(maxsize=1 << 16)(self._row_id)
         new = seen = 0
+
+        def point(reading: Reading) -> tuple[Any, ...]:
+            nonlocal seen
+            seen += 1
+            run, key, status, time_ms, low_ms, high_ms, rel_error, note, environment, _ = reading
+            series = row_id("series", _SERIES_COLUMNS, key if time_ms else self._series_of(reading))
+            text = environment and json.dumps(environment, sort_keys=True)
+            environment_id = row_id("environments", "json", (text,)) if text else 0
+            run_id = row_id("runs", _RUN_COLUMNS, run, 1)
+            # sqlite3 binds None several times as slowly as a number, and SQLite stores NaN as NULL.
+            error = nan if rel_error is None else rel_error
+            return (
+                series,
+                run_id,
+                status,
+                time_ms or nan,
+                low_ms or nan,
+                high_ms or nan,
+                error,
+                note,
+                environment_id or nan,
+            )
+
         with self.writing():
-            for reading in readings:
-                seen += 1
-                environment = None
-                if reading.environment:
-                    text = json.dumps(reading.environment, sort_keys=True)
-                    environment = row_id("environments", "json", (text,))
-                series = row_id("series", _SERIES_COLUMNS, self._series_of(reading))
-                run = row_id("runs", _RUN_COLUMNS, reading.run, 1)
-                point = self._db.execute(
-                    "INSERT OR IGNORE INTO points VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (series, run, *reading[2:8], environment),
-                )
-                new += point.rowcount
-                for kernel in reading.kernels if point.rowcount else ():
-                    name = row_id(
-                        "kernels", "name, category, provider", (kernel.name, kernel.category, kernel.provider)
-                    )
-                    self._db.execute(
-                        "INSERT INTO kernel_times VALUES (?, ?, ?, ?)",
-                        (point.lastrowid, name, kernel.calls, kernel.time_ms),
-                    )
+            for profiled, group in groupby(readings, lambda reading: bool(reading.kernels)):
+                if not profiled:
+                    new += self._db.executemany(_ADD_POINT, map(point, group)).rowcount
+                    continue
+                for reading in group:
+                    added = self._db.execute(_ADD_POINT, point(reading))
+                    new += added.rowcount
+                    for kernel in reading.kernels if added.rowcount else ():
+                        name = (*kernel[:3], json.dumps(list(kernel.node_ms)))
+                        kernel_id = row_id("kernels", "name, category, provider, nodes", name)
+                        node_ms = np.array(list(kernel.node_ms.values()), "<f4").tobytes()
+                        self._db.execute(
+                            "INSERT INTO kernel_times VALUES (?, ?, ?, ?, ?)",
+                            (added.lastrowid, kernel_id, kernel.calls, kernel.time_ms, node_ms),
+                        )
         return new, seen - new
 
     def _row_id(
@@ -77,7 +96,7 @@ class History:
     def _series_of(self, reading: Reading) -> SeriesKey:
         """A back end that failed to start cannot name its device and timer: take those that it last had."""
         key, run = reading.series, reading.run
-        if reading.time_ms is not None or key.timer or not key.backend:
+        if key.timer or not key.backend:
             return key
         found = self._db.execute(
             f"""SELECT {_SERIES_COLUMNS} FROM series
@@ -128,13 +147,18 @@ class History:
             series.low_ms[at], series.high_ms[at] = min(times), max(times)
         return series
 
-    def kernels(self, point: int) -> list[Kernel]:
+    def kernels(self, point: int) -> list[KernelTime]:
         rows = self._db.execute(
-            """SELECT name, category, provider, calls, time_ms
+            """SELECT name, category, provider, calls, time_ms, nodes, node_ms
                FROM kernel_times JOIN kernels ON kernels.id = kernel_id WHERE point_id = ?""",
             (point,),
         )
-        return [Kernel(*row) for row in rows]
+        return [
+            KernelTime._make(
+                [*row, dict(zip(json.loads(nodes), np.frombuffer(times, "<f4").tolist(), strict=True))]
+            )
+            for *row, nodes, times in rows
+        ]
 
     def environment(self, point: int) -> dict[str, str]:
         query = "SELECT json FROM points JOIN environments ON environments.id = environment_id WHERE points.id = ?"

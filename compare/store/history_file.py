@@ -32,11 +32,14 @@ MIGRATIONS = [
     CREATE UNIQUE INDEX points_once ON points (series_id, run_id, ifnull(time_ms, 0));
     CREATE TABLE kernels (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL, category TEXT NOT NULL, provider TEXT NOT NULL,
-        UNIQUE (name, category, provider)
+        nodes TEXT NOT NULL, -- a JSON list
+        UNIQUE (name, category, provider, nodes)
     );
     CREATE TABLE kernel_times (
         point_id INTEGER NOT NULL REFERENCES points, kernel_id INTEGER NOT NULL REFERENCES kernels,
-        calls REAL, time_ms REAL NOT NULL, PRIMARY KEY (point_id, kernel_id)
+        calls REAL, time_ms REAL NOT NULL,
+        node_ms BLOB NOT NULL, -- a little-endian float32 for each of the kernel's nodes
+        PRIMARY KEY (point_id, kernel_id)
     ) WITHOUT ROWID;
     CREATE TABLE alerts (
         id INTEGER PRIMARY KEY, series_id INTEGER NOT NULL REFERENCES series, direction TEXT NOT NULL,

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from compare.store.records import Kernel
-
 MISSING = "missing"  # the status of a series that its suite used to measure and did not
 
 
@@ -45,6 +43,17 @@ class RunRecord(NamedTuple):
         return self.time.strftime("%Y-%m-%dT%H:%M:%SZ" if self.started % 86400 else "%Y-%m-%d")
 
 
+class KernelTime(NamedTuple):
+    """One kernel's cost in one inference."""
+
+    name: str
+    category: str
+    provider: str
+    calls: float | None
+    time_ms: float
+    node_ms: Mapping[str, float] = {}  # how that divides among the graph's nodes, where it is known
+
+
 class Reading(NamedTuple):
     """One series in one run."""
 
@@ -57,7 +66,7 @@ class Reading(NamedTuple):
     rel_error: float | None = None
     note: str = ""
     environment: Mapping[str, str] | None = None
-    kernels: Sequence[Kernel] = ()
+    kernels: Sequence[KernelTime] = ()
 
 
 @dataclass

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from histories import night, noisy, readings, stepped, upgrade_that_unfuses
+
+from compare.render.change_story import story_of
+
+
+@pytest.fixture
+def alerts_night_by_night(history, findings):
+    def replay(times):
+        raised = []
+        for number, reading in enumerate(readings(times)):
+            history.add([reading])
+            for finding in findings():
+                if finding.is_news:
+                    history.save_alert(finding.as_alert())
+                    raised.append((number, finding.direction))
+        return raised
+
+    return replay
+
+
+def test_a_change_names_its_runs_kernels_and_versions(history, findings):
+    history.add(upgrade_that_unfuses())
+    (finding,) = findings()
+    assert story_of(finding, history).lines == [
+        "Last good run: 2026-01-30 (commit c029)",
+        "First bad run: 2026-01-31 (commit c030)",
+        "Kernel MatMul (at output) is slower: 5.94 ms to 7.58 ms",
+        "Kernel Erf appeared: 1.52 ms",
+        "Kernel Gelu vanished: 0.990 ms",
+        "onnxruntime differed: 1.30, then 1.31",
+    ]
+
+
+def test_a_step_is_found_across_failed_nights(history, findings):
+    history.add(readings([*noisy(20), "failed", "timeout", *noisy(10) * 1.2]))
+    (finding,) = findings()
+    assert (finding.last_good, finding.first) == (19, 22)
+
+
+def test_each_step_alerts_once(alerts_night_by_night):
+    times = stepped(stepped(stepped(noisy(70), 20, 10), 27, 10), 50, -30)
+    assert alerts_night_by_night(times) == [(22, "slower"), (29, "slower"), (52, "faster")]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_step_alerts_once_although_its_place_wanders(alerts_night_by_night, seed):
+    raised = alerts_night_by_night(stepped(noisy(90, seed, noise=0.018), 40, 5))
+    assert [direction for _, direction in raised] == ["slower"]
+
+
+def test_a_drift_alerts_once(alerts_night_by_night):
+    raised = alerts_night_by_night(noisy(120, noise=0.005) * np.exp(np.maximum(np.arange(120) - 30, 0) / 800))
+    assert [direction for _, direction in raised] == ["slower"]
+
+
+def test_each_outage_alerts_once(alerts_night_by_night):
+    times = [10, 10, "failed", "wrong", "missing", 10, "missing", "missing"]
+    assert alerts_night_by_night(times) == [(2, "broken"), (6, "broken")]
+
+
+def test_a_series_that_was_always_skipped_is_not_broken(history, findings):
+    history.add(readings(["skipped", "skipped"]) + readings(["failed"], "never"))
+    assert [(finding.series.key.case, finding.last_good) for finding in findings()] == [("never", None)]
+
+
+@pytest.mark.parametrize(("back_pct", "undone"), [(-16.7, True), (-6, False)])
+def test_a_regression_needs_attention_until_it_is_undone(history, findings, back_pct, undone):
+    history.add(readings(stepped(stepped(noisy(90), 30, 20), 60, back_pct)))
+    assert [found.needs_attention for found in findings() if found.direction == "slower"] == [not undone]
+
+
+@pytest.mark.parametrize(
+    ("baseline_step", "together"), [((30, 18), True), ((30, 0), False), ((20, 18), False)]
+)
+def test_the_machine_is_named_when_all_back_ends_move_together(history, findings, baseline_step, together):
+    history.add(readings(stepped(noisy(50, 1), *baseline_step), backend="baseline"))
+    history.add(readings(stepped(noisy(50, 2), 30, 20), backend="candidate"))
+    (finding,) = (found for found in findings() if found.series.key.backend == "candidate")
+    assert any("The machine" in line for line in story_of(finding, history).lines) is together
+
+
+@pytest.mark.parametrize(("again", "statuses"), [((12.1, 11.9), ["confirmed"]), ((10.0, 10.1), [])])
+def test_remeasurements_count_towards_their_night(history, findings, again, statuses):
+    *_, jump = taken = readings([*noisy(10), 12])
+    history.add(taken)
+    assert [finding.status for finding in findings()] == ["suspected"]
+    for number, time_ms in enumerate(again, 11):
+        history.add([jump._replace(run=night(number, remeasures=jump.run.key), time_ms=time_ms)])
+    assert [finding.status for finding in findings()] == statuses
+    assert len(history.series()[0].runs) == 11

@@ -1,0 +1,145 @@
+import json
+import re
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from compare.cli.main import cli as commands
+from compare.data import data_folder
+from compare.errors import InputError
+from compare.nightly.suite import load_suite
+
+# The machines that run this are shared, so only a change far beyond their noise counts.
+NIGHTLY = ("nightly", "suite/suite.toml", "--min-change", "300")
+ENTRY = '[[entry]]\ncommand = "{}"\nbackend = "ort"\nbudget = 0.05\n'
+
+
+def load(tmp_path, text):
+    (tmp_path / "suite.toml").write_text(text)
+    return load_suite(str(tmp_path / "suite.toml"), commands)
+
+
+def save_model(path, window=1):
+    """A wider window slows the pooling node alone, and changes no shape."""
+    pool = {"kernel_shape": [window] * 2, "pads": [window // 2] * 4}
+    nodes = [
+        helper.make_node("MatMul", ["x", "weights"], ["mixed"], name="mix"),
+        helper.make_node("LpPool", ["mixed"], ["pooled"], name="smooth", **pool),
+        helper.make_node("Tanh", ["pooled"], ["y"], name="squash"),
+    ]
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 1, 64, 64]) for name in "xy")
+    weights = numpy_helper.from_array(np.eye(64, dtype=np.float32) / 100, "weights")
+    graph = helper.make_graph(nodes, "net", [x], [y], [weights])
+    path.parent.mkdir(exist_ok=True)
+    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)]), path)
+
+
+def test_an_entrys_keys_become_its_commands_flags(tmp_path):
+    suite = load(
+        tmp_path,
+        """
+        [defaults]
+        int8 = true
+        seq = 128
+        backend = ["torch", "ort"]
+
+        [[entry]]
+        command = "model 'my net.onnx'"
+        batch = [1, 64]
+        dim = { width = 3 }
+        random_weights = true
+        int8 = false
+        backends = ["ort:fused"]
+
+        [[entry]]
+        command = "gemm"
+        sizes = [64, 256]
+        """,
+    )
+    assert [" ".join(entry.arguments) for entry in suite.entries] == [
+        "model my net.onnx --seq=128 --backend=ort:fused --batch=1 --batch=64 --dim=width=3 --random-weights",
+        "gemm --int8 --backend=torch --backend=ort --sizes=64 --sizes=256",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[[entry]]\ncommand = "bert"\nbach = 1', "entry 1: unknown key 'bach'. Did you mean 'batch'"),
+        ('[[entry]]\ncommand = "bert"\n[[entry]]\ncommand = "gem"', "entry 2: .*Did you mean 'gemm'"),
+        ('[[entry]]\ncomand = "bert"', "unknown key 'comand'. Did you mean 'command'"),
+        ("[[entry]]\nbatch = 1", "needs a line like command ="),
+        ('[[entries]]\ncommand = "bert"', "unknown key 'entries'. Did you mean 'entry'"),
+        ('[defaults]\nbugdet = 1\n[[entry]]\ncommand = "bert"', r"\[defaults\]: .*Did you mean 'budget'"),
+        ('[[entry]]\ncommand = "bert"\nbatch = 0', "entry 1: .*--batch"),
+        ('[[entry]]\ncommand = "bert"\nint8 = "no"', "int8 must be true or false"),
+        ('[[entry]]\ncommand = "bert"\nbatch = []', "batch must be one value or a list"),
+        ('[[entry]]\ncommand = "bert --out x"', "out is set by"),
+        ('[[entry]]\ncommand = "report x"', "measures nothing"),
+        ('[entry]\ncommand = "bert"', r"Start each with \[\[entry\]\]"),
+        ("format = 2", "Upgrade compare"),
+        ("[[entry]]\ncommand = bert", "not valid TOML.*line 2"),
+    ],
+)
+def test_faults_in_a_suite(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "path", sorted((data_folder("models") / "suites").glob("*.toml")), ids=lambda path: path.stem
+)
+def test_shipped_suites_load_by_name(path):
+    assert load_suite(path.stem, commands).name == path.stem
+
+
+def test_a_mistyped_back_end_stops_everything_before_it_runs(cli, tmp_path):
+    (tmp_path / "suite.toml").write_text(
+        ENTRY.format("gemm") + ENTRY.format("gemm").replace('"ort"', '"orrt"')
+    )
+    assert re.search("entry 2: .*Did you mean 'ort'", cli("nightly", "suite.toml", status=2).stderr)
+    assert [path.name for path in tmp_path.iterdir()] == ["suite.toml"]
+
+
+def test_a_slowed_node_gives_one_alert_that_names_its_run_and_kernel(cli, tmp_path):
+    save_model(tmp_path / "suite/net.onnx")
+    (tmp_path / "suite/suite.toml").write_text(ENTRY.format("net.onnx"))
+    for number in range(1, 5):
+        assert "no new alerts" in cli(*NIGHTLY, "--commit", f"good{number}").stdout
+
+    save_model(tmp_path / "suite/net.onnx", window=31)
+    alert = cli(*NIGHTLY, "--commit", "bad1", "--label", "wide pooling", status=1).stdout
+    assert alert.count("ALERT") == 1
+    assert re.search(r"Last good run: .*commit good4\)", alert)
+    assert re.search(r"First bad run: .*\(wide pooling, commit bad1\)", alert)
+    assert "measured 3 times" in alert
+    assert re.findall(r"Kernel (.*) is slower", alert) == ["LpPool (at smooth)"]
+    assert "model_hash differed" in alert
+    assert "LpPool" in (tmp_path / "compare-history.html").read_text()
+
+    assert "no new alerts; 1 earlier" in cli(*NIGHTLY, "--commit", "bad2").stdout
+    cli("history", "import", "compare-runs", "--db", "copy.db")
+    (change,) = json.loads(cli("history", "changes", "--json", "--db", "copy.db", *NIGHTLY[2:]).stdout)[
+        "changes"
+    ]
+    assert (change["first_bad"]["commit"], change["status"]) == ("bad1", "confirmed")
+
+
+def test_an_entry_that_breaks_or_goes_alerts_once_and_stops_no_other(cli, tmp_path, history):
+    for name in "ab":
+        save_model(tmp_path / f"suite/{name}.onnx")
+    suite = tmp_path / "suite/suite.toml"
+    suite.write_text(ENTRY.format("a.onnx") + ENTRY.format("b.onnx"))
+    cli(*NIGHTLY)
+
+    (tmp_path / "suite/a.onnx").unlink()
+    assert re.search(
+        r"ALERT a.*used to run and now fails(.|\n)*Reason: .*a.onnx", cli(*NIGHTLY, status=3).stdout
+    )
+    assert [series.statuses for series in history.series()] == [["ok", "failed"], ["ok", "ok"]]
+
+    suite.write_text(ENTRY.format("gemm --sizes 8"))
+    (alert,) = re.findall("ALERT.*", cli(*NIGHTLY, status=1).stdout)
+    assert re.match("ALERT b.*is missing", alert)
