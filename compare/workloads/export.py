@@ -17,11 +17,10 @@ from transformers import masking_utils
 from compare.backends.model_runner import load_arrays
 from compare.errors import InputError
 from compare.store.records import Json
+from compare.workloads.program_tasks import OPSET, save_onnx
 
-OPSET = 18
 # The original BERT's value. The type's minimum, which transformers uses, becomes -inf in fp16.
 MASKED_SCORE = -10000.0
-_ONNX_SINGLE_FILE_BYTES = 1_900_000_000
 
 
 class _Positional(torch.nn.Module):
@@ -84,10 +83,7 @@ def export_onnx(recipe: Json, target: str) -> None:
     assert exported is not None
     graph = exported.model.graph
     exported.rename_axes({graph.inputs[0].shape[0]: "batch"})  # type: ignore[index, dict-item]
-    for node in graph.all_nodes():
-        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # it holds paths of this machine
-    size = sum(tensor.nbytes for tensor in program.state_dict.values())
-    exported.save(target, external_data=size > _ONNX_SINGLE_FILE_BYTES)
+    save_onnx(exported, program, target)
 
 
 def _trace(recipe: Json, attention: str) -> torch.export.ExportedProgram:

@@ -32,7 +32,7 @@ _QUANTIZED = {
     "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv", "QGemm", "QAttention", "MatMulIntegerToFloat",
     "DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "MatMulNBits",
 }  # fmt: skip
-_FLOAT_PRECISIONS = {
+_FLOAT_PRECISIONS: dict[int, str] = {
     TensorProto.FLOAT: "fp32", TensorProto.DOUBLE: "fp32", TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16",
 }  # fmt: skip
 

@@ -130,7 +130,7 @@ class Signature:
         if named:
             return named
         leading = [(p, p.shape[0]) for p in self.parameters if p.shape]
-        chosen = {
+        chosen: set[Dimension] = {
             dimension
             for _, dimension in leading
             if isinstance(dimension, str) and _BATCH_WHEN_LEADING.fullmatch(dimension)

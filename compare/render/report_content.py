@@ -1,0 +1,200 @@
+"""What report.html and summary.md both say about a run."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
+from compare.render.sentences import conclusion
+from compare.render.text import command_line, duration, error_text, ratio
+from compare.store.graph_table import SIDE_FACT
+from compare.store.records import Json
+
+FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candidate does
+BROKEN = ("wrong", "failed", "timeout")
+_BY_CONCERN = (*BROKEN, "slower", "faster", "undecided", "skipped", "same")
+# Results and bookkeeping, as opposed to conditions.
+_NOT_CONDITIONS = {SIDE_FACT, "ceilings", "driver_log", "flops", "bytes", "report"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: str
+    subject: str  # its case, where the run has several
+    text: str
+
+
+def title(analysis: Analysis) -> str:
+    cases = [case.result.case for case in analysis.cases]
+    if len(cases) == 1:
+        return cases[0].name
+    subjects = dict.fromkeys(str(case.columns.get("model") or case.kind) for case in cases)
+    return f"{', '.join(list(subjects)[:3])}: {len(cases):,} cases" if cases else "No finished cases"
+
+
+def findings(analysis: Analysis) -> list[Finding]:
+    if len(analysis.cases) > FEW_CASES:
+        return list(_tallies(analysis))
+    budget_s, found = analysis.info.settings.get("budget_s"), []
+    for case in analysis.cases:
+        subject = case.result.case.name if len(analysis.cases) > 1 else ""
+        found += [Finding(c.verdict, subject, conclusion(c, budget_s) + _reason(c)) for c in case.comparisons]
+        if not case.comparisons:
+            found += [Finding(s.measurement.status, subject, _alone(s)) for s in case.summaries]
+    return found
+
+
+def unfinished(analysis: Analysis) -> str:
+    done, planned = len(analysis.cases), analysis.info.settings.get("case_count", 0)
+    return f"Only {done:,} of this run's {planned:,} cases are finished." if done < planned else ""
+
+
+def by_concern(cases: Sequence[CaseAnalysis]) -> list[CaseAnalysis]:
+    """Broken ones first, then the slower, then the faster; the largest change first among each."""
+
+    def rank(case: CaseAnalysis) -> tuple[int, float]:
+        ranks = [(_BY_CONCERN.index(c.verdict), -_change(c)) for c in case.comparisons]
+        ranks += [(0, 0.0) for summary in case.summaries if summary.measurement.status in BROKEN]
+        return min(ranks, default=(len(_BY_CONCERN), 0.0))
+
+    return sorted(cases, key=rank)
+
+
+def sides(case: CaseAnalysis) -> Iterator[tuple[Summary, Comparison | None, str]]:
+    """Each back end, its comparison with the baseline, and the word for how it did."""
+    for summary, comparison in zip(case.summaries, [None, *case.comparisons], strict=False):
+        word: str = summary.measurement.status
+        if word == "ok" and comparison is None:
+            word = "baseline"
+        elif word == "ok" and comparison is not None:
+            word = comparison.verdict if comparison.baseline.measurement.status == "ok" else "no baseline"
+        yield summary, comparison, word
+
+
+def output_error(summary: Summary) -> str:
+    measurement = summary.measurement
+    if measurement.rel_error is not None:
+        return error_text(measurement.rel_error)
+    return measurement.checked if measurement.status == "ok" else ""
+
+
+def notes(case: CaseAnalysis) -> list[str]:
+    return [*case.result.notes, *(f"{s.backend}: {note}" for s in case.summaries for note in s.notes)]
+
+
+def common_notes(analysis: Analysis) -> list[tuple[str, int]]:
+    """Each with the number of cases that it holds for, the most frequent first."""
+    return Counter(note for case in analysis.cases for note in dict.fromkeys(notes(case))).most_common()
+
+
+def differences(case: CaseAnalysis) -> dict[str, list[str]]:
+    """The conditions that were not alike for all sides that ran: name -> each side's value."""
+    conditions = [_flattened(summary.measurement.facts) for summary in case.summaries]
+    ran = [facts for facts, s in zip(conditions, case.summaries, strict=True) if s.measurement.status == "ok"]
+    names = sorted({name for facts in ran for name in facts})
+    return {
+        name: [facts.get(name, "") for facts in conditions]
+        for name in names
+        if len({facts.get(name) for facts in ran}) > 1
+    }
+
+
+def environment(analysis: Analysis) -> dict[str, str]:
+    """Where the run was measured. Saved logs were not measured on the machine that compared them."""
+    info, machine = analysis.info, analysis.info.machine
+    devices = dict.fromkeys(case.result.device for case in analysis.cases if case.result.device)
+    weights = dict.fromkeys(str(w) for case in analysis.cases if (w := case.result.facts.get("weights")))
+    rows = {"device": ", ".join(devices), "weights": ", ".join(weights), **info.tags}
+    if any(case.result.design != "independent" for case in analysis.cases):
+        host = (("cpu", "{}"), ("cores", "{} cores"), ("memory_gb", "{} GB"), ("system", "{}"))
+        rows["host"] = ", ".join(form.format(machine[key]) for key, form in host if key in machine)
+        rows["GPUs"] = "; ".join(
+            ", ".join(f"{key} {gpu[key]}" for key in ("name", "arch", "memory", "driver") if gpu.get(key))
+            for gpu in machine.get("gpus", [])
+        )
+        rows["libraries"] = ", ".join(f"{name} {version}" for name, version in info.versions.items())
+    if "tolerance_pct" in info.settings:
+        rows["tolerance"] = f"{info.settings['tolerance_pct']:g}%"
+    return {name: value for name, value in rows.items() if value}
+
+
+def reproduction(command: Sequence[str]) -> str:
+    """Without --out and --resume, with which it would be refused or measure nothing."""
+    kept, words = [], iter(command)
+    for word in words:
+        if word == "--out":
+            next(words, None)
+        elif word != "--resume" and not word.startswith("--out="):
+            kept.append(word)
+    return command_line(kept)
+
+
+def signed_duration(ms: float) -> str:
+    return ("+" if ms > 0 else "") + duration(ms)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _tallies(analysis: Analysis) -> Iterator[Finding]:
+    pairs: dict[tuple[str, str], list[Comparison]] = {}
+    for comparison in analysis.comparisons:
+        pairs.setdefault((comparison.candidate.backend, comparison.baseline.backend), []).append(comparison)
+    for (candidate, baseline), comparisons in pairs.items():
+        counts = Counter(comparison.verdict for comparison in comparisons)
+        tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in _BY_CONCERN if counts[verdict])
+        text = f"{candidate} against {baseline} in {len(comparisons):,} cases: {tally}."
+        if timed := sorted((c.speedup.value, c.result.case.name) for c in comparisons if c.speedup):
+            text += (
+                f" Geometric mean speed-up {ratio(geometric_mean(value for value, _ in timed))}; "
+                f"lowest {ratio(timed[0][0])} ({timed[0][1]}), highest {ratio(timed[-1][0])} ({timed[-1][1]})."
+            )
+        verdict = next(verdict for verdict in _BY_CONCERN if counts[verdict])
+        yield Finding("mixed" if verdict == "slower" and counts["faster"] else verdict, "", text)
+    if not pairs:
+        statuses = Counter(s.measurement.status for case in analysis.cases for s in case.summaries)
+        tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+        worst = next((status for status in (*BROKEN, "ok") if status in statuses), "skipped")
+        yield Finding(worst, "", f"One back end, so nothing to compare: {tally}.")
+
+
+def _reason(comparison: Comparison) -> str:
+    for side in (comparison.candidate, comparison.baseline):
+        if side.measurement.status != "ok":
+            return f" Cause: {side.notes[0]}" if side.notes else ""
+    return ""
+
+
+def _alone(summary: Summary) -> str:
+    if summary.time is None:
+        return f"{summary.backend} has no time: {'; '.join(summary.notes) or summary.measurement.status}"
+    return f"{summary.backend} takes {duration(summary.time.value)}. Output error: {output_error(summary)}."
+
+
+def _change(comparison: Comparison) -> float:
+    return abs(math.log(comparison.speedup.value)) if comparison.speedup else 0.0
+
+
+def _flattened(facts: Json) -> dict[str, str]:
+    flat = {}
+    for name, value in facts.items():
+        if name in _NOT_CONDITIONS or value is None:
+            continue
+        words = name.replace("_", " ")
+        if isinstance(value, dict):
+            prefix = {"versions": "version of ", "switches": "switch "}.get(name, f"{words}: ")
+            flat |= {prefix + str(key): _text(part) for key, part in value.items()}
+        else:
+            flat[words] = _text(value)
+    return flat
+
+
+def _text(value: object) -> str:
+    return (
+        value if isinstance(value, str) else re.sub(r'^\[|\]$|"', "", json.dumps(value, ensure_ascii=False))
+    )
