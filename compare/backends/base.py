@@ -24,6 +24,9 @@ class Job:
     load_bytes: int = 0  # roughly what it reads into memory, so that the engine knows how many fit at once
     # For an op provider that cannot share a process: its idle threads spin, or it changes a process-wide setting.
     own_worker: bool = False
+    error_floor: float | None = (
+        None  # replaces the workload's, where its output type is coarser than the case's
+    )
 
 
 class Backend(ABC, Generic[Problem]):

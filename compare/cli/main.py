@@ -16,6 +16,9 @@ from compare.plugins import resolve
 COMMANDS = {
     "model": "Compare back ends on a whole model.",
     "gemm": "Sweep GEMM shapes and derive a dispatch rule.",
+    "moe": "Compare fused mixture-of-experts layers.",
+    "topk": "Sweep row-wise top-k.",
+    "tune": "Search MoE or GEMM solutions and record the winners.",
     "diff": "Compare saved logs, profiles or run folders.",
     "report": "Rebuild a run's tables, plots and page.",
     "nightly": "Run a suite, record it and look for changes.",

@@ -60,7 +60,9 @@ _MEASURING_FLAGS: list[_Decorator] = [
         help="Limit for one step of one back end.",
     ),
     click.option("--resume", is_flag=True, help="Finish the run in --out."),
-    click.option("--case", "only_cases", multiple=True, metavar="NAME", help="Measure only this case. Repeatable."),
+    click.option(
+        "--case", "only_cases", multiple=True, metavar="NAME", help="Measure only this case. Repeatable."
+    ),
     click.option("--dry-run", is_flag=True, help="Print the cases as CSV and measure nothing."),
     click.option("--label", metavar="TEXT", help="A name for the build under test, kept with the run."),
     click.option("--commit", metavar="ID", help="The commit of the build under test, kept with the run."),

@@ -54,8 +54,7 @@ class _Attempt:
         self._workload = engine.workload
         self._context = engine.context
         self._progress = progress
-        precision = str(case.columns.get("precision", ""))
-        self._sides = [Side(c.spec, c.spec.precision or precision) for c in engine.contenders]
+        self._sides = [Side(c.spec, engine.workload.side_precision(case, c.spec)) for c in engine.contenders]
         self._result = CaseResult(
             case, [side.measurement for side in self._sides], self._context.machine.host
         )
@@ -108,7 +107,8 @@ class _Attempt:
         error, baseline = side.measurement.rel_error, self._sides[0]
         if error is None:
             return ""
-        limit = side.spec.error_floor or self._workload.error_floor(self._result.case, side.precision)
+        floor = side.job.error_floor or self._workload.error_floor(self._result.case, side.precision)
+        limit = side.spec.error_floor or floor
         comparable = side is not baseline and baseline.ok and baseline.precision == side.precision
         if comparable and self._workload.judge_against_baseline and side.spec.error_floor is None:
             limit = max(limit, 2 * (baseline.measurement.rel_error or 0.0))

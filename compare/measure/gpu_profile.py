@@ -36,7 +36,9 @@ def device_events(work: Callable[[], object], scopes: bool = False) -> list[Devi
     # The profiler repeats each scope on the device's timeline, from its first kernel to its last.
     spans = [e for e in on_device if e.name().startswith(RANGE_PREFIX)]
     found, position = [], 0
-    for event in (e for e in on_device if not e.is_user_annotation() and not e.name().startswith(RANGE_PREFIX)):
+    for event in (
+        e for e in on_device if not e.is_user_annotation() and not e.name().startswith(RANGE_PREFIX)
+    ):
         middle = event.start_ns() + event.duration_ns() // 2
         while position < len(spans) and spans[position].end_ns() < middle:
             position += 1
@@ -51,4 +53,6 @@ def profile_kernels(run: Callable[[int], object], calls: int, copies: int = 1) -
     times: dict[str, list[float]] = defaultdict(list)
     for event in device_events(lambda: [run(call % copies) for call in range(calls)]):
         times[event.name].append(event.time_ms)
-    return [Kernel(name, *classify(name), len(each) / calls, sum(each) / calls) for name, each in times.items()]
+    return [
+        Kernel(name, *classify(name), len(each) / calls, sum(each) / calls) for name, each in times.items()
+    ]

@@ -1,7 +1,9 @@
 """Timers for work that PyTorch puts on a CUDA or ROCm device. Worker side."""
 
+import gc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 
@@ -65,7 +67,7 @@ def capture(run: Callable[[int], object], calls: int, copies: int = 1) -> torch.
     stream = _capture_stream()
     stream.wait_stream(torch.cuda.current_stream())
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(stream):
+    with torch.cuda.stream(stream), _collector_off():
         run(0)  # libraries set up their per-stream workspaces on first use, which capture forbids
         stream.synchronize()
         graph.capture_begin()
@@ -90,6 +92,18 @@ def time_steps(step: Callable[[], object], samples: int, batch: int = 1, lead: i
         event.record()
     events[-1].synchronize()
     return [start.elapsed_time(end) / batch for start, end in pairwise(events)]
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """Collecting an old graph while a new one is being captured is an error of the device."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @cache

@@ -68,6 +68,7 @@ class PlannedRun:
     def open_folder(self) -> RunFolder:
         settings = {
             "backends": [contender.spec.text for contender in self.contenders],
+            **self.workload.settings(),
             "budget_s": self.budget_s,
             "tolerance_pct": self.options.tolerance_pct,
             "case_count": len(self.cases),

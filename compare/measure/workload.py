@@ -8,7 +8,7 @@ from compare.backends.base import Problem
 from compare.backends.spec import Spec
 from compare.measure.context import Context
 from compare.measure.machine import Machine
-from compare.store.records import Case, CaseResult
+from compare.store.records import Case, CaseResult, Json
 
 
 class Workload(ABC, Generic[Problem]):
@@ -42,6 +42,13 @@ class Workload(ABC, Generic[Problem]):
     @abstractmethod
     def error_floor(self, case: Case, precision: str) -> float:
         """The relative error up to which an output is always right."""
+
+    def side_precision(self, case: Case, spec: Spec) -> str:
+        return spec.precision or str(case.columns.get("precision", ""))
+
+    def settings(self) -> Json:
+        """What else a resumed run must repeat, for run.json. Asked after `cases`."""
+        return {}
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         """Add the case's notes and facts, after its jobs are planned and before anything is timed."""

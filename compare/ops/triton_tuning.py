@@ -44,7 +44,9 @@ def device_traits(device: torch.device) -> DeviceTraits:
     gpu = torch.cuda.get_device_properties(device)
     capability = (0, 0) if torch.version.hip else (gpu.major, gpu.minor)
     # Later generations have the copy engine too, but the consumer ones lack the shared memory that our tiles need.
-    return DeviceTraits(gpu.name, gpu.multi_processor_count, gpu.L2_cache_size, capability[0] in (9, 10), capability >= (7, 5))
+    return DeviceTraits(
+        gpu.name, gpu.multi_processor_count, gpu.L2_cache_size, capability[0] in (9, 10), capability >= (7, 5)
+    )
 
 
 class Tunable(Protocol[Config]):
@@ -92,7 +94,10 @@ class Tuner(Generic[Config]):
     def _file(self) -> Path:
         sources = [disk.file_hash(Path(str(module.__file__))) for module in self._sources]
         gpu = torch.cuda.get_device_name()
-        return disk.writable_cache_folder("tuning") / f"{self._name}-{disk.key_hash([gpu, triton.__version__, sources])}.jsonl"
+        return (
+            disk.writable_cache_folder("tuning")
+            / f"{self._name}-{disk.key_hash([gpu, triton.__version__, sources])}.jsonl"
+        )
 
     def _read_new_winners(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._file.open("rb") as file:
@@ -155,7 +160,10 @@ def time_graphs(graphs: dict[Config, torch.cuda.CUDAGraph], repeats: int) -> dic
             end.record()
             events[config].append((start, end))
     torch.cuda.synchronize()
-    return {config: median(start.elapsed_time(end) for start, end in pairs) / _CALLS for config, pairs in events.items()}
+    return {
+        config: median(start.elapsed_time(end) for start, end in pairs) / _CALLS
+        for config, pairs in events.items()
+    }
 
 
 @cache

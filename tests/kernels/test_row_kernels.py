@@ -46,5 +46,7 @@ def test_add_layer_norm_gives_the_norm_the_sum_and_the_quantized_norm(residual_s
 def test_layer_norm_alone():
     x = random(4, 33)
     out, total, pair = add_layer_norm(x, None, None, None, 0.5)
-    torch.testing.assert_close(out.float(), functional.layer_norm(x.float(), [33], eps=0.5), atol=2e-3, rtol=2e-3)
+    torch.testing.assert_close(
+        out.float(), functional.layer_norm(x.float(), [33], eps=0.5), atol=2e-3, rtol=2e-3
+    )
     assert total is None and pair is None

@@ -21,7 +21,9 @@ LIMITS = {torch.float32: 2e-6, torch.float16: 1e-3, torch.bfloat16: 6e-3}
 
 def matrix(*shape, dtype, column_major=False):
     torch.manual_seed(sum(shape))
-    values = torch.randint(-128, 128, shape) if dtype == torch.int8 else torch.randn(shape) / shape[-1] ** 0.25
+    values = (
+        torch.randint(-128, 128, shape) if dtype == torch.int8 else torch.randn(shape) / shape[-1] ** 0.25
+    )
     values = values.to(DEVICE, dtype)
     return values.mT.contiguous().mT if column_major else values
 
@@ -56,7 +58,10 @@ def test_int8_is_exact(m, n, k):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_int8_epilogue_scales_then_adds_bias_then_activates(activation):
     a, b = matrix(40, 64, dtype=torch.int8), matrix(64, 48, dtype=torch.int8, column_major=True)
-    a_scale, b_scale = matrix(40, 1, dtype=torch.float32).abs() / 200, matrix(48, dtype=torch.float32).abs() / 100
+    a_scale, b_scale = (
+        matrix(40, 1, dtype=torch.float32).abs() / 200,
+        matrix(48, dtype=torch.float32).abs() / 100,
+    )
     bias = matrix(48, dtype=torch.float16)
     out = gemm(a, b, poisoned(40, 48, dtype=torch.float16), bias, activation, a_scale, b_scale)
     assert_close(out, ACTIVATIONS[activation](a.double() @ b.double() * a_scale * b_scale + bias))

@@ -12,7 +12,10 @@ from compare.backends.model_runner import relative_error
 from compare.backends.torch.runner import TorchRunner
 from compare.errors import Unsupported
 
-DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {"graph": True, "checks": []}
+DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {
+    "graph": True,
+    "checks": [],
+}
 LIMITS = {"fp32": 1e-5, "fp16": 5e-3, "bf16": 4e-2, "int8": 4e-2}
 
 
@@ -43,15 +46,20 @@ class Decoder(nn.Module):
     def __init__(self):
         super().__init__()
         self.weight, self.bias = nn.Parameter(torch.randn(32, 32) / 6), nn.Parameter(torch.randn(32))
-        self.norm, self.chain = nn.LayerNorm(32), nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32))
+        self.norm, self.chain = (
+            nn.LayerNorm(32),
+            nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32)),
+        )
 
     def forward(self, x, mask):
-        causal = torch.zeros(8, 8).masked_fill(torch.ones(8, 8).triu(1).bool(), torch.finfo(torch.float32).min)
+        causal = torch.zeros(8, 8).masked_fill(
+            torch.ones(8, 8).triu(1).bool(), torch.finfo(torch.float32).min
+        )
         heads = torch.addmm(self.bias, x.reshape(-1, 32), self.weight).view(-1, 1, 8, 32)
         x = x + functional.scaled_dot_product_attention(heads, heads, heads, causal)[:, 0]
         total = torch.zeros(2, 32)
         total[0].add_(x[0, 0])
-        return x + self.chain(self.norm(x)) @ self.weight + total.sum(0) * mask[..., None],
+        return (x + self.chain(self.norm(x)) @ self.weight + total.sum(0) * mask[..., None],)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +76,10 @@ def programs(tmp_path_factory):
             expected = [output.numpy() for output in model(x, mask)]
         program = torch.export.export(model, (x[:2], mask[:2]), dynamic_shapes=({0: batch}, {0: batch}))
         torch.export.save(program, folder / f"{kind.__name__}.pt2")
-        found[kind] = {"program": str(folder / f"{kind.__name__}.pt2"), "inputs": str(folder / "inputs.npz")}, expected
+        found[kind] = (
+            {"program": str(folder / f"{kind.__name__}.pt2"), "inputs": str(folder / "inputs.npz")},
+            expected,
+        )
     return found
 
 
@@ -77,7 +88,9 @@ def build(programs):
     def build(kind, preset, precision, fuse=False, **keys):
         if preset == "triton":
             pytest.importorskip("triton")
-        runner = TorchRunner(DEFAULTS | programs[kind][0] | {"preset": preset, "precision": precision, "fuse": fuse} | keys)
+        runner = TorchRunner(
+            DEFAULTS | programs[kind][0] | {"preset": preset, "precision": precision, "fuse": fuse} | keys
+        )
         runner.prepare()
         return runner
 
@@ -92,9 +105,12 @@ def calls(runner):
 @pytest.mark.parametrize("kind", [Encoder, Decoder])
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize(
-    ("preset", "fuse"), [("eager", False), ("vendor", False), ("vendor", True), ("triton", False), ("triton", True)]
+    ("preset", "fuse"),
+    [("eager", False), ("vendor", False), ("vendor", True), ("triton", False), ("triton", True)],
 )
-def test_every_preset_computes_the_model_however_often_it_runs(build, programs, kind, precision, preset, fuse):
+def test_every_preset_computes_the_model_however_often_it_runs(
+    build, programs, kind, precision, preset, fuse
+):
     runner = build(kind, preset, precision, fuse)
     runner.run(0)
     for output, expected in zip(runner.infer(runner.inputs), programs[kind][1], strict=True):
@@ -112,7 +128,9 @@ def test_on_a_gpu_the_profile_proves_the_provider(build, programs, precision, pr
     assert gemms
     if preset == "triton":
         assert all(kernel.nodes and kernel.shape for kernel in gemms)
-        assert {kernel.shape for kernel in gemms if kernel.provider != "triton"} == ({"24x32x64"} if keys else set())
+        assert {kernel.shape for kernel in gemms if kernel.provider != "triton"} == (
+            {"24x32x64"} if keys else set()
+        )
 
 
 def test_triton_leaves_no_separate_linear_activation_add_or_norm(build):
@@ -137,7 +155,9 @@ def test_max_k_leaves_larger_k_to_the_vendor(build, programs, precision):
     assert relative_error(runner.infer(runner.inputs)[0], programs[Encoder][1][0]) < LIMITS[precision]
 
 
-@pytest.mark.parametrize(("precision", "gelu", "named"), [("fp16", None, True), ("fp16", "exact", False), ("fp32", None, False)])
+@pytest.mark.parametrize(
+    ("precision", "gelu", "named"), [("fp16", None, True), ("fp16", "exact", False), ("fp32", None, False)]
+)
 def test_an_approximate_gelu_is_named(build, precision, gelu, named):
     notes = build(Encoder, "triton", precision, fuse=True, gelu=gelu).describe().notes
     assert any("GELU is approximated" in note for note in notes) == named

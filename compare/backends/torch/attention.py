@@ -25,7 +25,9 @@ def simplify_masks(graph: Graph) -> None:
         elif mask.meta.get("dtype") == torch.bool:
             if mask not in converted:
                 with graph.fx.inserting_before(node):
-                    converted[mask] = graph.call(additive_mask, mask, graph.dtype, origin=Origin(sources_of([node])))
+                    converted[mask] = graph.call(
+                        additive_mask, mask, graph.dtype, origin=Origin(sources_of([node]))
+                    )
             given["attn_mask"] = converted[mask]
         node.args = tuple(given.pop(name) for name in ("query", "key", "value"))
         node.kwargs = given

@@ -14,7 +14,12 @@ from compare.ops.gemm.rule import load_rule
 from compare.store.records import Json
 from compare.workloads.model import ModelProblem
 
-_PRESETS_OF_KEY = {"fuse": ("vendor", "triton"), "gelu": ("vendor", "triton"), "max-k": ("triton",), "rule": ("triton",)}
+_PRESETS_OF_KEY = {
+    "fuse": ("vendor", "triton"),
+    "gelu": ("vendor", "triton"),
+    "max-k": ("triton",),
+    "rule": ("triton",),
+}
 
 
 class TorchBackend(Backend[ModelProblem]):
@@ -34,7 +39,9 @@ class TorchBackend(Backend[ModelProblem]):
         options = spec.options
         for key, presets in _PRESETS_OF_KEY.items():
             if key in options and spec.preset not in presets:
-                raise InputError(f"-b {spec.text}: {key}= is a key of {' and '.join('torch:' + p for p in presets)}.")
+                raise InputError(
+                    f"-b {spec.text}: {key}= is a key of {' and '.join('torch:' + p for p in presets)}."
+                )
         if "rule" in options and "max-k" in options:
             raise InputError(f"-b {spec.text}: rule= and max-k= both choose the GEMM. Keep one.")
         if "rule" in options:
@@ -42,16 +49,24 @@ class TorchBackend(Backend[ModelProblem]):
         if _needs_gpu(spec) and options.get("device") == "cpu":
             raise InputError(f"-b {spec.text} runs only on a GPU. Remove device=cpu.")
         if _needs_gpu(spec) and not self.uses_gpu(spec, machine):
-            fix = "Install a CUDA or ROCm build of torch" if machine.has_gpu else "On a CPU, use torch:vendor or ort"
+            fix = (
+                "Install a CUDA or ROCm build of torch"
+                if machine.has_gpu
+                else "On a CPU, use torch:vendor or ort"
+            )
             raise InputError(f"-b {spec.text} needs a GPU, and PyTorch has none here. {fix}.")
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
-        return spec.options.get("device") != "cpu" and (machine.has_gpu if spec.python else machine.torch_has_gpu)
+        return spec.options.get("device") != "cpu" and (
+            machine.has_gpu if spec.python else machine.torch_has_gpu
+        )
 
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
         options, rule = spec.options, spec.options.get("rule")
         if rule and problem.precision not in load_rule(rule).precisions:
-            raise Unsupported(f"{Path(rule).name} has no rule for {problem.precision}; sweep with --{problem.precision}")
+            raise Unsupported(
+                f"{Path(rule).name} has no rule for {problem.precision}; sweep with --{problem.precision}"
+            )
         program = problem.model.program(context)
         config = problem.runner_config() | {
             "program": str(program.path),
@@ -64,8 +79,12 @@ class TorchBackend(Backend[ModelProblem]):
             "triton_is_candidate": rule and _triton_is_candidate(rule),
             **{key: options.get(key) for key in ("gelu", "blas", "threads")},
         }
-        facts: Json = {"model_hash": program.hash} | ({"rule_hash": file_hash(Path(rule))[:20]} if rule else {})
-        return Job("compare.backends.torch.runner:TorchRunner", config, facts=facts, load_bytes=program.size_bytes)
+        facts: Json = {"model_hash": program.hash, "graph": "program"} | (
+            {"rule_hash": file_hash(Path(rule))[:20]} if rule else {}
+        )
+        return Job(
+            "compare.backends.torch.runner:TorchRunner", config, facts=facts, load_bytes=program.size_bytes
+        )
 
 
 def _needs_gpu(spec: Spec) -> bool:

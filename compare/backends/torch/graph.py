@@ -50,7 +50,11 @@ class Graph:
         return None
 
     def call(
-        self, function: Callable[..., Any], *args: Any, origin: Origin | None = None, like: fx.Node | None = None
+        self,
+        function: Callable[..., Any],
+        *args: Any,
+        origin: Origin | None = None,
+        like: fx.Node | None = None,
     ) -> fx.Node:
         """A new node at the insertion point, with the shape of `like`."""
         node = self.fx.call_function(function, args)

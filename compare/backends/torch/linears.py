@@ -85,7 +85,9 @@ class _Rewriter:
                 result = self._int8(layer, bias, activation, triton, origin)
             else:
                 arguments = layer.x, graph.constant(layer.weight.contiguous()), bias, activation
-                function, extra = (steps.triton_linear, [graph.dtype]) if triton else (steps.vendor_linear, [])
+                function, extra = (
+                    (steps.triton_linear, [graph.dtype]) if triton else (steps.vendor_linear, [])
+                )
                 result = graph.call(function, *arguments, *extra, origin=origin)  # type: ignore[arg-type]
             pieces = self._split(layer, result)
         for node, piece in zip(layer.nodes, pieces, strict=True):
@@ -104,19 +106,36 @@ class _Rewriter:
         # The vendor's epilogue has one GELU: the tanh form on a GPU, the exact one on a CPU.
         vendor_gelu = "gelu_tanh" if self._graph.device.type == "cuda" else "gelu"
         may_approximate = not policy.exact_gelu and self._graph.dtype != torch.float32
-        fused = "gelu_tanh" if name == "gelu" and may_approximate and (is_ours or vendor_gelu != name) else name
+        fused = (
+            "gelu_tanh" if name == "gelu" and may_approximate and (is_ours or vendor_gelu != name) else name
+        )
         if not is_ours and (int8 or layer.bias is None or fused not in ("relu", vendor_gelu)):
             return None, None
         self.outcome.approximated_gelus += fused != name
         return node, fused
 
-    def _int8(self, layer: _Layer, bias: fx.Node | None, activation: str | None, triton: bool, origin: Origin) -> fx.Node:
+    def _int8(
+        self, layer: _Layer, bias: fx.Node | None, activation: str | None, triton: bool, origin: Origin
+    ) -> fx.Node:
         graph = self._graph
         values, scales = steps.quantize_weight(layer.weight.to(graph.device))
-        weight, weight_scale = graph.constant(values.contiguous()), graph.constant(scales, keep_precision=True)
+        weight, weight_scale = (
+            graph.constant(values.contiguous()),
+            graph.constant(scales, keep_precision=True),
+        )
         x, x_scale = self._quantize(layer)
         if triton and self._policy.triton_fusion:
-            return graph.call(steps.triton_linear, x, weight, bias, activation, graph.dtype, x_scale, weight_scale, origin=origin)
+            return graph.call(
+                steps.triton_linear,
+                x,
+                weight,
+                bias,
+                activation,
+                graph.dtype,
+                x_scale,
+                weight_scale,
+                origin=origin,
+            )
         if triton:
             product = graph.call(steps.triton_linear, x, weight, None, None, torch.int32, origin=origin)
         else:
@@ -126,7 +145,16 @@ class _Rewriter:
             return graph.call(steps.dequantize, product, x_scale, weight_scale, bias, origin=scaling)
         from compare.backends.torch import row_kernels
 
-        return graph.call(row_kernels.dequantize, product, x_scale, weight_scale, bias, activation, graph.dtype, origin=scaling)
+        return graph.call(
+            row_kernels.dequantize,
+            product,
+            x_scale,
+            weight_scale,
+            bias,
+            activation,
+            graph.dtype,
+            origin=scaling,
+        )
 
     def _quantize(self, layer: _Layer) -> tuple[fx.Node, fx.Node]:
         if layer.x not in self._quantized:
@@ -136,7 +164,10 @@ class _Rewriter:
 
                 function = row_kernels.quantize
             pair = self._graph.call(function, layer.x, origin=Origin(sources_of(layer.nodes), "quantize"))
-            self._quantized[layer.x] = self._graph.call(operator.getitem, pair, 0), self._graph.call(operator.getitem, pair, 1)
+            self._quantized[layer.x] = (
+                self._graph.call(operator.getitem, pair, 0),
+                self._graph.call(operator.getitem, pair, 1),
+            )
         return self._quantized[layer.x]
 
     def _split(self, layer: _Layer, result: fx.Node) -> list[fx.Node]:
@@ -155,7 +186,9 @@ def _as_layer(graph: Graph, node: fx.Node) -> _Layer | None:
     if node.target == aten.linear.default:
         given = arguments_of(node)
         x, weight, bias_node = given["input"], graph.value_of(given["weight"]), given["bias"]
-    elif node.target in (aten.matmul.default, aten.mm.default) or (node.target == aten.addmm.default and not node.kwargs):
+    elif node.target in (aten.matmul.default, aten.mm.default) or (
+        node.target == aten.addmm.default and not node.kwargs
+    ):
         x, right = node.args[-2], graph.value_of(node.args[-1])
         weight = right.T if right is not None and right.ndim == 2 else None
         bias_node = node.args[0] if node.target == aten.addmm.default else None
@@ -174,9 +207,20 @@ def _merged(layers: list[_Layer]) -> _Layer:
         return layers[0]
     bias = None
     if any(layer.bias is not None for layer in layers):
-        bias = torch.cat([torch.zeros(len(each.weight), dtype=torch.float32) if each.bias is None else each.bias for each in layers])
+        bias = torch.cat(
+            [
+                torch.zeros(len(each.weight), dtype=torch.float32) if each.bias is None else each.bias
+                for each in layers
+            ]
+        )
     weight = torch.cat([layer.weight for layer in layers])
-    return _Layer(layers[0].x, weight, bias, [layer.nodes[0] for layer in layers], [len(layer.weight) for layer in layers])
+    return _Layer(
+        layers[0].x,
+        weight,
+        bias,
+        [layer.nodes[0] for layer in layers],
+        [len(layer.weight) for layer in layers],
+    )
 
 
 def _activation_after(node: fx.Node) -> tuple[fx.Node, str] | None:

@@ -29,7 +29,9 @@ def fuse_layer_norms(graph: Graph) -> None:
         with graph.fx.inserting_before(norm):
             arguments = *terms, given["weight"], given["bias"], given["eps"], keep_sum, bool(quantizers)
             fused = graph.call(row_kernels.add_layer_norm, *arguments, origin=origin)
-            out, total, quantized = (graph.call(operator.getitem, fused, index, like=norm) for index in range(3))
+            out, total, quantized = (
+                graph.call(operator.getitem, fused, index, like=norm) for index in range(3)
+            )
         for quantizer in quantizers:
             graph.replace(quantizer, quantized)
         graph.replace(norm, out)
@@ -47,6 +49,10 @@ def _terms(add: fx.Node, shape: Sequence[int]) -> tuple[fx.Node, fx.Node | None]
         repeated = list(shape_of(other) or [])
         while len(repeated) > 1 and repeated[0] == 1:
             repeated.pop(0)
-        if repeated and repeated == list(shape[-len(repeated) :]) and full.meta["dtype"] == other.meta["dtype"]:
+        if (
+            repeated
+            and repeated == list(shape[-len(repeated) :])
+            and full.meta["dtype"] == other.meta["dtype"]
+        ):
             return full, other
     return None

@@ -16,7 +16,10 @@ from compare.readers.kernel_names import classify
 from compare.store.records import Category, Kernel
 
 # Calls that only make a view; on a CPU they are timed too, as there is no list of kernels to go by.
-_VIEWS = {"reshape", "transpose", "permute", "slice", "select", "narrow", "expand", "unsqueeze", "squeeze", "getitem", "split", "flatten"}  # fmt: skip
+_VIEWS = {
+    "reshape", "transpose", "permute", "slice", "select", "narrow", "expand", "unsqueeze", "squeeze", "getitem",
+    "split", "flatten",
+}  # fmt: skip
 _CPU_CATEGORIES: dict[str, Category] = {
     "linear": "gemm", "vendor_linear": "gemm", "vendor_int8_product": "gemm", "contiguous": "memory",
     "cat": "memory", "to": "memory", "max_pool2d": "other", "adaptive_avg_pool2d": "other",
@@ -39,7 +42,9 @@ class GpuProfiler:
         for event in (event for run in runs for event in run):
             times[event.scope, event.name].append(event.time_ms)
         return [
-            _kernel(name, *classify(name), self._origins.get(node, Origin()), len(each) / calls, sum(each) / calls)
+            _kernel(
+                name, *classify(name), self._origins.get(node, Origin()), len(each) / calls, sum(each) / calls
+            )
             for (node, name), each in times.items()
         ]
 
@@ -55,7 +60,9 @@ class GpuProfiler:
         runs = [events[run * len(launches) : (run + 1) * len(launches)] for run in range(calls, 2 * calls)]
         pairs = [list(zip(launches, run, strict=True)) for run in runs]
         # A copy or a fill has another name inside a graph.
-        if any(a.name != b.name and not a.name.startswith(("Memset", "Memcpy")) for run in pairs for a, b in run):
+        if any(
+            a.name != b.name and not a.name.startswith(("Memset", "Memcpy")) for run in pairs for a, b in run
+        ):
             return []
         return [[DeviceEvent(a.name, b.time_ms, a.scope) for a, b in run] for run in pairs]
 
@@ -106,6 +113,10 @@ def _cpu_kernel(node: fx.Node, time_ms: float) -> Kernel:
     return _kernel(name, category, "torch", origin_of(node), 1, time_ms)
 
 
-def _kernel(name: str, category: Category, provider: str, origin: Origin, calls: float, time_ms: float) -> Kernel:
+def _kernel(
+    name: str, category: Category, provider: str, origin: Origin, calls: float, time_ms: float
+) -> Kernel:
     category = origin.category or category
-    return Kernel(name, category, provider, calls, time_ms, origin.nodes, origin.shape if category == "gemm" else "")
+    return Kernel(
+        name, category, provider, calls, time_ms, origin.nodes, origin.shape if category == "gemm" else ""
+    )

@@ -13,7 +13,12 @@ Quantized = tuple[torch.Tensor, torch.Tensor]  # int8 values, and one fp32 scale
 
 @triton.jit
 def _quantize_rows(
-    value: tl.tensor, quantized: tl.tensor, scales: tl.tensor, row: tl.tensor, offsets: tl.tensor, inside: tl.tensor
+    value: tl.tensor,
+    quantized: tl.tensor,
+    scales: tl.tensor,
+    row: tl.tensor,
+    offsets: tl.tensor,
+    inside: tl.tensor,
 ) -> None:
     largest = tl.maximum(tl.max(tl.abs(value), axis=0), 1e-20)
     # Adding 1.5 * 2**23 rounds to the nearest integer and leaves it in the low bits, with no conversion unit.
@@ -28,7 +33,9 @@ def triton_quantize(
 ) -> None:
     row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     offsets, inside = row * WIDTH + columns, columns < WIDTH
-    _quantize_rows(tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32), quantized, scales, row, offsets, inside)
+    _quantize_rows(
+        tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32), quantized, scales, row, offsets, inside
+    )
 
 
 @triton.jit
@@ -113,7 +120,16 @@ def add_layer_norm(
     pair = _empty_quantized(x) if quantized else None
     residual_rows = 1 if residual is None else residual.numel() // width
     triton_add_layer_norm[(x.numel() // width,)](
-        x, residual, weight, bias, total, out, *(pair or (None, None)), residual_rows, epsilon, **_row_options(width)
+        x,
+        residual,
+        weight,
+        bias,
+        total,
+        out,
+        *(pair or (None, None)),
+        residual_rows,
+        epsilon,
+        **_row_options(width),
     )
     return out, total, pair
 

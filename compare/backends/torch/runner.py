@@ -24,7 +24,12 @@ from compare.store.records import Json, Kernel
 QUANTIZATION = "dynamic: int8 weights by output channel, int8 activations by token"
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # Fastest first, on the GPUs that have them; PyTorch passes over those that cannot take a call.
-_ATTENTION = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_ATTENTION = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
 
 
 class TorchRunner(ModelRunner):
@@ -56,7 +61,9 @@ class TorchRunner(ModelRunner):
 
     def infer(self, inputs: Arrays) -> Sequence[np.ndarray]:
         outputs = self._call(self._to_device(inputs))
-        return [(output.float() if output.is_floating_point() else output).cpu().numpy() for output in outputs]
+        return [
+            (output.float() if output.is_floating_point() else output).cpu().numpy() for output in outputs
+        ]
 
     def start_profiling(self) -> None:
         with self._modes():
@@ -83,7 +90,7 @@ class TorchRunner(ModelRunner):
         if self._uses_triton or (self._preset == "compile" and self._on_gpu):
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions["triton"] = importlib.metadata.version("triton")
-        facts: Json = {"versions": versions, "graph": "program"}
+        facts: Json = {"versions": versions}
         if self.config["precision"] == "int8":
             facts |= {"quantization": QUANTIZATION, "int8_gemms": self._outcome.int8_layers}
         return Description([*self._precision_notes(), *self._provider_notes()], facts)
@@ -128,7 +135,9 @@ class TorchRunner(ModelRunner):
         )
         outcome = rewrite_linears(graph, policy)
         if policy.int8 and not outcome.int8_layers:
-            raise Unsupported("torch runs only linear layers in int8, and this model has none that it can take")
+            raise Unsupported(
+                "torch runs only linear layers in int8, and this model has none that it can take"
+            )
         if self._preset == "triton" and not outcome.layers:
             raise Unsupported("this model has no linear layer to give to Triton")
         if policy.triton_fusion:
@@ -147,7 +156,9 @@ class TorchRunner(ModelRunner):
         from compare.ops.gemm.rule import load_rule
 
         rule = load_rule(config["rule"])
-        return lambda m, n, k: rule.prefers_candidate(config["precision"], 1, m, n, k) == config["triton_is_candidate"]
+        return lambda m, n, k: (
+            rule.prefers_candidate(config["precision"], 1, m, n, k) == config["triton_is_candidate"]
+        )
 
     def _call(self, tensors: Sequence[torch.Tensor]) -> Any:
         with self._modes():
@@ -172,7 +183,9 @@ class TorchRunner(ModelRunner):
         if self._outcome.approximated_gelus:
             notes.append("GELU is approximated by its tanh form (gelu=exact turns that off)")
         if not _is_native(self.config["precision"], self._on_gpu):
-            notes.append(f"PyTorch has no {self.config['precision']} GEMM instructions on this device, and emulates them")
+            notes.append(
+                f"PyTorch has no {self.config['precision']} GEMM instructions on this device, and emulates them"
+            )
         if self._preset == "compile" and not self._on_gpu:
             notes.append("no kernel times: on a CPU, the compiled model is one piece of code")
         return notes
@@ -186,7 +199,9 @@ class TorchRunner(ModelRunner):
             return ["the profiler saw no GEMM kernel, so it is unproven that Triton ran"]
         if outcome.triton_layers == outcome.layers and set(self._gemm_ms) == {"triton"}:
             return []
-        shares = ", ".join(f"{name} {time_ms / total_ms:.0%}" for name, time_ms in self._gemm_ms.most_common())
+        shares = ", ".join(
+            f"{name} {time_ms / total_ms:.0%}" for name, time_ms in self._gemm_ms.most_common()
+        )
         return [f"{outcome.triton_layers} of {outcome.layers} linear layers use Triton; GEMM time: {shares}"]
 
 

@@ -19,13 +19,18 @@ _GUARDS = ("_assert", "sym_constrain_range")
 
 
 def specialize(
-    program: torch.export.ExportedProgram, shapes: Sequence[Sequence[int]], device: torch.device, dtype: torch.dtype
+    program: torch.export.ExportedProgram,
+    shapes: Sequence[Sequence[int]],
+    device: torch.device,
+    dtype: torch.dtype,
 ) -> Graph:
     return _Specializer(program, shapes, Graph(device, dtype)).run()
 
 
 class _Specializer:
-    def __init__(self, program: torch.export.ExportedProgram, shapes: Sequence[Sequence[int]], graph: Graph) -> None:
+    def __init__(
+        self, program: torch.export.ExportedProgram, shapes: Sequence[Sequence[int]], graph: Graph
+    ) -> None:
         self._program = program
         self._shapes = list(shapes)
         self._graph = graph
@@ -44,7 +49,9 @@ class _Specializer:
             elif node.op == "output":
                 outputs = zip(node.args[0], self._program.graph_signature.output_specs, strict=True)
                 kept = [value for value, spec in outputs if spec.kind == OutputKind.USER_OUTPUT]
-                self._graph.fx.output(tuple(self._convert(value) for value in kept if isinstance(value, fx.Node)))
+                self._graph.fx.output(
+                    tuple(self._convert(value) for value in kept if isinstance(value, fx.Node))
+                )
         return self._graph
 
     def _bind_placeholders(self) -> None:
@@ -66,7 +73,9 @@ class _Specializer:
             if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
                 self._symbols.setdefault(size.node.expr, given)
         expected = [self._number(size) for size in exported]
-        if len(expected) != len(shape) or any(e not in (None, s) for e, s in zip(expected, shape, strict=True)):
+        if len(expected) != len(shape) or any(
+            e not in (None, s) for e, s in zip(expected, shape, strict=True)
+        ):
             raise Unsupported(f"the program's input {node.name} has the shape {expected}, not {list(shape)}")
 
     def _translate(self, node: fx.Node) -> None:
@@ -88,7 +97,9 @@ class _Specializer:
 
     def _is_constant(self, node: fx.Node) -> bool:
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        changes = node in self._overwritten or any(source in self._overwritten for source in node.all_input_nodes)
+        changes = node in self._overwritten or any(
+            source in self._overwritten for source in node.all_input_nodes
+        )
         return not (is_random or changes) and all(source in self._known for source in node.all_input_nodes)
 
     def _adopt(self, old: fx.Node, new: fx.Node) -> None:
@@ -122,7 +133,9 @@ class _Specializer:
         if isinstance(size, int):
             return size
         expression = size.node.expr
-        value = self._symbols[expression] if expression in self._symbols else expression.xreplace(self._symbols)
+        value = (
+            self._symbols[expression] if expression in self._symbols else expression.xreplace(self._symbols)
+        )
         return int(value) if isinstance(value, int) or value.is_Integer else None
 
 

@@ -35,13 +35,27 @@ class GemmCall:
     @property
     def can_use_descriptors(self) -> bool:
         matrices = (self.a, self.b, self.out)
-        return device_traits(self.a.device).has_copy_engine and self.sizes[0] == 1 and all(map(_is_aligned, matrices))
+        return (
+            device_traits(self.a.device).has_copy_engine
+            and self.sizes[0] == 1
+            and all(map(_is_aligned, matrices))
+        )
 
     def key(self) -> str:
         layout = "".join("c" if _is_column_major(matrix) else "r" for matrix in (self.a, self.b))
-        epilogue = ["scale"] * (self.a_scale is not None or self.b_scale is not None) + ["bias"] * (self.bias is not None)
+        epilogue = ["scale"] * (self.a_scale is not None or self.b_scale is not None) + ["bias"] * (
+            self.bias is not None
+        )
         path = "aligned" if self.can_use_descriptors else "any"
-        words = ["x".join(map(str, self.sizes)), self.a.dtype, self.out.dtype, layout, path, *epilogue, self.activation]
+        words = [
+            "x".join(map(str, self.sizes)),
+            self.a.dtype,
+            self.out.dtype,
+            layout,
+            path,
+            *epilogue,
+            self.activation,
+        ]
         return " ".join(str(word).removeprefix("torch.") for word in words if word)
 
     def candidates(self) -> list[Tiles]:
@@ -61,26 +75,22 @@ class GemmCall:
         a, b, out = self.a, self.b, self.out
         batch, m, n, k = self.sizes
         device = device_traits(a.device)
-        block_k, main_n = tiles.k_bytes // a.element_size(), tiles.main_n
-        extra_n = tiles.n - main_n
-
-        def source(matrix: torch.Tensor, rows: int, columns: int) -> Any:
-            if not columns:
-                return None
-            return _descriptor(matrix, rows, columns) if tiles.descriptors else matrix
-
+        block_k = tiles.k_bytes // a.element_size()
+        tma_stores = tiles.descriptors and not tiles.pointer_stores
         programs = tiles.count(m, n)
         if tiles.resident:
             programs = min(programs, tiles.resident * device.multiprocessors)
         triton_kernel.triton_gemm.run(
-            source(a, tiles.m, block_k), source(b, block_k, main_n), source(b, block_k, extra_n),
-            source(out, tiles.m, main_n // (1 + tiles.halves)), source(out, tiles.m, extra_n),
+            _descriptor(a, tiles.m, block_k) if tiles.descriptors else a,
+            _descriptor(b, block_k, tiles.n) if tiles.descriptors else b,
+            _descriptor(out, tiles.m, tiles.n // (1 + tiles.halves)) if tma_stores else out,
             self.bias, self.a_scale, self.b_scale, m, n, k,
             *_strides(a), *_strides(b), *_strides(out)[:2],
-            BLOCK_M=tiles.m, BLOCK_N=main_n, EXTRA_N=extra_n, BLOCK_K=block_k,
+            BLOCK_M=tiles.m, BLOCK_N=tiles.n, BLOCK_K=block_k,
             ACCUMULATOR=tl.int32 if a.dtype == torch.int8 else tl.float32,
             ACTIVATION=self.activation, HARDWARE_TANH=device.has_hardware_tanh and out.element_size() < 4,
-            DESCRIPTORS=tiles.descriptors, A_COLUMN_MAJOR=_is_column_major(a), B_COLUMN_MAJOR=_is_column_major(b),
+            TMA_LOADS=tiles.descriptors, TMA_STORES=tma_stores,
+            A_COLUMN_MAJOR=_is_column_major(a), B_COLUMN_MAJOR=_is_column_major(b),
             PERSISTENT=tiles.resident > 0, HALVES=tiles.halves, BATCHED=batch > 1,
             WIDE=max(map(_span, (a, b, out))) >= 2**30,
             num_warps=tiles.warps, num_stages=tiles.stages, grid=(programs, batch), warmup=compile_only,
@@ -112,7 +122,9 @@ def chosen_config(*args: Any, **kwargs: Any) -> str:
     return str(_TUNER.best(_checked(GemmCall(*args, **kwargs))))
 
 
-_TUNER = triton_tuning.Tuner[Tiles]("gemm", [triton_kernel, triton_tiles], (*triton_tiles.HOPPER, *triton_tiles.PORTABLE))
+_TUNER = triton_tuning.Tuner[Tiles](
+    "gemm", [triton_kernel, triton_tiles], (*triton_tiles.HOPPER, *triton_tiles.PORTABLE)
+)
 
 
 def _checked(call: GemmCall) -> GemmCall:
@@ -121,7 +133,10 @@ def _checked(call: GemmCall) -> GemmCall:
     shapes_agree = a.shape[-2:] == (m, k) and b.shape[-2:] == (k, n)
     batches_agree = all(matrix.ndim == 2 or matrix.shape[0] == batch for matrix in (a, b))
     if not (shapes_agree and batches_agree and a.dtype == b.dtype and (n == 1 or out.stride(-1) == 1)):
-        raise ValueError(f"cannot multiply {a.dtype} {tuple(a.shape)} by {b.dtype} {tuple(b.shape)} into row-major {tuple(out.shape)}")
+        raise ValueError(
+            f"cannot multiply {a.dtype} {tuple(a.shape)} by {b.dtype} {tuple(b.shape)} "
+            f"into row-major {tuple(out.shape)}"
+        )
     for vector, length in ((call.bias, n), (call.a_scale, m), (call.b_scale, n)):
         if vector is not None and (vector.numel() != length or not vector.is_contiguous()):
             raise ValueError(f"expected {length} contiguous values, not the shape {tuple(vector.shape)}")

@@ -1,6 +1,6 @@
 """The GEMM template: out = activation((a @ b) * a_scale * b_scale + bias).
 
-With DESCRIPTORS, tiles move through Hopper's copy engine. Without, through plain pointers, which work on every
+With TMA, tiles move through Hopper's copy engine. Without, through plain pointers, which work on every
 GPU that Triton supports, ROCm included, and for any strides, sizes and batch.
 """
 
@@ -29,11 +29,11 @@ def activate(x: tl.tensor, ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr
 def _load(
     source: tl.tensor, row: tl.tensor, column: tl.tensor, rows: tl.tensor, columns: tl.tensor,
     row_stride: tl.tensor, column_stride: tl.tensor,
-    BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, DESCRIPTORS: tl.constexpr, COLUMN_MAJOR: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, TMA: tl.constexpr, COLUMN_MAJOR: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """A tile, with zeros beyond the edges."""
-    if DESCRIPTORS:
+    if TMA:
         tile = source.load([column, row]).T if COLUMN_MAJOR else source.load([row, column])
     else:
         offsets, inside = _offsets(
@@ -61,7 +61,7 @@ def _offsets(
 def _finish(
     total: tl.tensor, out: tl.tensor, bias: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor,
     row: tl.tensor, column: tl.tensor, M: tl.tensor, N: tl.tensor, out_stride: tl.tensor,
-    ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr, DESCRIPTORS: tl.constexpr, WIDE: tl.constexpr,
+    ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr, TMA: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
     """The epilogue and the store of one tile."""
     rows = row + tl.arange(0, total.shape[0])
@@ -75,7 +75,7 @@ def _finish(
         value = value + tl.load(bias + columns, mask=columns < N, other=0).to(value.dtype)[None, :]
     if ACTIVATION is not None:
         value = activate(value.to(tl.float32), ACTIVATION, HARDWARE_TANH)
-    if DESCRIPTORS:
+    if TMA:
         out.store([row, column], value.to(out.dtype))
     else:
         offsets, inside = _offsets(row, column, M, N, out_stride, 1, total.shape[0], total.shape[1], WIDE)
@@ -105,23 +105,20 @@ def _tile_origin(tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor) -> tup
 
 @triton.jit
 def triton_gemm(
-    a: tl.tensor, b: tl.tensor, b_extra: tl.tensor, out: tl.tensor, out_extra: tl.tensor,
-    bias: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor, M: tl.tensor, N: tl.tensor, K: tl.tensor,
+    a: tl.tensor, b: tl.tensor, out: tl.tensor, bias: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor,
+    M: tl.tensor, N: tl.tensor, K: tl.tensor,
     a_batch_stride: tl.tensor, a_m_stride: tl.tensor, a_k_stride: tl.tensor,
     b_batch_stride: tl.tensor, b_k_stride: tl.tensor, b_n_stride: tl.tensor,
     out_batch_stride: tl.tensor, out_stride: tl.tensor,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, EXTRA_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
     ACCUMULATOR: tl.constexpr, ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr,
-    DESCRIPTORS: tl.constexpr, A_COLUMN_MAJOR: tl.constexpr, B_COLUMN_MAJOR: tl.constexpr,
+    TMA_LOADS: tl.constexpr, TMA_STORES: tl.constexpr, A_COLUMN_MAJOR: tl.constexpr, B_COLUMN_MAJOR: tl.constexpr,
     PERSISTENT: tl.constexpr, HALVES: tl.constexpr, BATCHED: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A tile is BLOCK_N + EXTRA_N wide: a block must be a power of two, and 192 often fills the GPU better."""
     if BATCHED:
         batch = tl.program_id(1).to(tl.int64)
         a, b, out = a + batch * a_batch_stride, b + batch * b_batch_stride, out + batch * out_batch_stride
-        if EXTRA_N:
-            b_extra, out_extra = b, out
-    tiles_m, tiles_n = tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N + EXTRA_N)
+    tiles_m, tiles_n = tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N)
     first, step = tl.program_id(0), tl.num_programs(0)
     # With a counter of its own, the epilogue does not wait on the loop's, and overlaps the next tile's loads.
     finished = first - step
@@ -129,46 +126,30 @@ def triton_gemm(
     turns = tl.cdiv(tiles_m * tiles_n - first, step) if PERSISTENT else 1
     for turn in tl.range(0, turns, flatten=PERSISTENT):
         tile_m, tile_n = _tile_origin(first + turn * step, tiles_m, tiles_n)
-        row, column = tile_m * BLOCK_M, tile_n * (BLOCK_N + EXTRA_N)
+        row, column = tile_m * BLOCK_M, tile_n * BLOCK_N
         total = tl.zeros((BLOCK_M, BLOCK_N), ACCUMULATOR)
-        if EXTRA_N:
-            extra = tl.zeros((BLOCK_M, EXTRA_N), ACCUMULATOR)
         for block in range(tl.cdiv(K, BLOCK_K)):
             k = block * BLOCK_K
-            left = _load(a, row, k, M, K, a_m_stride, a_k_stride, BLOCK_M, BLOCK_K, DESCRIPTORS, A_COLUMN_MAJOR, WIDE)
-            right = _load(
-                b, k, column, K, N, b_k_stride, b_n_stride, BLOCK_K, BLOCK_N, DESCRIPTORS, B_COLUMN_MAJOR, WIDE
+            left = _load(
+                a, row, k, M, K, a_m_stride, a_k_stride, BLOCK_M, BLOCK_K, TMA_LOADS, A_COLUMN_MAJOR, WIDE
             )
-            if EXTRA_N:
-                beyond = _load(
-                    b_extra, k, column + BLOCK_N, K, N, b_k_stride, b_n_stride,
-                    BLOCK_K, EXTRA_N, DESCRIPTORS, B_COLUMN_MAJOR, WIDE,
-                )  # fmt: skip
+            right = _load(
+                b, k, column, K, N, b_k_stride, b_n_stride, BLOCK_K, BLOCK_N, TMA_LOADS, B_COLUMN_MAJOR, WIDE
+            )
             total = _multiply_add(left, right, total)
-            if EXTRA_N:
-                extra = _multiply_add(left, beyond, extra)
 
         if PERSISTENT:
             finished += step
             tile_m, tile_n = _tile_origin(finished, tiles_m, tiles_n)
-            row, column = tile_m * BLOCK_M, tile_n * (BLOCK_N + EXTRA_N)
-        if HALVES:  # storing half a tile at a time leaves shared memory for one more stage of loads
-            left_half, right_half = tl.split(tl.permute(tl.reshape(total, (BLOCK_M, 2, BLOCK_N // 2)), (0, 2, 1)))
+            row, column = tile_m * BLOCK_M, tile_n * BLOCK_N
+        if HALVES:  # storing half a tile at a time needs less shared memory, so more programs fit
+            total, second = tl.split(tl.permute(tl.reshape(total, (BLOCK_M, 2, BLOCK_N // 2)), (0, 2, 1)))
+        _finish(
+            total, out, bias, a_scale, b_scale, row, column, M, N, out_stride,
+            ACTIVATION, HARDWARE_TANH, TMA_STORES, WIDE,
+        )  # fmt: skip
+        if HALVES:
             _finish(
-                left_half, out, bias, a_scale, b_scale, row, column, M, N, out_stride,
-                ACTIVATION, HARDWARE_TANH, DESCRIPTORS, WIDE,
-            )  # fmt: skip
-            _finish(
-                right_half, out, bias, a_scale, b_scale, row, column + BLOCK_N // 2, M, N, out_stride,
-                ACTIVATION, HARDWARE_TANH, DESCRIPTORS, WIDE,
-            )  # fmt: skip
-        else:
-            _finish(
-                total, out, bias, a_scale, b_scale, row, column, M, N, out_stride,
-                ACTIVATION, HARDWARE_TANH, DESCRIPTORS, WIDE,
-            )  # fmt: skip
-        if EXTRA_N:
-            _finish(
-                extra, out_extra, bias, a_scale, b_scale, row, column + BLOCK_N, M, N, out_stride,
-                ACTIVATION, HARDWARE_TANH, DESCRIPTORS, WIDE,
+                second, out, bias, a_scale, b_scale, row, column + BLOCK_N // 2, M, N, out_stride,
+                ACTIVATION, HARDWARE_TANH, TMA_STORES, WIDE,
             )  # fmt: skip

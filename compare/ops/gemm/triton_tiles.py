@@ -7,17 +7,14 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Tiles:
     m: int
-    n: int  # a power of two, or one and a half times one
+    n: int
     k_bytes: int  # in bytes, so that one list serves every element size
     warps: int
     stages: int
     descriptors: bool = True
     resident: int = 0  # programs that stay on each multiprocessor and loop over tiles; 0: one program a tile
     halves: bool = False
-
-    @property
-    def main_n(self) -> int:
-        return 1 << (self.n.bit_length() - 1)
+    pointer_stores: bool = False  # although the loads use descriptors
 
     def count(self, m: int, n: int) -> int:
         return math.ceil(m / self.m) * math.ceil(n / self.n)
@@ -25,14 +22,25 @@ class Tiles:
     def __str__(self) -> str:
         traits = ["tma" if self.descriptors else "pointers", f"{self.warps}w", f"{self.stages}s"]
         traits += [f"resident{self.resident}"] * bool(self.resident) + ["halves"] * self.halves
+        traits += ["pointer-stores"] * self.pointer_stores
         return f"{self.m}x{self.n}x{self.k_bytes}B-" + "-".join(traits)
 
 
 HOPPER = (
-    Tiles(128, 256, 128, 8, 3, resident=1),
     Tiles(128, 256, 128, 8, 4, resident=1, halves=True),
-    Tiles(128, 128, 128, 4, 3),
-    Tiles(64, 64, 256, 4, 4),
+    Tiles(128, 128, 128, 4, 5, resident=1),
+    Tiles(128, 128, 128, 4, 3, resident=2, halves=True),
+    Tiles(128, 128, 128, 4, 3, halves=True),
+    Tiles(64, 128, 128, 4, 3, halves=True),
+    Tiles(64, 128, 128, 4, 4),
+    Tiles(64, 128, 256, 4, 4),
+    Tiles(64, 64, 256, 4, 6),
+    Tiles(64, 32, 512, 4, 4),
+    Tiles(64, 16, 512, 4, 5),
+    Tiles(64, 64, 128, 4, 4, descriptors=False),
+    Tiles(64, 32, 128, 4, 4, descriptors=False),
+    Tiles(64, 16, 256, 4, 5, descriptors=False),
+    Tiles(16, 32, 256, 4, 4, descriptors=False),
 )
 # These fit the 64 KB of shared memory that the smallest supported GPUs have.
 PORTABLE = (
