@@ -27,7 +27,8 @@ def ties_by_scope(first: Sequence[SourceNode], second: Sequence[SourceNode]) -> 
 
     A module's own nodes are split where it calls another module, so that the two residual additions of a
     layer stay apart. A module that only one graph has, such as a dropout or a batch normalization that was
-    folded away, belongs with the nodes before it.
+    folded away, belongs with the nodes before it. If it holds a product, that was fused under the name of
+    what follows, and belongs there.
     """
     scopes = [_without_root(graph) for graph in (first, second)]
     shared = set(scopes[0]) & set(scopes[1]) - {""}
@@ -50,13 +51,15 @@ _Visits = list[tuple[str, list[str]]]  # the module visited before, and the node
 
 def _visits(graph: Sequence[SourceNode], scopes: list[str], shared: set[str]) -> dict[str, _Visits]:
     visits: dict[str, _Visits] = defaultdict(list)
-    current = ""
+    current, waiting = "", []
     for node, scope in zip(graph, scopes, strict=True):
         if scope in shared and scope != current:
             visits[scope].append((current, []))
             current = scope
-        if current:
-            visits[current][-1][1].append(node.name)
+        waiting.append(node.name)
+        if scope in shared or (current and len(waiting) == 1 and not node.flops):
+            visits[current][-1][1].extend(waiting)
+            waiting.clear()
     return visits
 
 

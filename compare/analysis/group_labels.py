@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from itertools import takewhile
 
 from compare.analysis.alignment import Group
@@ -73,8 +74,13 @@ def distinct(labels: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
 
 
 def _rank(node: SourceNode) -> tuple[int, int]:
+    return node.flops, _operator_rank(node.op)
+
+
+@lru_cache(maxsize=1024)
+def _operator_rank(op: str) -> int:
     """PyTorch's operators are not in ONNX's table, so all but its views count as "other"."""
-    return node.flops, 0 if node.op in _VIEWS else _RANKS.get(category_of(node.op), 0)
+    return 0 if op in _VIEWS else _RANKS.get(category_of(op), 0)
 
 
 def _scope(group: Group) -> list[str]:

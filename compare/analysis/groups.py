@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
 
 import numpy as np
 
@@ -18,8 +17,9 @@ from compare.store.records import CATEGORIES, CaseResult, Kernel, Measurement
 UNATTRIBUTED = "unattributed"
 
 _PRODUCTS = ("gemm", "attention", "convolution")
-# A layer leaves its repeats' row when its change is this many of their median deviations from theirs.
-_ODD_LAYER_DEVIATIONS = 8
+# A layer leaves its repeats' row when its change differs from theirs by this many of their median deviations,
+# and of its own standard errors.
+_ODD_DEVIATIONS, _ODD_ERRORS = 8, 3
 # A change under this share of the whole run's tolerance counts as none, however large it is for its group.
 _NEGLIGIBLE = 0.1
 
@@ -70,7 +70,7 @@ def group_diffs(
     diffs = []
     if all(side.kernels for side in places):
         alignment = Alignment(result, measurements, [side.kernels for side in places])
-        rows = list(_fold(alignment, _whole_ms(places) * tolerance_pct / 100))
+        rows = list(_fold(alignment, places, _whole_ms(places) * tolerance_pct / 100))
         judged = _judge(rows, places, result.design, tolerance_pct)
         diffs = _largest_first([_described(*pair, alignment) for pair in zip(rows, judged, strict=True)])
     if totals_ms is not None:
@@ -98,7 +98,7 @@ def category_diffs(design: str, places: Sequence[Places], tolerance_pct: float) 
     )
 
 
-def _fold(alignment: Alignment, material_ms: float) -> Iterator[_Row]:
+def _fold(alignment: Alignment, places: Sequence[Places], material_ms: float) -> Iterator[_Row]:
     repeats = defaultdict(list)
     for group in alignment.groups:
         if group.matched_by == "nodes":
@@ -106,7 +106,7 @@ def _fold(alignment: Alignment, material_ms: float) -> Iterator[_Row]:
         else:
             yield _Row([group], _by_kernel(group, alignment) if group.matched_by == "category" else [])
     for groups in repeats.values():
-        odd = _odd_ones(groups, alignment, material_ms)
+        odd = _odd_ones(groups, places, material_ms)
         yield from (_Row([groups[index]], picked=True) for index in odd)
         alike = [group for index, group in enumerate(groups) if index not in odd]
         yield _Row(alike, [_Row([group]) for group in alike] if len(alike) > 1 else [])
@@ -121,17 +121,16 @@ def _by_kernel(group: Group, alignment: Alignment) -> list[_Row]:
     return [_Row([part]) for part in named.values()]
 
 
-def _odd_ones(groups: list[Group], alignment: Alignment, material_ms: float) -> list[int]:
-    """One slow layer must not hide among its eleven repeats."""
+def _odd_ones(groups: list[Group], places: Sequence[Places], material_ms: float) -> list[int]:
+    """One slow layer must not hide among its eleven repeats, nor leave them for one slow round."""
     if len(groups) < 3:
         return []
-    before, after = (
-        [sum(alignment.kernels[s][p].time_ms for p in g.places[s]) for g in groups] for s in SIDES
-    )
-    changes = [new - old for old, new in zip(before, after, strict=True)]
-    usual = median(changes)
-    limit = max(_ODD_LAYER_DEVIATIONS * median(abs(change - usual) for change in changes), material_ms)
-    return [index for index, change in enumerate(changes) if abs(change - usual) > limit]
+    times = [_times(places[side], [group.places[side] for group in groups]).times_ms for side in SIDES]
+    excess = [side - np.median(side, axis=1, keepdims=True) for side in times]
+    change = np.abs(excess[1].mean(axis=0) - excess[0].mean(axis=0))
+    error = np.sqrt(sum(side.var(axis=0) / max(len(side) - 1, 1) for side in excess))
+    limit = np.maximum(max(_ODD_DEVIATIONS * float(np.median(change)), material_ms), _ODD_ERRORS * error)
+    return np.flatnonzero(change > limit).tolist()
 
 
 def _judge(rows: list[_Row], places: Sequence[Places], design: str, tolerance_pct: float) -> list[GroupDiff]:

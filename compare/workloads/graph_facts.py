@@ -15,6 +15,7 @@ from compare.workloads.program_table import program_table
 from compare.workloads.source_graph import read_graph
 
 _FILE = "graph.json"
+_RECIPE = 1  # raise it when the same file would give another table
 
 
 def record_source_graphs(result: CaseResult, problems: Mapping[str, ModelProblem], context: Context) -> None:
@@ -30,7 +31,7 @@ def record_source_graphs(result: CaseResult, problems: Mapping[str, ModelProblem
             file = problem.model.program(context) if form == "program" else problem.model.onnx(context)
         except Unsupported:
             continue  # another package's back end, with a form of its own
-        key = {"format": FORMAT_VERSION, "file": file.hash, "shapes": problem.inputs.shapes}
+        key = {"recipe": _RECIPE, "file": file.hash, "shapes": problem.inputs.shapes}
         graphs, name = result.facts.setdefault(GRAPHS_FACT, {}), cache.key_hash(key)
         if name not in graphs:
             graphs[name] = _table(form, file, key, context)

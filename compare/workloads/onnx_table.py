@@ -80,5 +80,13 @@ def _scope(node: onnx.NodeProto) -> str:
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             with contextlib.suppress(ValueError, SyntaxError, IndexError, TypeError, KeyError):
-                return str(ast.literal_eval(entry.value)[-2])
+                return _before_folding(node, str(ast.literal_eval(entry.value)[-2]))
     return scope_in_name(node.name) if isinstance(node.name, str) else ""  # bytes, if it is not UTF-8
+
+
+def _before_folding(node: onnx.NodeProto, scope: str) -> str:
+    """A convolution takes the metadata of the batch normalization folded into it, but keeps its filter's name."""
+    if node.op_type != "Conv" or not node.input[1].endswith(".weight"):
+        return scope
+    own = node.input[1].removesuffix(".weight")
+    return own if own.rpartition(".")[0] == scope.rpartition(".")[0] else scope
