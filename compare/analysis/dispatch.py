@@ -32,6 +32,7 @@ class Point:
     sizes: Sizes
     baseline_ms: float | None
     candidate_ms: float | None
+    noise: float = 0.0  # the half-width of the log speed-up
 
     @property
     def gain(self) -> float:
@@ -107,6 +108,7 @@ def fit(points: Sequence[Point], depth: int) -> Tree:
     costs = np.array(
         [_WIDE_SIDE_COST if name in ("m", "n") and cut > _WIDE_SIDE else _SPLIT_COST for name, cut in tests]
     )
+    costs += 2 * float(np.median([point.noise for point in points])) / len(points)  # matters in a short sweep
     if depth == 1:
         costs /= 1000  # one threshold can hardly overfit; the costs only break ties
     # Equal splits go to the feature that is listed first.

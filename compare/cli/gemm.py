@@ -6,6 +6,7 @@ import click
 
 from compare.backends.spec import PRECISIONS
 from compare.cli.measuring import measure, measuring_flags
+from compare.cli.model import _by_name, _shape, _size
 from compare.cli.types import SIZES
 from compare.errors import InputError
 
@@ -37,6 +38,25 @@ def _joined(_context: click.Context, _parameter: click.Parameter, lists: _Lists)
 )
 @click.option("--from-model", metavar="MODEL", help="The GEMMs of a catalogue model or an ONNX file.")
 @click.option(
+    "--seq", type=click.IntRange(min=1), metavar="N", help="With --from-model: the sequence length."
+)
+@click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    callback=_by_name(_size, "sequence_length=128"),
+    metavar="NAME=N",
+    help="With --from-model: a named dimension.",
+)
+@click.option(
+    "--shape",
+    "input_shapes",
+    multiple=True,
+    callback=_by_name(_shape, "images=1x3x224x224"),
+    metavar="INPUT=2x3",
+    help="With --from-model: an input's shape.",
+)
+@click.option(
     "--layout",
     type=click.Choice(["best", "nn", "nt", "tn", "tt"], case_sensitive=False),
     multiple=True,
@@ -44,10 +64,11 @@ def _joined(_context: click.Context, _parameter: click.Parameter, lists: _Lists)
 )
 @click.option(
     "--epilogue",
-    type=click.Choice(["none", "bias", "gelu"], case_sensitive=False),
+    type=click.Choice(["none", "bias", "gelu", "gelu-tanh"], case_sensitive=False),
     multiple=True,
-    help="What follows the product; gelu includes the bias.  [default: none]",
+    help="What follows the product; the GELUs include the bias.  [default: none]",
 )
+@click.option("--rule", metavar="FILE", help="Score the rule.json of an earlier sweep on these shapes.")
 @click.option("--profile", is_flag=True, help="Also record the names and times of GPU kernels. Slower.")
 @measuring_flags(PRECISIONS)
 def command(**flags: Any) -> int:
@@ -56,10 +77,12 @@ def command(**flags: Any) -> int:
     Providers: torch, triton, ort, migraphx, aiter, ckprofiler, rocblas-bench, hipblaslt-bench.
     The default precision is fp32 on a CPU and fp16 on a GPU.
     """
+    from compare.ops.gemm.rule import load_rule
     from compare.ops.gemm.workload import GemmOptions, GemmWorkload
 
     batches = () if flags["from_model"] else flags["batch"]
-    options = GemmOptions(batches, flags["layout"], flags["epilogue"], flags["profile"])
+    rule = None if flags["rule"] is None else load_rule(flags["rule"])
+    options = GemmOptions(batches, flags["layout"], flags["epilogue"], flags["profile"], rule)
     return measure(GemmWorkload(_shapes(flags), options), flags)
 
 
@@ -71,7 +94,25 @@ def _shapes(flags: dict[str, Any]) -> "list[Shape]":
     if len(sources) > 1:
         first, second = (f"--{name.replace('_', '-')}" for name in sources[:2])
         raise InputError(f"{first} and {second} both choose the shapes. Keep one.")
+    if flags["from_model"] is not None:
+        return _model_shapes(flags)
+    if flags["seq"] or flags["dims"] or flags["input_shapes"]:
+        raise InputError(
+            "--seq, --dim and --shape size a model. Add --from-model; for a table of shapes, use --shapes."
+        )
     if flags["shapes"]:
         overridden = any(flags[name] for name in PRECISIONS)
         return [shape for name in flags["shapes"] for shape in shapes.read_shapes(name, not overridden)]
     return shapes.grid(*(flags[axis] or flags["sizes"] or shapes.DEFAULT_SIZES for axis in "mnk"))
+
+
+def _model_shapes(flags: dict[str, Any]) -> "list[Shape]":
+    from compare.ops.gemm.model_gemms import model_shapes
+    from compare.render.terminal import new_console, say
+    from compare.workloads.model import ModelOptions
+
+    options = ModelOptions(seq=flags["seq"], dims=flags["dims"], shapes=flags["input_shapes"])
+    console = new_console(stderr=True)
+    return model_shapes(
+        flags["from_model"], flags["batch"], options, flags["timeout"], lambda text: say(console, text)
+    )

@@ -76,7 +76,9 @@ class Arrays:
         # Not through BLAS, whose threads would go on spinning beside the provider that is timed next.
         return np.einsum("...mk,...nk->...mn", left, np.ascontiguousarray(right.swapaxes(-1, -2)))
 
-    def gelu(self, array: Array) -> Array:
+    def gelu(self, array: Array, tanh_form: bool = False) -> Array:
+        if tanh_form:
+            return array * (1 + np.tanh(math.sqrt(2 / math.pi) * (array + 0.044715 * array**3))) / 2
         return array * (1 + np.vectorize(math.erf, otypes=[np.float64])(array / math.sqrt(2))) / 2
 
     def poison(self, output: Array) -> None:

@@ -3,8 +3,11 @@
 A ceiling is the best that any of our providers shows, since no one library is the fastest on every device.
 """
 
+import os
+import time
 import traceback
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 
@@ -19,6 +22,7 @@ from compare.store.records import Json
 _TORCH = "compare.ops.gemm.torch_runners:TorchGemmRunner"
 _GPU_PROBES = [(_TORCH, 4096), (_TORCH, 8192), ("compare.ops.gemm.torch_runners:TritonGemmRunner", 4096)]
 _CPU_PROBES = [(_TORCH, 1024), ("compare.ops.gemm.ort_runner:OrtGemmRunner", 1024)]
+_IDLE_SHARE = 0.15  # of our cores
 
 
 class _Stream(TorchRunner):
@@ -39,6 +43,7 @@ def measure(on_gpu: bool, precision: str, threads: int) -> Json:
     config = {"on_gpu": on_gpu, "threads": threads, "profile": False}
     seconds = 0.01 if on_gpu else 0.2  # a GPU is at its fastest before it reaches its power limit
     bandwidths, rates = [], []
+    started_s, others_s = time.perf_counter(), _others_cpu_s()
     for copy in (True, False):
         stream = _Stream(config | {"copy": copy})
         best_ms = _best_ms(stream, seconds)
@@ -52,7 +57,21 @@ def measure(on_gpu: bool, precision: str, threads: int) -> Json:
             traceback.print_exc()
     if not rates:
         raise Unsupported(f"no provider multiplies in {precision} here")
-    return {"tflops": max(rates), "gbps": max(bandwidths)}
+    others_share = (_others_cpu_s() - others_s) / (time.perf_counter() - started_s) / threads
+    return {
+        "tflops": max(rates),
+        "gbps": max(bandwidths),
+        "disturbed": not on_gpu and others_share > _IDLE_SHARE,
+    }
+
+
+def _others_cpu_s() -> float:
+    """The processor time that other processes have used, where the system tells."""
+    try:
+        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    except (OSError, ValueError):
+        return 0.0
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
 def _best_ms(runner: Runner, seconds: float) -> float:

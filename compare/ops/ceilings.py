@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import date
 from pathlib import Path
 
 from compare.backends.spec import Spec
@@ -15,6 +16,10 @@ from compare.store.records import Json
 _METHOD = 1  # raise it when the probes change
 _DEVICE_CHOICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _FILE = "ceilings.json"
+
+
+class _Disturbed(Exception):
+    """Carries ceilings that are good enough for this run, but not for the cache."""
 
 
 class Ceilings:
@@ -43,14 +48,21 @@ def _load(spec: Spec, on_gpu: bool, precision: str, context: Context) -> Json:
     key = {
         "method": _METHOD,
         "machine": machine.describe(),
+        "week": date.today().isocalendar()[:2],  # power limits and clocks are not in the rest of the key
         "visible": [environment.get(name) for name in _DEVICE_CHOICES],
         "software": spec.python or library_versions(),
         **arguments,
     }
 
     def build(folder: Path) -> None:
-        context.say(f"Measuring this device's {precision} ceilings, once.")
+        context.say(f"Measuring this device's {precision} ceilings.")
         measured = context.call("compare.ops.ceiling_probes:measure", spec, **arguments)
+        if measured.pop("disturbed"):
+            raise _Disturbed(measured)
         (folder / _FILE).write_text(json.dumps(measured), encoding="utf-8")
 
-    return json.loads((cached("ceilings", key, build) / _FILE).read_text(encoding="utf-8"))
+    try:
+        return json.loads((cached("ceilings", key, build) / _FILE).read_text(encoding="utf-8"))
+    except _Disturbed as error:
+        context.say("Other work was using the CPU, so these ceilings may be low, and are not kept.")
+        return error.args[0]

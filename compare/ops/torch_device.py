@@ -55,8 +55,8 @@ class TorchArrays(Arrays):
     def matmul(self, left: Array, right: Array) -> Array:
         return left @ right
 
-    def gelu(self, array: Array) -> Array:
-        return torch.nn.functional.gelu(array)
+    def gelu(self, array: Array, tanh_form: bool = False) -> Array:
+        return torch.nn.functional.gelu(array, approximate="tanh" if tanh_form else "none")
 
     def poison(self, output: Array) -> None:
         output.fill_(torch.nan if output.is_floating_point() else POISON_INT)

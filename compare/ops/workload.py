@@ -7,6 +7,7 @@ from compare.backends.base import Problem
 from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
+from compare.measure.run import MAX_CASES
 from compare.measure.workload import Workload
 from compare.ops.ceilings import Ceilings
 from compare.store.records import Case, CaseResult
@@ -24,7 +25,7 @@ class OpWorkload(Workload[Problem]):
     def __init__(self, shape_count: int) -> None:
         self._shape_count = shape_count
         self._ceilings = Ceilings()
-        self._specs: Sequence[Spec] = ()
+        self.specs: Sequence[Spec] = ()
 
     @abstractmethod
     def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]: ...
@@ -41,13 +42,19 @@ class OpWorkload(Workload[Problem]):
         for spec in specs:
             if spec.model is not None:
                 raise InputError(f"-b {spec.text}: model= is for whole models. Remove it.")
-        self._specs = specs
+        self.specs = specs
         return self.op_cases(precisions, on_gpu)
 
     def annotate(self, result: CaseResult, context: Context) -> None:
-        for spec, measurement in zip(self._specs, result.measurements, strict=True):
+        for spec, measurement in zip(self.specs, result.measurements, strict=True):
             facts = measurement.facts
             facts["flops"], facts["bytes"] = self.work(result.case, facts["precision"])
             if measurement.status == "ok":
                 on_gpu = facts.get("on_gpu", context.machine.has_gpu)
                 facts["ceilings"] = self._ceilings.of(spec, on_gpu, facts["precision"], context)
+
+
+def refuse_too_many(count: int) -> None:
+    """Before the cases are built, which for a mistyped grid would take all the memory."""
+    if count > MAX_CASES:
+        raise InputError(f"{count:,} cases are more than the limit of {MAX_CASES:,}. Split the run.")

@@ -73,7 +73,7 @@ def _draw_panel(axes: Axes, cells: dict[tuple[int, int], Comparison], scale: Sca
             number = f"{comparison.speedup.value:.2f}"[:4].rstrip(".") if has_room else ""
             text = f"({number})" if undecided else number
         if text:
-            colour = "white" if image[row, column, :3].mean() < 0.5 else "#777777" if undecided else "black"
+            colour = "white" if image[row, column, :3].mean() < 0.5 else "#555555" if undecided else "black"
             axes.text(column, row, text, ha="center", va="center", size=6.5, color=colour, in_layout=False)
     axes.imshow(image, origin="lower", aspect="auto", interpolation="nearest")
     for axis, sizes in ((axes.xaxis, xs), (axes.yaxis, ys)):

@@ -65,7 +65,8 @@ def _point(comparison: Comparison) -> Point:
     baseline, candidate = (
         side.time.value if side.time else None for side in (comparison.baseline, comparison.candidate)
     )
-    return Point((problem.b, problem.m, problem.n, problem.k), baseline, candidate)
+    noise = comparison.speedup.log_half_width if comparison.speedup else None
+    return Point((problem.b, problem.m, problem.n, problem.k), baseline, candidate, noise or 0.0)
 
 
 def _predictions(comparisons: Sequence[Comparison], names: tuple[str, str, str]) -> Iterator[Prediction]:

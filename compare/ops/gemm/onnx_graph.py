@@ -33,8 +33,12 @@ def encoded_model(problem: GemmProblem) -> str:
             )
         factors.append(f"{name}_t" if order == "t" else name)
 
-    def then(op: str, *more: str, to: int | None = None) -> None:
-        nodes.append(helper.make_node(op, [nodes[-1].output[0], *more], [f"step{len(nodes)}"], to=to))
+    def then(op: str, *more: str, to: int | None = None, approximate: str | None = None) -> None:
+        nodes.append(
+            helper.make_node(
+                op, [nodes[-1].output[0], *more], [f"step{len(nodes)}"], to=to, approximate=approximate
+            )
+        )
 
     if is_int8:
         constants.append(helper.make_tensor("zero_point", TensorProto.UINT8, [], [128]))
@@ -49,7 +53,7 @@ def encoded_model(problem: GemmProblem) -> str:
         inputs.append(helper.make_tensor_value_info("bias", output_type, ["n"]))
         then("Add", "bias")
     if problem.has_gelu:
-        then("Gelu")
+        then("Gelu", approximate="tanh" if problem.approximates_gelu else "none")
     nodes[-1].output[0] = "out"
     output = helper.make_tensor_value_info("out", output_type, [*batch, "m", "n"])
     graph = helper.make_graph(nodes, "gemm", inputs, [output], constants)

@@ -85,7 +85,7 @@ class Operands:
         product = arrays.matmul(a, b)
         if bias is not None:
             product = product + bias
-        return arrays.gelu(product) if self._problem.has_gelu else product
+        return arrays.gelu(product, self._problem.approximates_gelu) if self._problem.has_gelu else product
 
 
 @lru_cache(maxsize=1)

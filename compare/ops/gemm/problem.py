@@ -10,7 +10,8 @@ from compare.store.records import Case, Cell
 # How A and B are stored, row-major. n: as multiplied, A [M,K] or B [K,N]. t: transposed, [K,M] or [N,K].
 LAYOUTS = ("nn", "nt", "tn", "tt")
 BEST_LAYOUT = "best"  # each provider chooses
-EPILOGUES = ("none", "bias", "gelu")  # gelu is a bias and then the exact GELU, as in a linear layer
+# Both GELUs come after a bias, as in a linear layer. The tanh form is the one that vendor libraries fuse.
+EPILOGUES = ("none", "bias", "gelu", "gelu-tanh")
 
 # Several times what rounding costs, and for fp32 well under what TF32 would.
 _ERROR_FLOORS = {"fp32": 2e-5, "fp16": 3e-3, "bf16": 2e-2, "int32": 0.0}
@@ -54,7 +55,11 @@ class GemmProblem:
 
     @property
     def has_gelu(self) -> bool:
-        return self.epilogue == "gelu"
+        return self.epilogue in ("gelu", "gelu-tanh")
+
+    @property
+    def approximates_gelu(self) -> bool:
+        return self.epilogue == "gelu-tanh"
 
     @property
     def is_scaled(self) -> bool:

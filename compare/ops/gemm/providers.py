@@ -10,7 +10,13 @@ from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.machine import Machine
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.providers import TorchProvider, TritonProvider, require_host_memory, thread_count
+from compare.ops.providers import (
+    GpuProvider,
+    TorchProvider,
+    TritonProvider,
+    require_host_memory,
+    thread_count,
+)
 from compare.store.records import Json
 
 _RUNNERS = "compare.ops.gemm.torch_runners"
@@ -41,6 +47,19 @@ class TritonGemm(TritonProvider[GemmProblem]):
         return self.torch_job(
             f"{_RUNNERS}:TritonGemmRunner", spec, context.machine, _config(problem), problem.bytes
         )
+
+
+class AiterGemm(GpuProvider[GemmProblem]):
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        if not machine.has_amd_gpu:
+            raise InputError(
+                f"-b {spec.text} needs an AMD GPU, and this machine has none. Choose another provider."
+            )
+        super().validate(spec, all_specs, machine)
+
+    def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
+        runner = "compare.ops.gemm.aiter_runner:AiterGemmRunner"
+        return self.torch_job(runner, spec, context.machine, _config(problem), problem.bytes)
 
 
 class OrtGemm(Backend[GemmProblem]):

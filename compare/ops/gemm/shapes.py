@@ -1,14 +1,16 @@
 """The shapes to sweep: a grid, a named set or a file."""
 
+import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
+from pathlib import Path
 
 from compare.data import data_folder
 from compare.errors import InputError, unknown
-from compare.measure.run import MAX_CASES
 from compare.ops.gemm.problem import BEST_LAYOUT, EPILOGUES, LAYOUTS
+from compare.ops.workload import refuse_too_many
 from compare.readers.table import Row, read_table
 
 DEFAULT_SIZES = (64, 256, 384, 768, 1024, 2048, 2304, 3072)
@@ -49,12 +51,14 @@ class Shape:
     layout: str | None = None
     epilogue: str | None = None
     count: int | None = field(default=None, compare=False)  # how often one inference of a model runs it
+    source: str = field(default="", compare=False)  # that model
+    # As the torch back end rewrites the model, which matters only where its two providers are compared.
+    is_rewritten: bool = field(default=False, compare=False)
 
 
 def grid(ms: Sequence[int], ns: Sequence[int], ks: Sequence[int]) -> list[Shape]:
     axes = [list(dict.fromkeys(sizes)) for sizes in (ms, ns, ks)]
-    if (count := len(axes[0]) * len(axes[1]) * len(axes[2])) > MAX_CASES:
-        raise InputError(f"{count:,} shapes are more than the limit of {MAX_CASES:,}. Split the run.")
+    refuse_too_many(math.prod(map(len, axes)))
     return [Shape(None, m, n, k) for m, n, k in product(*axes)]
 
 
@@ -70,14 +74,15 @@ def read_shapes(name: str, read_precision: bool = True) -> list[Shape]:
     elif not os.path.lexists(path) and not {".", os.sep} & set(name):
         raise unknown("shape file or set", name, named_sets())
     table = read_table(path, required=["m", "n", "k"], aliases=_ALIASES)
-    shapes = [_shape(row, read_precision) for row in table]
+    shapes = [replace(_shape(row, read_precision), source=Path(path).stem) for row in table]
     if not shapes:
         raise InputError(f"{name} has a header but no shapes. Add a row under it.")
     return shapes
 
 
 def _shape(row: Row, read_precision: bool) -> Shape:
-    b, count = (row.integer(name, minimum=1) if name in row.table else None for name in ("b", "count"))
+    b = row.integer("b", minimum=1) if "b" in row.table else None
+    count = row.integer("count", minimum=0) if row.text("count") else None
     m, n, k = (row.integer(name, minimum=1) for name in "mnk")
     layout = _choice(row, "layout", (BEST_LAYOUT, *LAYOUTS))
     epilogue = _choice(row, "epilogue", EPILOGUES)

@@ -89,12 +89,17 @@ class TorchGemmRunner(GemmRunner):
                 raise
 
     def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        problem, bias = self.problem, self.operands.bias
+        vendor_fuses = self.arrays.on_gpu and problem.b == 1 and problem.precision not in ("int8", "fp8")
+        if problem.approximates_gelu and vendor_fuses and bias is not None:
+            return partial(torch._addmm_activation, bias, a, b, use_gelu=True, out=out)
         product = self._product(a, b, out)
-        if not self.problem.has_gelu:
+        if not problem.has_gelu:
             return product
-        # As an eager model does it. The GELU that cuBLASLt can fuse is the tanh approximation.
-        gelu = torch.ops.aten.gelu_.default
-        return lambda: (product(), gelu(out))
+        gelu = partial(
+            torch.ops.aten.gelu_.default, out, approximate="tanh" if problem.approximates_gelu else "none"
+        )
+        return lambda: (product(), gelu())
 
     def _product(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
         bias, scale, batched = self.operands.bias, self.operands.scale, self.problem.b > 1
@@ -137,7 +142,7 @@ class TritonGemmRunner(GemmRunner):
     def _epilogue(self) -> Json:
         return {
             "bias": self.operands.bias,
-            "activation": "gelu" if self.problem.has_gelu else None,
+            "activation": self.problem.epilogue.replace("-", "_") if self.problem.has_gelu else None,
             "a_scale": self._row_scale,
             "b_scale": self.operands.scale,
         }

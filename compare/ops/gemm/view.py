@@ -35,6 +35,26 @@ class GemmView(SweepView):
             write_csv(folder / "prediction.csv", [], map(_prediction_row, predictions))
         return super().write_files(analysis, folder)
 
+    def findings(self, analysis: Analysis) -> list[str]:
+        sentences = []
+        for found in map(conclude, by_precision_and_candidate(analysis.comparisons).values()):
+            names = _policy_names(found)
+            if found.derivation:
+                losses = "; ".join(
+                    f"{names[policy]}: {loss.mean_pct:.1f}%" for policy, loss in found.losses.items()
+                )
+                sentences += [
+                    f"The rule for {found.precision}: {_in_words(found.derivation.tree, found, ', or when ')}.",
+                    f"Mean loss against always picking the winner, in {found.precision}: {losses}.",
+                ]
+            sentences += [
+                f"Predicted for {p.source}, in {found.precision}, with {names[p.policy]}: {duration(p.gemm_ms)} of "
+                f"GEMMs in place of {duration(p.baseline_ms)} ({ratio(p.speedup)})."
+                for p in found.predictions
+                if p.policy in ("always_candidate", "given_rule")
+            ]
+        return sentences
+
     def print_group(self, console: Console, analysis: Analysis, comparisons: list[Comparison]) -> None:
         found = conclude(comparisons)
         names = _policy_names(found)

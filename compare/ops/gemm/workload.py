@@ -1,28 +1,33 @@
 """The GEMM sweep as a workload of the engine."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from compare.backends.migraphx.driver import driver_path
 from compare.backends.spec import Spec
+from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.machine import Machine
 from compare.ops.gemm.problem import BEST_LAYOUT, GemmProblem
+from compare.ops.gemm.rule import Rule
 from compare.ops.gemm.shapes import Shape
-from compare.ops.workload import OpWorkload
-from compare.plugins import resolve
+from compare.ops.workload import OpWorkload, refuse_too_many
 from compare.store.records import Case
 
 
 @dataclass(frozen=True)
 class GemmOptions:
-    """Flags that multiply out into cases. Each overrides what a shape file says."""
+    """The lists multiply out into cases, and override what a shape file says."""
 
     batches: Sequence[int] = ()
     layouts: Sequence[str] = ()
     epilogues: Sequence[str] = ()
     profile: bool = False
+    rule: Rule | None = None  # an earlier one, to be scored on these shapes
 
 
 class GemmWorkload(OpWorkload[GemmProblem]):
@@ -44,26 +49,56 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         self._options = options
 
     def default_backends(self, machine: Machine) -> list[str]:
-        if machine.has_amd_gpu and resolve("compare.backends.migraphx.driver:driver_path")():
+        if machine.has_amd_gpu and driver_path():
             return ["migraphx:rocblas", "migraphx:ck"]
         return ["torch", "triton" if machine.torch_has_gpu else "ort"]
 
     def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
-        options, usual_precision = self._options, "fp16" if on_gpu else "fp32"
-        counts: dict[GemmProblem, int] = {}
-        for precision, layout, epilogue, b, shape in product(
-            *(
-                list(dict.fromkeys(given)) or [None]
-                for given in (precisions, options.layouts, options.epilogues, options.batches)
-            ),
-            self._shapes,
-        ):
+        options = self._options
+        runs_in_torch = any(spec.name == "triton" for spec in self.specs)
+        shapes = [shape for shape in self._shapes if runs_in_torch or not shape.is_rewritten]
+        flags = precisions, options.layouts, options.epilogues, options.batches
+        choices: list[list[Any]] = [list(dict.fromkeys(given)) or [None] for given in flags]
+        refuse_too_many(len(set(shapes)) * math.prod(map(len, choices)))
+        counts: dict[GemmProblem, Counter[str]] = {}
+        in_graph: Counter[GemmProblem] = Counter()
+        for precision, layout, epilogue, b, shape in product(*choices, shapes):
             problem = GemmProblem(
-                b or shape.b or 1, shape.m, shape.n, shape.k, precision or shape.precision or usual_precision,
+                b or shape.b or 1, shape.m, shape.n, shape.k,
+                precision or shape.precision or ("fp16" if on_gpu else "fp32"),
                 layout or shape.layout or BEST_LAYOUT, epilogue or shape.epilogue or "none",
             )  # fmt: skip
-            counts[problem] = counts.get(problem, 0) + (shape.count or 0)
-        return [problem.case(count=count) if count else problem.case() for problem, count in counts.items()]
+            by_source = counts.setdefault(problem, Counter())
+            if shape.count:
+                by_source[" ".join(filter(None, [shape.source, layout, epilogue, b and f"b={b}"]))] += (
+                    shape.count
+                )
+                in_graph[problem] += 0 if shape.is_rewritten else shape.count
+        cases = [self._case(problem, by_source, in_graph[problem]) for problem, by_source in counts.items()]
+        self._check_rule({problem.precision for problem in counts})
+        return cases
+
+    def _case(self, problem: GemmProblem, by_source: Counter[str], count: int) -> Case:
+        case, rule = problem.case(), self._options.rule
+        if by_source:
+            case.columns["count"], case.params["counts"] = count, dict(by_source)
+        if rule:
+            case.params["rule"] = rule.prefers_candidate(
+                problem.precision, problem.b, problem.m, problem.n, problem.k
+            )
+        return case
+
+    def _check_rule(self, precisions: set[str]) -> None:
+        if (rule := self._options.rule) is None:
+            return
+        if [spec.name for spec in self.specs] != [rule.baseline, rule.candidate]:
+            raise InputError(
+                f"--rule chooses between two other providers. Give -b {rule.baseline} -b {rule.candidate}."
+            )
+        if missing := sorted(precisions - set(rule.precisions)):
+            raise InputError(
+                f"--rule has no rule for {missing[0]}, only for {', '.join(rule.precisions)}. Run in that."
+            )
 
     def problem(self, case: Case, spec: Spec, context: Context) -> GemmProblem:
         problem = GemmProblem.of(case)

@@ -1,0 +1,64 @@
+"""The `aiter` GEMM provider: its 16-bit GEMM, and Composable Kernel's 8-bit one. Worker side."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from compare.errors import InputError
+from compare.measure.runner import Check
+from compare.ops.check import unwritten
+from compare.ops.gemm.torch_runners import GemmRunner
+from compare.plugins import resolve
+from compare.store.records import Json
+
+
+class AiterGemmRunner(GemmRunner):
+    """aiter takes B as [N, K], and allocates its own output."""
+
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        problem, device = self.problem, self.arrays.device
+        self._is_8_bit = problem.precision in ("int8", "fp8")
+        try:
+            self._gemm = resolve("aiter:gemm_a8w8_CK" if self._is_8_bit else "aiter.tuned_gemm:gemm_a16w16")
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"-b aiter: {error}. Install ROCm/aiter, or name its interpreter with python=."
+            ) from error
+        self._output_type = self.arrays.types[
+            "bf16" if problem.output_type == "int32" else problem.output_type
+        ]
+        self._row_scale, self._column_scale = (
+            torch.ones(size, 1, device=device) for size in (problem.m, problem.n)
+        )
+
+    def refusal(self, layout: str) -> str:
+        problem = self.problem
+        if layout != "nt" or problem.b > 1 or problem.has_gelu or problem.precision == "fp32":
+            return "aiter is run in the layout nt and in 16 or 8 bits, with no batch and no GELU"
+        return ""
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.run(0)  # compiles
+
+    def call(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Callable[[], torch.Tensor]:
+        bias, scale = self.operands.bias, self.operands.scale
+        if not self._is_8_bit:
+            return partial(self._gemm, a, b.T, bias)
+        column_scale = self._column_scale if scale is None else scale[:, None]
+        return partial(self._gemm, a, b.T, self._row_scale, column_scale, bias, self._output_type)
+
+    def check(self) -> Check:
+        # The allocator hands this block out again, as the output.
+        self.arrays.poison(torch.empty_like(self.operands.out[0], dtype=self._output_type))
+        output = self.calls[0]()
+        check = unwritten(self.arrays, output) or self.operands.judge(output)
+        if check.fault or check.rel_error is None or self.problem.output_type != "int32":
+            return check
+        # It has no int32 output, so it cannot be held to the exact sums that the engine expects.
+        finding = f"its output is bf16, not int32, and {check.rel_error:.1e} from the exact sums"
+        self.description.notes.append(finding)
+        return Check(fault=finding * (check.rel_error > replace(self.problem, precision="bf16").error_floor))

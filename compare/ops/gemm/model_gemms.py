@@ -1,0 +1,130 @@
+"""The GEMMs of a model, with how often one inference runs each."""
+
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compare.errors import InputError, StepFailed, Unsupported
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.ops.gemm.shapes import Shape
+from compare.store.graph_table import SourceNode
+from compare.store.records import Case
+from compare.workloads.model import ModelOptions
+from compare.workloads.source_graph import Graph, Node, read_graph
+from compare.workloads.workload import open_model
+
+_INTEGER_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
+_PRODUCTS = ("MatMul", "Gemm", *_INTEGER_PRODUCTS)
+_GELU_OPS = {"Gelu": "gelu", "Erf": "gelu", "BiasGelu": "gelu", "FastGelu": "gelu-tanh"}
+
+
+@dataclass(frozen=True)
+class Product:
+    shape: Shape
+    left: str  # the name of its left operand
+    has_weights: bool  # its right operand is a constant
+
+
+def model_shapes(
+    name: str, batches: Sequence[int], options: ModelOptions, timeout_s: float, say: Callable[[str], None]
+) -> list[Shape]:
+    """Each product as the graph has it, and again as the `torch` back end runs it."""
+    model, shapes = open_model(name, options), []
+    precision = None if model.stored_precision in ("fp32", "int8") else model.stored_precision
+    logs = Path(tempfile.mkdtemp(prefix="compare-"))
+    context, keep_logs = Context(Machine(), logs, timeout_s, say), False
+    try:
+        for batch in dict.fromkeys(batches) or [None]:
+            columns, words = model.case_traits(batch)
+            source = " ".join(
+                [model.name, *(f"{key}={size}" for key, size in columns.items() if size), *words]
+            )
+            path, inputs = model.onnx(context).path, model.shapes(Case(source, "model", columns))
+            rows = context.call(
+                "compare.workloads.onnx_table:onnx_table", path=str(path), input_shapes=inputs
+            )
+            nodes = [SourceNode(*row) for row in rows]
+            products = find_products(read_graph(path), nodes)
+            _require_sizes(name, len(products), sum(node.op in _PRODUCTS for node in nodes), say)
+            found = [replace(each.shape, precision=each.shape.precision or precision) for each in products]
+            shapes += _counted(found, source)
+            if model.has_program:
+                merged = _counted(list(as_torch_runs(products)), f"{source}, as the torch back end runs it")
+                shapes += [replace(shape, is_rewritten=True) for shape in merged]
+    except (StepFailed, Unsupported) as error:
+        keep_logs = isinstance(error, StepFailed)
+        where = f" (in {logs.parent})" * keep_logs
+        raise InputError(f"cannot list the GEMMs of {name}: {error}{where}.") from error
+    finally:
+        context.close()
+        if not keep_logs:
+            shutil.rmtree(logs, ignore_errors=True)
+    return shapes
+
+
+def find_products(graph: Graph, table: Sequence[SourceNode]) -> list[Product]:
+    """Those whose sizes are known, and that depend on an input."""
+    varying, users = set(graph.inputs), dict[str, list[Node]]()
+    for node in graph.nodes:
+        if varying.intersection(node.inputs):
+            varying.update(node.outputs)
+        for name in node.inputs:
+            users.setdefault(name, []).append(node)
+    products = []
+    for node, row in zip(graph.nodes, table, strict=True):
+        if node.op in _PRODUCTS and row.gemm and node.outputs[0] in varying:
+            b, m, n, k = [1, *map(int, row.gemm.split("x"))][-4:]
+            precision = "int8" if node.op in _INTEGER_PRODUCTS else None
+            shape = Shape(b, m, n, k, precision, epilogue=_epilogue(node, users, varying))
+            products.append(Product(shape, node.inputs[0], node.inputs[1] not in varying))
+    return products
+
+
+def as_torch_runs(products: Sequence[Product]) -> Iterator[Shape]:
+    """Layers that share an input are one GEMM, GELU is in its tanh form, and attention has a kernel of its own."""
+    siblings: dict[str, list[Shape]] = {}
+    for product in products:
+        if product.has_weights and product.shape.b == 1:
+            if product.shape.epilogue in ("none", "bias"):
+                siblings.setdefault(product.left, []).append(product.shape)
+            else:
+                yield replace(product.shape, epilogue="gelu-tanh")
+    for shapes in siblings.values():
+        epilogue = "bias" if any(shape.epilogue == "bias" for shape in shapes) else "none"
+        yield replace(shapes[0], n=sum(shape.n for shape in shapes), epilogue=epilogue)
+
+
+def _epilogue(node: Node, users: Mapping[str, list[Node]], varying: set[str]) -> str:
+    output, has_bias = node.outputs[0], node.op == "Gemm" and any(node.inputs[2:])
+    following = users.get(output, [])
+    if len(following) == 1 and following[0].op == "Add" and not varying.issuperset(following[0].inputs):
+        following, has_bias = users.get(following[0].outputs[0], []), True
+    # Before opset 20, GELU is spelled out: its input is scaled, and goes into Erf.
+    scaled = [
+        user for each in following if each.op in ("Div", "Mul") for user in users.get(each.outputs[0], [])
+    ]
+    for user in (*following, *(user for user in scaled if user.op == "Erf")):
+        if user.op in _GELU_OPS:
+            return _GELU_OPS[user.op]
+    return "bias" if has_bias else "none"
+
+
+def _require_sizes(name: str, known: int, total: int, say: Callable[[str], None]) -> None:
+    if not total:
+        raise InputError(f"{name} has no MatMul or Gemm in its main graph. Give another model, or --shapes.")
+    if not known:
+        raise InputError(
+            f"the sizes of the {total} GEMMs of {name} do not follow from its inputs. Use --shapes."
+        )
+    if known < total:
+        say(
+            f"note: {total - known} of the {total} GEMMs of {name} are left out: constant, or of unknown size"
+        )
+
+
+def _counted(shapes: Sequence[Shape], source: str) -> list[Shape]:
+    return [replace(shape, count=count, source=source) for shape, count in Counter(shapes).items()]

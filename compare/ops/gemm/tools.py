@@ -1,0 +1,157 @@
+"""ROCm's own benchmark programs as GEMM providers: their command lines. tool_runner.py launches them."""
+
+import os
+import shlex
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from compare.backends.base import Backend, Job
+from compare.backends.migraphx import rocm
+from compare.backends.spec import KeyParser, Spec, on_off, program
+from compare.errors import InputError, Unsupported
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.ops.gemm.problem import LAYOUTS, GemmProblem
+from compare.ops.gemm.tool_runner import ITERATIONS
+
+_MAX_VERIFIED_FLOPS = 2e10  # their references run on the CPU, and take minutes on large shapes
+_TIMEOUT_SHARE = 0.95  # just before the engine's, so that the message names the program's own log
+_BLAS_TYPES = {"fp32": "f32_r", "fp16": "f16_r", "bf16": "bf16_r", "int8": "i8_r", "int32": "i32_r"}
+
+
+def _flags(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("flags with balanced quotes") from None
+
+
+class Tool(Backend[GemmProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {"program": program, "verify": on_off}
+    program_name: ClassVar[str]
+    parser: ClassVar[str]
+    epilogues: ClassVar[Sequence[str]] = ("none",)
+
+    @abstractmethod
+    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
+        """ITERATIONS stands for the number of timed calls."""
+
+    def notes(self, problem: GemmProblem) -> list[str]:
+        return []
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        return True
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        environment = {**os.environ, **spec.env}
+        self._path = spec.options.get("program") or rocm.find_tool(self.program_name, environment)
+        if self._path is None:
+            raise InputError(
+                f"-b {spec.text} needs {self.program_name}, which is neither on PATH nor under ROCM_PATH. "
+                "Install it, or name it with program=FILE."
+            )
+        gpu = rocm.current_gpu(environment)
+        self._device = (gpu.name or gpu.arch) if gpu else "unknown AMD GPU"
+
+    def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
+        if problem.epilogue not in self.epilogues:
+            raise Unsupported(f"{self.program_name} has no {problem.epilogue} epilogue")
+        layout, extra = problem.layout_or("nt"), spec.options.get("args", [])
+        timed, verified = (
+            [self._path, *map(str, self.arguments(spec, problem, layout, verify)), *extra]
+            for verify in (False, True)
+        )
+        verifies = spec.options.get("verify", problem.flops <= _MAX_VERIFIED_FLOPS)
+        config = {
+            "timed": timed,
+            "verified": verified if verifies else None,
+            "parser": self.parser,
+            "flops": problem.flops,
+            "device": self._device,
+            "rotates": any(word.startswith(("--rotating", "--flush_")) for word in extra),
+            "layout": layout,
+            "log": str(context.log_file(f"{self.program_name}.{spec.label}")),
+            "timeout_s": context.timeout_s * _TIMEOUT_SHARE,
+        }
+        notes = self.notes(problem)
+        if spec.check and not verifies and "verify" not in spec.options:
+            notes.append("unchecked: its reference on the CPU is slow at this size; verify=on runs it")
+        return Job("compare.ops.gemm.tool_runner:ToolRunner", config, notes, {"on_gpu": True})
+
+
+class CkProfiler(Tool):
+    """Its time is that of the best instance."""
+
+    presets = ("gemm", "universal")
+    program_name = "ckProfiler"
+    parser = "compare.readers.ck_profiler:CkProfilerLog"
+    _TYPES: ClassVar[Mapping[str, Mapping[str, int]]] = {
+        "gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3, "fp8": 4},
+        "batched_gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3},
+        "gemm_universal": {"fp16": 1, "bf16": 2, "fp8": 7},
+    }
+
+    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
+        packed = [-1, -1, -1]
+        if spec.preset == "universal" and problem.b > 1:
+            raise Unsupported("ckprofiler:universal takes no batch; plain ckprofiler does")
+        if spec.preset == "universal":
+            operation, rest = "gemm_universal", [-1]  # tries several splits of k
+        else:
+            operation, rest = ("batched_gemm", [*packed, problem.b]) if problem.b > 1 else ("gemm", [])
+        if (data_type := self._TYPES[operation].get(problem.precision)) is None:
+            raise Unsupported(f"ckProfiler {operation} has no {problem.precision} instances")
+        # Small integers sum exactly, which its check needs. Fractions draw the power that real data does.
+        values = 1 if verify or problem.precision == "int8" else 2
+        settings = [data_type, LAYOUTS.index(layout), int(verify), values, 0, 1]
+        return [operation, *settings, problem.m, problem.n, problem.k, *packed, *rest]
+
+    def notes(self, problem: GemmProblem) -> list[str]:
+        return ["it writes int8, a quarter of the bytes of the others' int32"] * (problem.precision == "int8")
+
+
+class _BlasBench(Tool):
+    keys: ClassVar[Mapping[str, KeyParser]] = {**Tool.keys, "args": _flags}
+    parser = "compare.readers.blas_bench:BlasBenchLog"
+
+    def blas_arguments(self, problem: GemmProblem, layout: str, transpose_flag: str) -> list[object]:
+        """BLAS is column-major, where our product is its transpose: their A is our B, and their m our n."""
+        if problem.precision not in _BLAS_TYPES or problem.is_scaled:
+            raise Unsupported(f"{self.program_name} is not run in fp8, or in int8 with an epilogue")
+        b, m, n, k = problem.b, problem.m, problem.n, problem.k
+        operand, output = _BLAS_TYPES[problem.precision], _BLAS_TYPES[problem.output_type]
+        is_int8 = problem.precision == "int8"
+        flags: dict[str, object] = {
+            f"{transpose_flag}A": layout[1].upper(), f"{transpose_flag}B": layout[0].upper(),
+            "-m": n, "-n": m, "-k": k,
+            "--lda": k if layout[1] == "t" else n, "--ldb": m if layout[0] == "t" else k, "--ldc": n, "--ldd": n,
+            "--a_type": operand, "--b_type": operand, "--c_type": output, "--d_type": output,
+            "--compute_type": "i32_r" if is_int8 else "f32_r", "--alpha": 1, "--beta": 0,
+            "--initialization": "rand_int" if is_int8 else "hpl", "-i": ITERATIONS, "-j": ITERATIONS,
+        }  # fmt: skip
+        if b > 1:
+            strides = {"a": n * k, "b": m * k, "c": m * n, "d": m * n}
+            flags |= {"--batch_count": b} | {f"--stride_{name}": stride for name, stride in strides.items()}
+        return [word for pair in flags.items() for word in pair]
+
+
+class RocblasBench(_BlasBench):
+    program_name = "rocblas-bench"
+
+    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
+        function = "gemm_strided_batched_ex" if problem.b > 1 else "gemm_ex"
+        return ["-f", function, *self.blas_arguments(problem, layout, "--transpose"), *["-v", 1] * verify]
+
+
+class HipblasltBench(_BlasBench):
+    program_name = "hipblaslt-bench"
+    epilogues = ("none", "bias", "gelu-tanh")
+
+    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
+        return [
+            *self.blas_arguments(problem, layout, "--trans"),
+            *["--bias_vector"] * problem.has_bias,
+            *["--activation_type", "gelu"] * problem.has_gelu,
+            *["-v"] * verify,
+        ]
