@@ -84,10 +84,7 @@ def _finish(
 
 @triton.jit
 def _multiply_add(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
-    if a.dtype.is_fp8():
-        # Hopper sums fp8 products in fewer bits than fp32; cuBLAS too moves them to fp32 as it goes.
-        total = tl.dot(a, b, total, max_num_imprecise_acc=a.shape[1])
-    elif a.dtype.is_fp32():
+    if a.dtype.is_fp32():
         total = tl.dot(a, b, total, input_precision="ieee")
     else:
         total = tl.dot(a, b, total, out_dtype=total.dtype)
