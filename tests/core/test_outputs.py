@@ -1,0 +1,151 @@
+"""From saved records to tables, sentences and exit statuses."""
+
+import json
+
+import pytest
+
+from compare.analysis.gates import Exit, outcome
+from compare.analysis.results import analyse
+from compare.errors import InputError
+from compare.measure.machine import Machine
+from compare.measure.run import new_run_info
+from compare.render.outputs import write_outputs
+from compare.render.sentences import conclusion
+from compare.store.records import Case, CaseResult, Kernel, Measurement, Profile, Round, Run
+from compare.store.run_folder import RunFolder, read_run
+
+INFO = new_run_info({"tolerance_pct": 1.0, "budget_s": 6.0}, Machine())
+
+
+def side(label, time_ms, scatter=0.0, **fields):
+    places = [(process, index) for process in range(3) for index in range(2)]
+    rounds = [Round(p, i, [time_ms * (1 + scatter) ** (p - 1)]) for p, i in places]
+    kernels = [Kernel("=matmul", "gemm", "cublas", 2, time_ms - 3), Kernel("norm", "norm", "torch", 1, 2.0)]
+    profiles = [Profile(p, i, kernels) for p, i in places]
+    return Measurement(label, checked="checked", rel_error=0.002, rounds=rounds, profiles=profiles, **fields)
+
+
+def case(*sides, name="case"):
+    return CaseResult(Case(name, "model", {"batch": 64}), list(sides))
+
+
+def analysed(*cases):
+    return analyse(Run(INFO, list(cases)))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    result = case(side("a", 10), side("[b]$x$\x1b[2J", 8), Measurement("c", "failed", notes=["it crashed"]))
+    with RunFolder.create(tmp_path / "run", INFO, "run") as folder:
+        folder.save(result)
+    return folder.path, result
+
+
+def test_records_come_back_as_they_were_saved(saved):
+    assert read_run(saved[0]) == Run(INFO, [saved[1]])
+
+
+def test_the_four_tables(saved, read_csv):
+    folder = saved[0]
+    write_outputs(folder)
+    baseline, _, failed = read_csv(folder / "summary.csv")
+    assert [baseline[key] for key in ("batch", "time_ms", "gemm_ms", "rel_error")] == [
+        "64",
+        "10",
+        "7",
+        "0.002",
+    ]
+    assert [failed[key] for key in ("status", "time_ms", "gemm_ms", "note")] == [
+        "failed",
+        "",
+        "",
+        "it crashed",
+    ]
+    faster, absent = read_csv(folder / "diff.csv")
+    assert [faster[key] for key in ("diff_ms", "speedup", "verdict")] == ["-2", "1.25", "faster"]
+    assert [absent[key] for key in ("baseline_ms", "diff_ms", "speedup", "verdict")] == [
+        "10",
+        "",
+        "",
+        "failed",
+    ]
+    assert read_csv(folder / "kernels.csv")[0]["kernel"] == "'=matmul"
+    groups = read_csv(folder / "kernel_diff.csv")
+    assert (groups[0]["category"], groups[-1]["group"]) == ("gemm", "unattributed")
+    assert sum(float(row["diff_ms"]) for row in groups) == pytest.approx(-2)
+
+
+def test_report_rebuilds_everything_and_prints_names_as_text(saved, cli):
+    output = cli("report", saved[0]).stdout
+    assert "[b]$x$" in output and "\x1b" not in output
+    assert {"latency.png", "categories.png", "summary.csv"} <= {path.name for path in saved[0].iterdir()}
+
+
+def test_a_newer_format_and_a_damaged_line_are_refused(saved):
+    folder = saved[0]
+    records = folder / "results.jsonl"
+    records.write_text("nonsense\n" + records.read_text())
+    with pytest.raises(InputError, match="line 1 is damaged"):
+        read_run(folder)
+    (folder / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="newer compare"):
+        read_run(folder)
+
+
+def test_a_folder_has_one_writer(saved):
+    with RunFolder.resume(saved[0], INFO), pytest.raises(InputError, match="another run is writing"):
+        RunFolder.resume(saved[0], INFO)
+
+
+def test_the_conclusion_gives_winner_size_sureness_cause_and_error():
+    (comparison,) = analysed(case(side("a", 10), side("b", 8, scatter=0.01))).comparisons
+    assert conclusion(comparison) == (
+        "b is faster than a: 1.25x the speed (95% interval 1.22x to 1.28x, from 6 rounds in 3 processes a side). "
+        "The largest part is in GEMM kernels, which take 2.00 ms less (the whole difference is 2.00 ms). "
+        "Output error: 2.0e-03, against 2.0e-03 for the baseline."
+    )
+
+
+def test_an_undecided_conclusion_gives_bounds_and_a_budget():
+    (comparison,) = analysed(case(side("a", 10), side("b", 9.7, scatter=0.03))).comparisons
+    text = conclusion(comparison, budget_s=6)
+    assert "0.958x to 1.11x" in text
+    assert "About --budget 40 would decide" in text  # 6 s, times (7.3% / 3.0%) squared
+
+
+def test_unlike_timers_and_quantization_draw_notes():
+    facts = [
+        {"precision": "int8", "timer": timer, "int8_gemms": count}
+        for timer, count in (("graph", 73), ("events", 48))
+    ]
+    (result,) = analysed(case(side("a", 10, facts=facts[0]), side("b", 8, facts=facts[1]))).cases
+    assert result.summaries[1].notes == [
+        "its timer (events) is not the baseline's (graph)",
+        "its count of int8 GEMMs (48) is not the baseline's (73)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("candidates", "fail_slower", "require_decision", "expected"),
+    [
+        ([side("b", 11)], None, True, Exit.DONE),
+        ([side("b", 11)], 5, False, Exit.GATE_TRIPPED),
+        ([side("b", 11)], 15, False, Exit.DONE),
+        ([side("b", 11, scatter=0.2)], 5, False, Exit.DONE),
+        ([side("b", 11, scatter=0.2)], 5, True, Exit.UNDECIDED),
+        ([side("b", 11), Measurement("c", "wrong")], 5, False, Exit.MEASUREMENT_FAILED),
+        ([Measurement("c", "skipped")], 5, False, Exit.DONE),
+        ([Measurement("c", "skipped")], 5, True, Exit.UNDECIDED),
+    ],
+)
+def test_exit_statuses(candidates, fail_slower, require_decision, expected):
+    assert (
+        outcome(analysed(case(side("a", 10), *candidates)), fail_slower, require_decision).status == expected
+    )
+
+
+def test_the_gate_is_corrected_for_the_number_of_cases():
+    marginal = case(side("a", 10), side("b", 11, scatter=0.015))
+    level = [case(side("a", 10), side("b", 10), name=str(number)) for number in range(20)]
+    assert outcome(analysed(marginal), 5, False).status == Exit.GATE_TRIPPED
+    assert outcome(analysed(marginal, *level), 5, False).status == Exit.DONE
