@@ -46,7 +46,7 @@ def reported_us(out: Path) -> Times:
 
 
 def prepared(provider: str, problem: GemmProblem) -> GemmRunner:
-    runner = RUNNERS[provider]({"on_gpu": True, "profile": False, "problem": asdict(problem)})
+    runner = RUNNERS[provider]({"on_gpu": True, "problem": asdict(problem)})
     runner.prepare()
     return runner
 

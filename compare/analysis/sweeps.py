@@ -27,9 +27,8 @@ class Rates:
     @property
     def shares(self) -> dict[str, float]:
         """Of each ceiling. The larger is the share of the roofline, and names the bound."""
-        if not (self.ceiling_tflops and self.ceiling_gbps):
-            return {}
-        return {"compute": self.tflops / self.ceiling_tflops, "memory": self.gbps / self.ceiling_gbps}
+        pairs = {"compute": (self.tflops, self.ceiling_tflops), "memory": (self.gbps, self.ceiling_gbps)}
+        return {name: rate / ceiling for name, (rate, ceiling) in pairs.items() if rate and ceiling}
 
     @property
     def roofline_share(self) -> float | None:

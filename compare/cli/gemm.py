@@ -7,29 +7,19 @@ import click
 from compare.backends.spec import PRECISIONS
 from compare.cli.measuring import measure, measuring_flags
 from compare.cli.model import _by_name, _shape, _size
-from compare.cli.types import SIZES
+from compare.cli.op_flags import sizes_flag
 from compare.errors import InputError
 
 if TYPE_CHECKING:
     from compare.ops.gemm.shapes import Shape
 
-_Lists = tuple[tuple[int, ...], ...]
-
-
-def _sizes_flag(name: str, text: str) -> Any:
-    return click.option(f"--{name}", type=SIZES, multiple=True, metavar="LIST", help=text, callback=_joined)
-
-
-def _joined(_context: click.Context, _parameter: click.Parameter, lists: _Lists) -> list[int]:
-    return [size for sizes in lists for size in sizes]
-
 
 @click.command()
-@_sizes_flag("sizes", "Sizes for m, n and k.  [default: 64,256,384,768,1024,2048,2304,3072]")
-@_sizes_flag("m", "Rows of A and of the output, in place of --sizes.")
-@_sizes_flag("n", "Columns of B and of the output, in place of --sizes.")
-@_sizes_flag("k", "The summed dimension, in place of --sizes.")
-@_sizes_flag("batch", "Products in one call; with --from-model, the model's batch size.  [default: 1]")
+@sizes_flag("sizes", "Sizes for m, n and k.  [default: 64,256,384,768,1024,2048,2304,3072]")
+@sizes_flag("m", "Rows of A and of the output, in place of --sizes.")
+@sizes_flag("n", "Columns of B and of the output, in place of --sizes.")
+@sizes_flag("k", "The summed dimension, in place of --sizes.")
+@sizes_flag("batch", "Products in one call; with --from-model, the model's batch size.  [default: 1]")
 @click.option(
     "--shapes",
     multiple=True,
@@ -69,7 +59,7 @@ def _joined(_context: click.Context, _parameter: click.Parameter, lists: _Lists)
     help="What follows the product; the GELUs include the bias.  [default: none]",
 )
 @click.option("--rule", metavar="FILE", help="Score the rule.json of an earlier sweep on these shapes.")
-@click.option("--profile", is_flag=True, help="Also record the names and times of GPU kernels. Slower.")
+@click.option("--no-profile", is_flag=True, help="Do not list GPU kernels, as under another profiler.")
 @measuring_flags(PRECISIONS)
 def command(**flags: Any) -> int:
     """Sweep GEMM shapes, and derive the rule for when the candidate should replace the baseline.
@@ -82,7 +72,7 @@ def command(**flags: Any) -> int:
 
     batches = () if flags["from_model"] else flags["batch"]
     rule = None if flags["rule"] is None else load_rule(flags["rule"])
-    options = GemmOptions(batches, flags["layout"], flags["epilogue"], flags["profile"], rule)
+    options = GemmOptions(batches, flags["layout"], flags["epilogue"], not flags["no_profile"], rule)
     return measure(GemmWorkload(_shapes(flags), options), flags)
 
 

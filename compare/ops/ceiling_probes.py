@@ -6,6 +6,7 @@ A ceiling is the best that any of our providers shows, since no one library is t
 import os
 import time
 import traceback
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -20,8 +21,9 @@ from compare.plugins import resolve
 from compare.store.records import Json
 
 _TORCH = "compare.ops.gemm.torch_runners:TorchGemmRunner"
-_GPU_PROBES = [(_TORCH, 4096), (_TORCH, 8192), ("compare.ops.gemm.torch_runners:TritonGemmRunner", 4096)]
-_CPU_PROBES = [(_TORCH, 1024), ("compare.ops.gemm.ort_runner:OrtGemmRunner", 1024)]
+_GPU_PROBES = {_TORCH: (4096, 8192), "compare.ops.gemm.torch_runners:TritonGemmRunner": (4096,)}
+_CPU_PROBES = {_TORCH: (256, 768, 1536), "compare.ops.gemm.ort_runner:OrtGemmRunner": (256, 768, 1536)}
+_LONGEST_CALL_S = 0.2  # a library with no kernel for a type is slow enough at a small size
 _IDLE_SHARE = 0.15  # of our cores
 
 
@@ -39,30 +41,39 @@ class _Stream(TorchRunner):
         self.timer = "events" if self.arrays.on_gpu else "host"
 
 
-def measure(on_gpu: bool, precision: str, threads: int) -> Json:
-    config = {"on_gpu": on_gpu, "threads": threads, "profile": False}
-    seconds = 0.01 if on_gpu else 0.2  # a GPU is at its fastest before it reaches its power limit
-    bandwidths, rates = [], []
+def measure(on_gpu: bool, precision: str | None, threads: int) -> Json:
+    config = {"on_gpu": on_gpu, "threads": threads}
     started_s, others_s = time.perf_counter(), _others_cpu_s()
-    for copy in (True, False):
-        stream = _Stream(config | {"copy": copy})
-        best_ms = _best_ms(stream, seconds)
-        bandwidths.append(stream.moved_bytes / best_ms / 1e6)
-    for runner, size in _GPU_PROBES if on_gpu else _CPU_PROBES:
-        problem = GemmProblem(1, size, size, size, precision)
-        try:
-            best_ms = _best_ms(resolve(runner)(config | {"problem": asdict(problem)}), seconds)
-            rates.append(problem.flops / best_ms / 1e9)
-        except Exception:  # the other providers may still run; the log keeps the cause
-            traceback.print_exc()
-    if not rates:
-        raise Unsupported(f"no provider multiplies in {precision} here")
+    gbps = max(_bandwidth(config | {"copy": copy}) for copy in (True, False))
+    tflops = None
+    if precision:
+        probes = _GPU_PROBES if on_gpu else _CPU_PROBES
+        tflops = max(_compute_rate(runner, sizes, precision, config) for runner, sizes in probes.items())
+        if not tflops:
+            raise Unsupported(f"no provider multiplies in {precision} here")
     others_share = (_others_cpu_s() - others_s) / (time.perf_counter() - started_s) / threads
-    return {
-        "tflops": max(rates),
-        "gbps": max(bandwidths),
-        "disturbed": not on_gpu and others_share > _IDLE_SHARE,
-    }
+    return {"tflops": tflops, "gbps": gbps, "disturbed": not on_gpu and others_share > _IDLE_SHARE}
+
+
+def _bandwidth(config: Json) -> float:
+    stream = _Stream(config)
+    best_ms = _best_ms(stream)
+    return stream.moved_bytes / best_ms / 1e6
+
+
+def _compute_rate(runner: str, sizes: Sequence[int], precision: str, config: Json) -> float:
+    best = 0.0
+    for size in sizes:
+        problem = GemmProblem(1, size, size, size, precision)
+        if best and problem.flops / (best * 1e12) > _LONGEST_CALL_S:
+            break
+        try:
+            best = max(
+                best, problem.flops / _best_ms(resolve(runner)(config | {"problem": asdict(problem)})) / 1e9
+            )
+        except Exception:  # the other provider may still run; the log keeps the cause
+            traceback.print_exc()
+    return best
 
 
 def _others_cpu_s() -> float:
@@ -74,12 +85,13 @@ def _others_cpu_s() -> float:
     return (user + nice + system) / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
-def _best_ms(runner: Runner, seconds: float) -> float:
+def _best_ms(runner: Runner) -> float:
     runner.prepare()
     if runner.check().fault:
         raise Unsupported("its result is wrong")
     timer = timer_for(runner)
     timer.warm_up()
+    seconds = 0.08 if runner.timer == "host" else 0.01  # a GPU is at its fastest before its power limit acts
     best = min(min(timer.round(seconds)) for _ in range(4))
     runner.close()
     return best

@@ -2,13 +2,14 @@
 
 import json
 import os
+from collections.abc import Hashable
 from datetime import date
 from pathlib import Path
 
 from compare.backends.spec import Spec
 from compare.cache import cached
 from compare.errors import StepFailed, Unsupported
-from compare.measure.context import Context
+from compare.measure.context import Context, environment_of
 from compare.measure.machine import library_versions
 from compare.ops.providers import thread_count
 from compare.store.records import Json
@@ -26,21 +27,21 @@ class Ceilings:
     """Remembers them for a run, failures too, so that a sweep asks once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, bool, str], Json] = {}
+        self._known: dict[Hashable, Json] = {}
 
-    def of(self, spec: Spec, on_gpu: bool, precision: str, context: Context) -> Json:
-        """`tflops` and `gbps` on the device of `spec`. Empty where they cannot be measured."""
-        key = spec.label, on_gpu, precision
+    def of(self, spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> Json:
+        """`tflops` and `gbps` on the device of `spec`. Only `gbps` without a precision; empty after a failure."""
+        key = environment_of(spec), thread_count(spec, context.machine), on_gpu, precision
         if key not in self._known:
             try:
                 self._known[key] = _load(spec, on_gpu, precision, context)
             except (StepFailed, Unsupported) as error:
-                context.say(f"The roofline of {spec.label} in {precision} is left out: {error}")
+                context.say(f"The roofline of {spec.label} is left out: {error}")
                 self._known[key] = {}
         return self._known[key]
 
 
-def _load(spec: Spec, on_gpu: bool, precision: str, context: Context) -> Json:
+def _load(spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> Json:
     machine, environment = context.machine, {**os.environ, **spec.env}
     if on_gpu and not (machine.torch_has_gpu or spec.python):
         raise Unsupported("measuring a GPU's ceilings needs a PyTorch that is built for it")
@@ -55,7 +56,7 @@ def _load(spec: Spec, on_gpu: bool, precision: str, context: Context) -> Json:
     }
 
     def build(folder: Path) -> None:
-        context.say(f"Measuring this device's {precision} ceilings.")
+        context.say(f"Measuring this device's {precision or 'memory'} ceilings.")
         measured = context.call("compare.ops.ceiling_probes:measure", spec, **arguments)
         if measured.pop("disturbed"):
             raise _Disturbed(measured)

@@ -34,7 +34,7 @@ class TorchProvider(Backend[Problem]):
         on_gpu = self.uses_gpu(spec, machine)
         if not on_gpu:
             require_host_memory(call_bytes)
-        config = {"on_gpu": on_gpu, "threads": thread_count(spec, machine), "profile": False, **config}
+        config = {"on_gpu": on_gpu, "threads": thread_count(spec, machine), **config}
         # The thread count holds for a whole process.
         return Job(runner, config, facts={"on_gpu": on_gpu}, own_worker="threads" in spec.options)
 

@@ -13,6 +13,7 @@ class OpRunner(Runner):
     """`prepare` calls `rotate`, and then puts one call for each copy of the operands in `calls`."""
 
     arrays: Arrays
+    long_call_s = 0.004  # with rotated operands, there is little to warm
 
     def __init__(self, config: Json) -> None:
         super().__init__(config)

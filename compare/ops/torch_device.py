@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from compare.errors import InputError
+from compare.measure.gpu_profile import profile_kernels
 from compare.measure.runner import cpu_name
 from compare.ops.arrays import INT8_LIMIT, POISON_INT, Array, Arrays
 from compare.ops.runner import OpRunner
-from compare.plugins import resolve
 from compare.store.records import Json, Kernel
 
 
@@ -91,10 +91,9 @@ class TorchRunner(OpRunner):
             torch.set_num_threads(config["threads"])
 
     def profile(self, calls: int) -> list[Kernel]:
-        """Only on request: starting the profiler takes longer than measuring a case."""
-        if not (self.config["profile"] and self.arrays.on_gpu):
+        if not (self.config.get("profile", True) and self.arrays.on_gpu):
             return []
-        return resolve("compare.measure.gpu_profile:profile_kernels")(self.run, calls, self.copies)
+        return profile_kernels(self.run, calls, self.copies)
 
     def device_name(self) -> str:
         return self.arrays.device_name

@@ -32,7 +32,7 @@ class OpWorkload(Workload[Problem]):
 
     @abstractmethod
     def work(self, case: Case, precision: str) -> tuple[int, int]:
-        """The operations of one call, and the bytes that it must move at the least."""
+        """The operations of one call (0 if only memory bounds it), and the bytes that it must move at the least."""
 
     def default_budget_s(self, on_gpu: bool) -> float:
         least, most = _CASE_S[on_gpu]
@@ -51,7 +51,8 @@ class OpWorkload(Workload[Problem]):
             facts["flops"], facts["bytes"] = self.work(result.case, facts["precision"])
             if measurement.status == "ok":
                 on_gpu = facts.get("on_gpu", context.machine.has_gpu)
-                facts["ceilings"] = self._ceilings.of(spec, on_gpu, facts["precision"], context)
+                precision = facts["precision"] if facts["flops"] else None
+                facts["ceilings"] = self._ceilings.of(spec, on_gpu, precision, context)
 
 
 def refuse_too_many(count: int) -> None:

@@ -69,7 +69,7 @@ def _draw_panel(axes: Axes, cells: dict[tuple[int, int], Comparison], scale: Sca
             image[row, column] = 0.3, 0.3, 0.3, 1
             text = _MARKS.get(comparison.verdict, "") if has_room else ""
         else:
-            image[row, column] = _COLOURS(scale.norm(math.log2(comparison.speedup.value)))
+            image[row, column] = scale.to_rgba(np.log2([comparison.speedup.value]))[0]
             number = f"{comparison.speedup.value:.2f}"[:4].rstrip(".") if has_room else ""
             text = f"({number})" if undecided else number
         if text:

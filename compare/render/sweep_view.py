@@ -33,7 +33,7 @@ class SweepView(View):
         share = rates.roofline_share if rates else None
         return row | {
             "note": "; ".join(filter(None, [str(row["note"]), rates.warning if rates else ""])),
-            "tflops": rates.tflops if rates else None,
+            "tflops": rates.tflops if rates and rates.tflops else None,
             "gbps": rates.gbps if rates else None,
             "roofline_pct": None if share is None else 100 * share,
             "bound": rates.bound if rates else None,
@@ -120,10 +120,11 @@ def tally_lines(precision: str, comparisons: Sequence[Comparison]) -> list[str]:
 
 
 def plain_table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> Table:
-    """The first `text_columns` hold names; the rest hold numbers."""
+    """The first `text_columns` hold names, the rest numbers. A column with nothing in it is left out."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for position, heading in enumerate(headings):
-        is_text = position < text_columns
+    filled = [position for position in range(len(headings)) if any(row[position] for row in rows)]
+    for position in filled:
+        heading, is_text = headings[position], position < text_columns
         table.add_column(
             Text(printable(heading)),
             justify="left" if is_text else "right",
@@ -131,7 +132,7 @@ def plain_table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_col
             no_wrap=not is_text,
         )
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(printable(row[position])) for position in filled))
     return table
 
 
@@ -165,8 +166,8 @@ def _side_table(analysis: Analysis) -> Table:
         for backend in dict.fromkeys(summary.backend for summary in summaries):
             ran = [summary for summary in summaries if summary.backend == backend and summary.time]
             errors = [error for summary in ran if (error := summary.measurement.rel_error) is not None]
-            error = error_text(max(errors)) if errors else ran[0].measurement.checked if ran else ""
-            rows.append([precision, backend, f"{len(ran):,}", *_rate_cells(ran), error])
+            worst = error_text(max(errors)) if errors else ran[0].measurement.checked if ran else ""
+            rows.append([precision, backend, f"{len(ran):,}", *_rate_cells(ran), worst])
     return plain_table(
         ["", "back end", "timed", "peak TFLOP/s", "peak GB/s", "median roofline", "worst error"], rows, 2
     )
@@ -178,7 +179,7 @@ def _rate_cells(summaries: Sequence[Summary]) -> list[str]:
         return ["", "", ""]
     shares = [rates.roofline_share for rates in every if rates.roofline_share is not None]
     peaks = max(rates.tflops for rates in every), max(rates.gbps for rates in every)
-    return [*map(significant, peaks), f"{median(shares):.0%}" if shares else ""]
+    return [*(significant(peak) if peak else "" for peak in peaks), f"{median(shares):.0%}" if shares else ""]
 
 
 def _notes(analysis: Analysis) -> list[str]:

@@ -23,6 +23,10 @@ class View:
 
         return write_case_plots(analysis.cases, folder)
 
+    def findings(self, analysis: Analysis) -> list[str]:
+        """This kind's own sentences, for the top of the page and of summary.md."""
+        return []
+
     def print(self, console: Console, analysis: Analysis) -> None:
         for case in analysis.cases:
             terminal.print_case(console, case, analysis.info.settings.get("budget_s"))

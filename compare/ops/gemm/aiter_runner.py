@@ -1,7 +1,6 @@
 """The `aiter` GEMM provider: its 16-bit GEMM, and Composable Kernel's 8-bit one. Worker side."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -55,10 +54,4 @@ class AiterGemmRunner(GemmRunner):
         # The allocator hands this block out again, as the output.
         self.arrays.poison(torch.empty_like(self.operands.out[0], dtype=self._output_type))
         output = self.calls[0]()
-        check = unwritten(self.arrays, output) or self.operands.judge(output)
-        if check.fault or check.rel_error is None or self.problem.output_type != "int32":
-            return check
-        # It has no int32 output, so it cannot be held to the exact sums that the engine expects.
-        finding = f"its output is bf16, not int32, and {check.rel_error:.1e} from the exact sums"
-        self.description.notes.append(finding)
-        return Check(fault=finding * (check.rel_error > replace(self.problem, precision="bf16").error_floor))
+        return unwritten(self.arrays, output) or self.operands.judge(output)

@@ -1,6 +1,8 @@
 """A GEMM as an ONNX model with symbolic sizes, for the `ort` provider."""
 
 import base64
+from functools import cache
+from pathlib import Path
 
 from onnx import TensorProto, helper
 
@@ -16,14 +18,15 @@ _TYPES = {
 
 
 def encoded_model(problem: GemmProblem) -> str:
-    """In base 64, to travel in a job. An int8 A is fed as uint8 around 128, ORT's fast form of the same product."""
+    """In base 64, to travel in a job."""
     if problem.precision not in _TYPES:
         raise Unsupported(f"ONNX Runtime has no {problem.precision} product on a CPU")
     is_int8, batch = problem.precision == "int8", ["batch"] if problem.b > 1 else []
     operand_type, output_type = _TYPES[problem.precision], _TYPES[problem.output_type]
+    unsigned = _unsigned_operands() if is_int8 else ""
     inputs, nodes, factors, constants = [], [], [], []
     for name, sizes, order in zip("ab", ("mk", "kn"), problem.layout_or("nn"), strict=True):
-        element = TensorProto.UINT8 if is_int8 and name == "a" else operand_type
+        element = TensorProto.UINT8 if name in unsigned else operand_type
         inputs.append(
             helper.make_tensor_value_info(name, element, [*batch, *(sizes[::-1] if order == "t" else sizes)])
         )
@@ -42,7 +45,7 @@ def encoded_model(problem: GemmProblem) -> str:
 
     if is_int8:
         constants.append(helper.make_tensor("zero_point", TensorProto.UINT8, [], [128]))
-        factors.append("zero_point")
+        factors += ["zero_point"] * len(unsigned)
     nodes.append(helper.make_node("MatMulInteger" if is_int8 else "MatMul", factors, ["product"]))
     if problem.is_scaled:
         inputs.append(helper.make_tensor_value_info("scale", TensorProto.FLOAT, ["n"]))
@@ -59,3 +62,13 @@ def encoded_model(problem: GemmProblem) -> str:
     graph = helper.make_graph(nodes, "gemm", inputs, [output], constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
     return base64.b64encode(model.SerializeToString()).decode()
+
+
+@cache
+def _unsigned_operands() -> str:
+    """Those to feed as uint8 around 128, which is the same product in the form that ORT's kernels are for.
+
+    Unsigned by signed is the fastest, but without VNNI it saturates at 16 bits and gives wrong sums.
+    """
+    cpu = Path("/proc/cpuinfo")
+    return "a" if cpu.exists() and "_vnni" in cpu.read_text() else "ab"

@@ -23,9 +23,10 @@ class Operands:
         self._problem = problem
         self._copies = copies
         self.layout = layout
-        self.a = self.matrices("a", problem.precision, problem.m, problem.k, layout[0])
-        self.b = self.matrices("b", problem.precision, problem.k, problem.n, layout[1])
-        self.out = self.matrices("out", problem.output_type, problem.m, problem.n, "n")
+        a, b = self.stored("a", problem.precision), self.stored("b", problem.precision)
+        self.a = a.swapaxes(-1, -2) if layout[0] == "t" else a
+        self.b = b.swapaxes(-1, -2) if layout[1] == "t" else b
+        self.out = self.stored("out", problem.output_type)
         # The usual size of an output. The bias is as large, so that leaving it out shows.
         self._typical = math.sqrt(problem.k) / 3
         self.bias = self.scale = None
@@ -36,11 +37,14 @@ class Operands:
         if problem.is_scaled:
             self.scale = arrays.from_numpy(generator.uniform(0.5, 1.5, problem.n) / INT8_LIMIT**2, "fp32")
 
-    def matrices(self, role: str, dtype: str, rows: int, columns: int, order: str) -> Array:
-        batch = [self._problem.b] if self._problem.b > 1 else []
-        if order == "n":
-            return self._arrays.rotated(role, dtype, [*batch, rows, columns], self._copies)
-        return self._arrays.rotated(role, dtype, [*batch, columns, rows], self._copies).swapaxes(-1, -2)
+    def stored(self, role: str, dtype: str) -> Array:
+        """The copies of "a", "b" or "out" as they lie in memory."""
+        b, m, n, k = self._problem.b, self._problem.m, self._problem.n, self._problem.k
+        sizes, order = {"a": ([m, k], self.layout[0]), "b": ([k, n], self.layout[1]), "out": ([m, n], "n")}[
+            role
+        ]
+        shape = [b] * (b > 1) + (sizes[::-1] if order == "t" else sizes)
+        return self._arrays.rotated(role, dtype, shape, self._copies)
 
     def judge(self, output: Array) -> Check:
         """The first copy's output against fp64: all of it where that is cheap, or else a digest of it."""

@@ -30,12 +30,10 @@ class OrtGemmRunner(OpRunner):
         session = _session(model, self.config["threads"])
         self.rotate(problem.bytes)
         self.operands = operands = shared_operands(self.arrays, problem, layout, self.copies)
-        a, b = operands.a, operands.b
-        if problem.precision == "int8":
-            a = operands.matrices("a", "uint8", problem.m, problem.k, layout[0])
+        types = {each.name: each.type for each in session.get_inputs()}
         a, b = (
-            each.swapaxes(-1, -2) if order == "t" else each
-            for each, order in zip((a, b), layout, strict=True)
+            operands.stored(name, "uint8" if types[name] == "tensor(uint8)" else problem.precision)
+            for name in "ab"
         )
         shared = {"bias": operands.bias, "scale": operands.scale}
         for copy, out in enumerate(operands.out):

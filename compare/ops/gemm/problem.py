@@ -29,7 +29,7 @@ class GemmProblem:
     precision: str  # of A and B
     layout: str = BEST_LAYOUT
     epilogue: str = "none"
-    profile: bool = field(default=False, compare=False)  # list the kernels even where that is slow
+    profile: bool = field(default=True, compare=False)  # whether to list its GPU kernels
 
     @classmethod
     def of(cls, case: Case) -> Self:

@@ -1,7 +1,7 @@
 """The GEMM providers that run inside a worker, from the parent's side."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import ClassVar
 
 from compare.backends.base import Backend, Job
@@ -59,7 +59,11 @@ class AiterGemm(GpuProvider[GemmProblem]):
 
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
         runner = "compare.ops.gemm.aiter_runner:AiterGemmRunner"
-        return self.torch_job(runner, spec, context.machine, _config(problem), problem.bytes)
+        job = self.torch_job(runner, spec, context.machine, _config(problem), problem.bytes)
+        if problem.output_type == "int32":
+            job.notes.append("it writes bf16, half the bytes of the others' int32")
+            job.error_floor = replace(problem, precision="bf16").error_floor
+        return job
 
 
 class OrtGemm(Backend[GemmProblem]):

@@ -71,7 +71,7 @@ class Tool(Backend[GemmProblem]):
             "device": self._device,
             "rotates": any(word.startswith(("--rotating", "--flush_")) for word in extra),
             "layout": layout,
-            "log": str(context.log_file(f"{self.program_name}.{spec.label}")),
+            "log": str(context.log_file(f"launches.{spec.label}")),
             "timeout_s": context.timeout_s * _TIMEOUT_SHARE,
         }
         notes = self.notes(problem)

@@ -105,7 +105,7 @@ class TorchGemmRunner(GemmRunner):
         bias, scale, batched = self.operands.bias, self.operands.scale, self.problem.b > 1
         if self.problem.precision == "fp8":
             # Fast accumulation is also what Triton's fp8 product does.
-            options = {"bias": bias, "out_dtype": out.dtype, "use_fast_accum": self.arrays.on_gpu}
+            options: Json = {"bias": bias, "out_dtype": out.dtype, "use_fast_accum": self.arrays.on_gpu}
             return partial(torch._scaled_mm, a, b, self._unit, self._unit, out=out, **options)
         if self.problem.precision != "int8":
             if bias is None:

@@ -63,7 +63,7 @@ class GemmView(SweepView):
                 [
                     names[policy],
                     *(f"{pct:.1f}%" for pct in (loss.mean_pct, loss.total_pct, loss.worst_pct)),
-                    str(loss.unusable),
+                    str(loss.unusable or ""),
                 ]
                 for policy, loss in found.losses.items()
             ]
@@ -74,9 +74,8 @@ class GemmView(SweepView):
                 "worst case",
                 "unusable picks",
             ]
-            shown = len(headings) - (not any(loss.unusable for loss in found.losses.values()))
             console.print()
-            console.print(plain_table(headings[:shown], [row[:shown] for row in rows]))
+            console.print(plain_table(headings, rows))
         if found.derivation:
             position = [summary.backend for summary in analysis.cases[0].summaries].index(found.candidate)
             console.print()

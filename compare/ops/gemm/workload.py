@@ -26,7 +26,7 @@ class GemmOptions:
     batches: Sequence[int] = ()
     layouts: Sequence[str] = ()
     epilogues: Sequence[str] = ()
-    profile: bool = False
+    profile: bool = True
     rule: Rule | None = None  # an earlier one, to be scored on these shapes
 
 
@@ -62,7 +62,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         refuse_too_many(len(set(shapes)) * math.prod(map(len, choices)))
         counts: dict[GemmProblem, Counter[str]] = {}
         in_graph: Counter[GemmProblem] = Counter()
-        for precision, layout, epilogue, b, shape in product(*choices, shapes):
+        for (precision, layout, epilogue, b), shape in product(product(*choices), shapes):
             problem = GemmProblem(
                 b or shape.b or 1, shape.m, shape.n, shape.k,
                 precision or shape.precision or ("fp16" if on_gpu else "fp32"),

@@ -1,0 +1,58 @@
+"""What the shape files of all ops share: named sets, and the spellings of their cells."""
+
+import os
+from collections.abc import Sequence
+
+from compare.data import data_folder
+from compare.errors import unknown
+from compare.readers.table import Row
+
+_PRECISIONS = {
+    "fp32": ("fp32", "f32", "float32", "float"),
+    "fp16": ("fp16", "f16", "float16", "half"),
+    "bf16": ("bf16", "bfloat16"),
+    "int8": ("int8", "i8"),
+    "fp8": ("fp8", "f8", "float8_e4m3fn", "float8_e4m3fnuz"),
+}
+_YES, _NO = ("true", "yes", "1", "1.0", "1,0"), ("false", "no", "0", "0.0", "0,0")
+
+
+def named_sets(op: str) -> list[str]:
+    return sorted(path.stem for path in (data_folder("kernels") / op).glob("*.csv"))
+
+
+def shape_file(op: str, name: str) -> str:
+    """The path that `--shapes NAME` means: a file of the user's, or else a set in kernels/OP/."""
+    path = os.path.expanduser(name)  # noqa: PTH111 (Path raises on an unknown user)
+    if name in named_sets(op) and not os.path.isfile(path):  # noqa: PTH113 (nor may a forbidden folder raise)
+        return str(data_folder("kernels") / op / f"{name}.csv")
+    if not os.path.lexists(path) and not {".", os.sep} & set(name):
+        raise unknown("shape file or set", name, named_sets(op))
+    return path
+
+
+def choice(row: Row, column: str, choices: Sequence[str]) -> str | None:
+    """In lower case. Here and below, None is an empty cell or a missing column."""
+    text = row.text(column)
+    if text and text.lower() not in choices:
+        raise row.error(f"{column} is {text!r}. Choose from: {', '.join(choices)}.")
+    return text.lower() or None
+
+
+def truth(row: Row, column: str) -> bool | None:
+    text = row.text(column)
+    if text and text.lower() not in (*_YES, *_NO):
+        raise row.error(f"{column} is {text!r}. Write true or false.")
+    return text.lower() in _YES if text else None
+
+
+def precision(row: Row, allowed: Sequence[str] = tuple(_PRECISIONS)) -> str | None:
+    text = row.text("precision")
+    for name in allowed:
+        if text.lower().removeprefix("torch.") in _PRECISIONS[name]:
+            return name
+    if text:
+        raise row.error(
+            f"the type {text!r} is none of {', '.join(allowed)}. Change it, or give a flag such as --bf16."
+        )
+    return None

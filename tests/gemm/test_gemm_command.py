@@ -1,0 +1,147 @@
+import json
+from itertools import product
+
+import pytest
+
+from compare.analysis.sweeps import Rates
+from compare.cli.measuring import conclude
+from compare.measure.machine import Machine
+from compare.measure.run import new_run_info
+from compare.ops.gemm.problem import GemmProblem
+from compare.ops.gemm.rule import load_rule
+from compare.store.records import CaseResult, Measurement, Round
+from compare.store.run_folder import RunFolder
+
+
+def saved_sweep(folder, times):
+    """`times` holds (case, baseline's time, candidate's); None is a failure."""
+
+    def side(name, case, time_ms):
+        if time_ms is None:
+            return Measurement(name, "failed", notes=[f"crashed on {case.name}"])
+        problem = GemmProblem.of(case)
+        facts = {"flops": problem.flops, "bytes": problem.bytes, "ceilings": {"tflops": 1.0, "gbps": 100.0}}
+        return Measurement(name, facts=facts, rounds=[Round(0, index, [time_ms]) for index in range(4)])
+
+    info = new_run_info({"backends": ["torch,label=vendor", "triton"]}, Machine())
+    with RunFolder.create(folder, info, "gemm") as run:
+        for case, *pair in times:
+            sides = [
+                side(name, case, time_ms) for name, time_ms in zip(("vendor", "triton"), pair, strict=True)
+            ]
+            run.save(CaseResult(case, sides, design="shared"))
+    return conclude(folder)
+
+
+def test_a_sweep_is_a_few_lines_its_plots_and_a_rule(tmp_path, capsys, read_csv):
+    times = [
+        (GemmProblem(1, m, n, k, "fp16").case(), 4.0, None if m == n == 64 else 2.0 if k < 500 else 8.0)
+        for m, n, k in product((64, 128, 512, 1000), repeat=3)
+    ]
+    assert saved_sweep(tmp_path, times) == 3
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) < 35
+    assert "30 faster, 30 slower, 0 same, 0 undecided, 4 failed" in printed
+    assert "geometric mean 1.000x over 60 cases" in printed and "on 4 cases such as" in printed
+    assert {path.name for path in tmp_path.glob("*.png")} == {
+        "speedup-fp16.png",
+        "scatter-fp16.png",
+        "roofline-fp16.png",
+    }
+    rule = load_rule(tmp_path / "rule.json")
+    assert (rule.baseline, rule.candidate) == ("torch", "triton")
+    choices = [
+        rule.prefers_candidate("fp16", 1, *sizes) for sizes in ((512, 512, 64), (512, 512, 512), (64, 64, 64))
+    ]
+    assert choices == [True, False, False]
+    assert "The rule for fp16" in (tmp_path / "report.html").read_text()
+    last = read_csv(tmp_path / "summary.csv")[-2]
+    assert [last[name] for name in ("tflops", "gbps", "roofline_pct", "bound")] == [
+        "0.5",
+        "1.5",
+        "50",
+        "compute",
+    ]
+
+
+def test_a_prediction_weighs_shapes_by_their_counts(tmp_path, read_csv):
+    cases = [GemmProblem(1, 8, 8, k, "fp16").case() for k in (64, 4096, 128)]
+    for case, count, rule in zip(cases, (10, 2, 1), (False, True, True), strict=True):
+        case.params = {"counts": {"net": count}, "rule": rule}
+    saved_sweep(tmp_path, zip(cases, (1.0, 5.0, 1.0), (0.5, 6.0, None), strict=True))
+    rows = read_csv(tmp_path / "prediction.csv")
+    assert {row["policy"]: float(row["gemm_ms"]) for row in rows} == pytest.approx(
+        {
+            "always_baseline": 20,
+            "always_candidate": 17,
+            "baseline_above_k_2048": 15,
+            "given_rule": 22,
+            "winner": 15,
+        }
+    )
+    assert rows[0]["left_out"] == "1" and not (tmp_path / "rule.json").exists()
+
+
+def test_a_rate_above_the_ceiling_is_flagged_unless_the_cache_explains_it():
+    assert "200% of the memory ceiling" in Rates(1.0, 200.0, 10.0, 100.0, from_cache=False).warning
+    assert not Rates(1.0, 200.0, 10.0, 100.0, from_cache=True).warning
+    assert Rates(0.0, 50.0, None, 100.0, from_cache=False).roofline_share == 0.5
+
+
+def test_a_real_sweep_goes_on_past_a_refusal(cli, read_csv, tmp_path):
+    providers = ["-b", "torch,device=cpu,threads=1", "-b", "ort,threads=1"]
+    cli(
+        "gemm",
+        "--m",
+        "200",
+        "--n",
+        "96",
+        "--k",
+        "160",
+        "--batch",
+        "2,1",
+        "--int8",
+        *providers,
+        "--budget",
+        "0.05",
+        "--out",
+        "run",
+    )
+    rows = read_csv(tmp_path / "run/summary.csv")
+    assert [row["status"] for row in rows] == ["skipped", "ok", "ok", "ok"]
+    for row in rows[1:]:
+        assert (row["checked"], row["rel_error"]) == ("checked", "0")
+        assert float(row["tflops"]) * float(row["time_ms"]) == pytest.approx(
+            int(row["b"]) * 2 * 200 * 96 * 160 / 1e9
+        )
+        assert float(row["roofline_pct"]) > 0
+
+
+@pytest.mark.gpu
+def test_the_default_gpu_sweep(cli, read_csv, tmp_path):
+    cli("gemm", "--sizes", "64,264", "--fp16", "--int8", "--budget", "0.04", "--out", "run")
+    assert {(row["status"], row["timer"]) for row in read_csv(tmp_path / "run/summary.csv")} == {
+        ("ok", "graph")
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-b", "triton", "-b", "torch"], "needs a GPU"),
+        (["-b", "torch,blas=ck"], "AMD GPU"),
+        (["--m", "8", "--shapes", "odd"], "--m and --shapes both"),
+        (["--seq", "8"], "Add --from-model"),
+        (["--rule", "rule.json"], "Give -b torch -b triton"),
+    ],
+)
+def test_bad_input(cli, tmp_path, arguments, cause):
+    stored = {
+        "format": 1,
+        "baseline": "torch",
+        "candidate": "triton",
+        "precisions": {"fp32": {"tree": "baseline"}},
+    }
+    (tmp_path / "rule.json").write_text(json.dumps(stored))
+    assert cause in cli("gemm", *arguments, status=2, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
+    assert not (tmp_path / "compare-runs").exists()

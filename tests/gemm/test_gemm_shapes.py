@@ -1,0 +1,143 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from compare.backends.spec import parse_spec
+from compare.errors import InputError
+from compare.ops.gemm.model_gemms import model_shapes
+from compare.ops.gemm.shapes import DEFAULT_SIZES, grid, read_shapes
+from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+from compare.ops.shape_files import named_sets
+from compare.workloads.model import ModelOptions
+
+SAMPLES = Path(__file__).parents[3] / "shared/samples/shapes"
+
+
+def cases(shapes, precisions=(), providers=("torch", "ort"), **options):
+    specs = [parse_spec(name, (), {}) for name in providers]
+    return GemmWorkload(shapes, GemmOptions(**options)).cases(precisions, specs, on_gpu=False)
+
+
+def names_in(tmp_path, text, encoding="utf-8", **arguments):
+    (tmp_path / "shapes.csv").write_text(text, encoding=encoding)
+    return [
+        case.name.removeprefix("gemm ")
+        for case in cases(read_shapes(str(tmp_path / "shapes.csv")), **arguments)
+    ]
+
+
+def test_flags_multiply_out():
+    assert len(cases(grid(*[DEFAULT_SIZES] * 3))) == 512
+    assert (
+        len(cases(grid([1, 2, 2], [3], [4]), ["fp16", "int8"], batches=[1, 8, 8], layouts=["nn", "nt"])) == 16
+    )
+
+
+def test_a_vast_grid_is_refused_before_it_is_built():
+    with pytest.raises(InputError, match="limit"):
+        grid(*[range(1, 5000)] * 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("m,n,k\n1024,64,8\n3,2,1\n", "utf-8"),
+        ("My shapes\n\nK; M; N\n8; 1024.0; 64\n\n1;3;2\n8;1024;64", "utf-8-sig"),
+        ("N\tK\tM\tnote\r\n64\t8\t1024\tbig\r\n2\t1\t3\t\r\n", "utf-16"),
+    ],
+)
+def test_a_file_gives_the_same_cases_however_it_was_saved(tmp_path, text, encoding):
+    assert names_in(tmp_path, text, encoding) == ["b=1 m=1024 n=64 k=8 fp32", "b=1 m=3 n=2 k=1 fp32"]
+
+
+def test_a_file_may_state_more_and_flags_override_it(tmp_path):
+    text = "B,M,N,K,bias,dtype,q_dtype_w\n2,8,8,8,True,torch.bfloat16,torch.int8\n2,8,8,8,1,,torch.float8_e4m3fnuz\n"
+    assert names_in(tmp_path, text) == ["b=2 m=8 n=8 k=8 int8 bias", "b=2 m=8 n=8 k=8 fp8 bias"]
+    assert names_in(tmp_path, text, precisions=["fp16"], batches=[4], epilogues=["none"]) == [
+        "b=4 m=8 n=8 k=8 fp16"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("8,,8,fp16", "n is empty"),
+        ("8,8.5,8,fp16", "whole number"),
+        ("8,8,-8,fp16", "at least 1"),
+        ("0,8,8,fp16", "at least 1"),
+        ("8,8,8,fp4", "'fp4'"),
+    ],
+)
+def test_a_bad_row_gets_file_line_and_cause(tmp_path, row, cause):
+    with pytest.raises(InputError, match=rf"shapes.csv, line 3: .*{cause}"):
+        names_in(tmp_path, f"m,n,k,dtype\n1,1,1,fp16\n{row}\n")
+
+
+def test_a_header_alone_is_an_error(tmp_path):
+    with pytest.raises(InputError, match="no shapes"):
+        names_in(tmp_path, "M,N,K\n")
+
+
+def test_named_sets():
+    assert len(named_sets("gemm")) >= 4 and all(read_shapes(name) for name in named_sets("gemm"))
+    with pytest.raises(InputError, match="Did you mean 'square'"):
+        read_shapes("squares")
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs aiter's files")
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("llama70B_untuned_gemm", 60),
+        ("a8w8_blockscale_untuned_gemm_ds_v3", 59),
+        ("a8w8_bpreshuffle_untuned_gemm", 32),
+    ],
+)
+def test_aiter_files(name, count):
+    assert len(cases(read_shapes(str(SAMPLES / f"aiter_{name}.csv")))) == count
+
+
+def test_an_onnx_file_gives_its_products_with_epilogues_and_counts(tmp_path):
+    shapes = {"w": (16, 16), "bias": (16,), "up": (16, 64), "up_bias": (64,), "root": ()}
+    weights = [numpy_helper.from_array(np.ones(shape, np.float32), name) for name, shape in shapes.items()]
+    steps = [
+        ("MatMul", "w w", "folded"), ("MatMul", "x w", "q"), ("MatMul", "x folded", "k"), ("Add", "q k", "sum"),
+        ("MatMul", "sum up", "h"), ("Add", "up_bias h", "biased"), ("Div", "biased root", "scaled"),
+        ("Erf", "scaled", "erf"), ("Mul", "biased erf", "y"),
+    ]  # fmt: skip
+    x, y = (
+        helper.make_tensor_value_info(n, TensorProto.FLOAT, ["batch", 5, w])
+        for n, w in (("x", 16), ("y", 64))
+    )
+    nodes = [helper.make_node(op, inputs.split(), [output]) for op, inputs, output in steps]
+    graph = helper.make_graph(nodes, "g", [x], [y], weights)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8),
+        tmp_path / "m.onnx",
+    )
+    found = cases(model_shapes(str(tmp_path / "m.onnx"), [3], ModelOptions(), 600, print))
+    counts = {case.name: case.columns["count"] for case in found}
+    assert counts == {"gemm b=1 m=15 n=16 k=16 fp32": 2, "gemm b=1 m=15 n=64 k=16 fp32 gelu": 1}
+
+
+def test_beside_triton_a_model_is_also_listed_as_the_torch_back_end_runs_it():
+    shapes = model_shapes("bert-tiny", [4], ModelOptions(), 600, print)
+    written = {case.name.removeprefix("gemm "): case.columns["count"] for case in cases(shapes)}
+    assert written["b=1 m=128 n=64 k=64 fp32 bias"] == 8 and written["b=8 m=32 n=32 k=32 fp32"] == 4
+    assert all(written.values())
+    rewritten = {
+        case.name.removeprefix("gemm b=1 "): count
+        for case in cases(shapes, providers=("torch", "triton"))
+        for source, count in case.params["counts"].items()
+        if "torch back end" in source
+    }
+    assert rewritten == {
+        "m=128 n=192 k=64 fp32 bias": 2,
+        "m=128 n=64 k=64 fp32 bias": 2,
+        "m=128 n=256 k=64 fp32 gelu-tanh": 2,
+        "m=128 n=64 k=256 fp32 bias": 2,
+        "m=4 n=64 k=64 fp32 bias": 1,
+    }
