@@ -12,8 +12,8 @@ from typing import ClassVar
 
 from compare import cache
 from compare.backends.base import Backend, Job
-from compare.backends.ort.session import COMPILING_PROVIDERS, LEVELS, Settings
-from compare.backends.spec import KeyParser, Spec, nonempty, one_of, positive_int
+from compare.backends.ort.session import COMPILING_PROVIDERS, LEVELS, Settings, cause_of
+from compare.backends.spec import KeyParser, Spec, nonempty, on_off, one_of, positive_int
 from compare.errors import InputError, StepFailed, Unsupported
 from compare.measure.context import Context
 from compare.measure.machine import Machine
@@ -27,6 +27,7 @@ _RECIPE = 2  # raise it when the derived graphs, or the tracing of their nodes, 
 _HERE = "compare.backends.ort"
 _MODEL, _REPORT, _NODE_MAP = "model.onnx", "report.json", "nodes.json"
 _PROBE_TIMEOUT_S = 300.0
+_LOGGED_ERROR = re.compile(r"\[E:onnxruntime[^\]]*\] ([^\x1b\n]+)")
 
 
 class OrtBackend(Backend[ModelProblem]):
@@ -37,6 +38,7 @@ class OrtBackend(Backend[ModelProblem]):
         "config.": str,
         "threads": positive_int,
         "optimize": one_of(*LEVELS),
+        "memory-pattern": on_off,
     }
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
@@ -80,27 +82,30 @@ class OrtBackend(Backend[ModelProblem]):
 
 
 def settings_of(spec: Spec) -> Settings:
+    provider = spec.options.get("provider", "cpu")
     return Settings(
-        provider=spec.options.get("provider", "cpu"),
+        provider=provider,
         provider_options=spec.prefixed("option."),
         config=spec.prefixed("config."),
         threads=spec.options.get("threads"),
         optimize=spec.options.get("optimize", "all"),
+        memory_pattern=spec.options.get("memory-pattern", provider != "cpu"),
     )
 
 
 def probe(spec: Spec, settings: Settings) -> None:
     """Raise InputError unless the spec's interpreter can start a session with these settings."""
     with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder) / "probe.log"
         try:
-            worker = Worker(Path(folder) / "probe.log", _PROBE_TIMEOUT_S, spec.python, spec.env)
-            try:
+            with contextlib.closing(Worker(log, _PROBE_TIMEOUT_S, spec.python, spec.env)) as worker:
                 worker.ask("call", entry=f"{_HERE}.session:probe", arguments={"settings": asdict(settings)})
-            finally:
-                worker.close()
         except (InputError, StepFailed) as error:
             cause = re.sub(r";? ?\(?(in step '\w+'; )?see \S+probe\.log\)?", "", str(error))
-            raise InputError(f"-b {spec.text}: {cause}") from error
+            # Why a provider's library did not load is only logged.
+            logged = _LOGGED_ERROR.search(log.read_text(encoding="utf-8", errors="replace"))
+            detail = f" It says: {cause_of(logged[1])}" if logged else ""
+            raise InputError(f"-b {spec.text}: {cause}{detail}") from error
 
 
 def _conversion(problem: ModelProblem, provider: str) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from compare.backends.ort.session import COMPILING_PROVIDERS
+from compare.errors import StepFailed
 from compare.measure.runner import Description
 from compare.readers.operator_categories import category_of
 from compare.readers.ort_profile import NodeTime, ProfiledRun
@@ -52,6 +53,8 @@ def _fallen_back(run: ProfiledRun, provider: str) -> list[NodeTime]:
 
 def _add_fallback(found: Description, runs: Sequence[ProfiledRun], provider: str) -> None:
     nodes = runs[0].nodes
+    if nodes and provider != "cpu" and all(node.provider == "cpu" for node in nodes):
+        raise StepFailed(f"the {provider} provider took no node of the model, so all of it ran on the CPU")
     found.facts["nodes_by_provider"] = dict(Counter(node.provider for node in nodes))
     if on_cpu := _fallen_back(runs[0], provider):
         slowest = sorted(on_cpu, key=lambda node: -node.host_us)
@@ -94,8 +97,8 @@ def _fused_kind(operator: str) -> str | None:
 
 def _add_int8(found: Description, nodes: Sequence[NodeTime]) -> None:
     found.facts["int8_gemms"] = sum(node.operator in _INT8_GEMMS for node in nodes)
-    if convolutions := sum(node.operator in ("Conv", "FusedConv", "ConvTranspose") for node in nodes):
-        found.notes.append(f"its {convolutions} convolutions run in floating point")
+    if any(node.operator in ("Conv", "FusedConv", "ConvTranspose") for node in nodes):
+        found.notes.append("its convolutions run in floating point")
 
 
 def _add_emulation(found: Description, nodes: Sequence[NodeTime]) -> None:

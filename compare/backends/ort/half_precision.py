@@ -1,5 +1,7 @@
 """Converts an fp32 graph to fp16 or bf16. Its inputs and outputs keep their types."""
 
+from collections.abc import Sequence
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -121,7 +123,7 @@ class _Converter:
         self._floats.add(value)
 
 
-def _formal(parameters: list[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+def _formal(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
     return parameters[min(index, len(parameters) - 1)].type_str  # the last may be variadic
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import statistics
 import tempfile
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -10,22 +11,26 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from compare.backends.ort.node_map import unnamed_key
+from compare.backends.ort.session import Settings, example_model, open_session
 from compare.readers.ort_profile import NODE_SUFFIX, ProfiledRun, profiled_runs
 from compare.store.records import Json, Kernel
 
 _BEFORE_NAME, _AFTER_NAME = '"name" :"', '","args" : '
+_CALIBRATION_CALLS = 100
 
 
 class Recording:
-    """One session's profile, which can be read only once: a warm-up run, then rounds of calls."""
+    """One session's profile, which can be read only once: warm-up runs, then rounds of calls."""
 
     def __init__(self) -> None:
         self.rounds: list[int] = []  # the calls of each
 
-    def begin(self) -> dict[str, object]:
+    def begin(self, warm_ups: int = 1) -> dict[str, object]:
         """The options of the session to record."""
-        self.rounds = []
+        self.rounds, self._warm_ups = [], warm_ups
         self._folder = tempfile.TemporaryDirectory(prefix="compare-ort-")
         return {"enable_profiling": True, "profile_file_prefix": str(Path(self._folder.name) / "profile")}
 
@@ -35,8 +40,23 @@ class Recording:
             self._folder,
             Path(session.end_profiling()).open(encoding="utf-8", errors="replace", newline="\n") as file,
         ):
-            runs = islice(profiled_runs(read_events(file, names)), 1, None)
+            runs = islice(profiled_runs(read_events(file, names)), self._warm_ups, None)
             return [list(islice(runs, calls)) for calls in self.rounds]
+
+
+def profiler_cost_us(threads: int | None) -> float:
+    """What the profiler adds to each node's time, which is what it reports for one that does next to nothing.
+
+    Left in, it would make any graph with fewer nodes look faster.
+    """
+    recording = Recording()
+    session = open_session(example_model(), Settings(threads=threads), **recording.begin())
+    inputs = {"x": np.zeros((3, 4, 5), np.float32)}
+    for _ in range(1 + _CALIBRATION_CALLS):
+        session.run(None, inputs)
+    recording.rounds.append(_CALIBRATION_CALLS)
+    (runs,) = recording.end(session, ())
+    return statistics.median(run.nodes[0].host_us for run in runs)
 
 
 def read_events(lines: Iterable[str], names: Container[str]) -> Iterator[Json]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from compare.backends.model_runner import Arrays, ModelRunner
 from compare.backends.ort import evidence
-from compare.backends.ort.profiling import Recording, mean_kernels
+from compare.backends.ort.profiling import Recording, mean_kernels, profiler_cost_us
 from compare.backends.ort.session import Settings, cause_of, open_session, runtime, version
 from compare.errors import StepFailed
 from compare.measure.runner import Description
@@ -41,6 +41,7 @@ class OrtRunner(ModelRunner):
     def prepare(self) -> None:
         if self._session is None:
             self._open()
+        self._plan_memory()
         firsts = [value.shape[0] for value in self._session.get_inputs() if value.shape]
         # Other providers compile or capture for each shape, so fewer rows would check other kernels.
         self.takes_any_batch = self._settings.provider == "cpu" and not any(
@@ -67,7 +68,8 @@ class OrtRunner(ModelRunner):
             raise _cannot_run(error) from error
 
     def start_profiling(self) -> None:
-        self._open(**self._recording.begin())
+        self._open(**self._recording.begin(warm_ups=1 + self._settings.memory_pattern))
+        self._plan_memory()
         self.run(0)
 
     def profile(self, calls: int) -> list[Kernel]:
@@ -85,6 +87,9 @@ class OrtRunner(ModelRunner):
                 self.profile(1)
                 rounds[index] = self._recording.end(self._session, self._sources)[0]
         self._profiled = [run for runs in rounds for run in runs]
+        cost_us = profiler_cost_us(self._settings.threads)
+        for node in (node for run in self._profiled for node in run.nodes):
+            node.host_us = max(node.host_us - node.calls * cost_us, 0.0)
         return [mean_kernels(runs, self._sources) for runs in rounds]
 
     def describe(self) -> Description:
@@ -108,6 +113,11 @@ class OrtRunner(ModelRunner):
         else:
             names = [output.name for output in self._session.get_outputs()]
             self._call = partial(self._session.run, names, self.inputs)
+
+    def _plan_memory(self) -> None:
+        """The run that records a memory pattern does not warm up the runs that use it."""
+        if self._settings.memory_pattern:
+            self.run(0)
 
     def _bind(self) -> None:
         """Inputs and outputs stay on the device. The call returns when the device is done."""

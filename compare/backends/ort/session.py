@@ -44,6 +44,9 @@ class Settings:
     config: dict[str, str] = field(default_factory=dict)
     threads: int | None = None
     optimize: str = "all"
+    # With it, the second run takes a new block for all activations and keeps the first run's as well. That
+    # doubles their memory, and puts page faults into a run that should be warm.
+    memory_pattern: bool = False
 
 
 def runtime() -> Any:
@@ -65,6 +68,7 @@ def open_session(model: str | bytes, settings: Settings, **attributes: object) -
     options.log_severity_level = _ERRORS_ONLY
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[settings.optimize])
     options.intra_op_num_threads = settings.threads or _default_threads()
+    options.enable_mem_pattern = settings.memory_pattern
     for name, value in settings.config.items():
         options.add_session_config_entry(name, value)
     for name, attribute in attributes.items():
@@ -82,15 +86,19 @@ def open_session(model: str | bytes, settings: Settings, **attributes: object) -
     return session
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: Exception | str) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())[:600]
+
+
+def example_model() -> str:
+    """One Sigmoid of a 3x4x5 input `x`, which comes with the runtime."""
+    return str(Path(runtime().__file__).parent / "datasets" / "sigmoid.onnx")
 
 
 def probe(settings: Json) -> None:
     """Raise InputError unless a session starts with these settings."""
-    example = Path(runtime().__file__).parent / "datasets" / "sigmoid.onnx"
     try:
-        open_session(str(example), Settings(**settings))
+        open_session(example_model(), Settings(**settings))
     except (StepFailed, Unsupported) as error:
         cause = str(error).partition(": ")[2].rstrip(".")
         raise InputError(
