@@ -38,6 +38,8 @@ class OpenvinoRunner(ModelRunner):
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
             **config["properties"],
         }
+        with _explained("take this option"):
+            self._core.set_property(_DEVICE, self._properties)
         self._source = read_graph(config["model"])
         with _explained("read the model"):
             self._model = self._core.read_model(config["model"])
@@ -82,8 +84,7 @@ class OpenvinoRunner(ModelRunner):
 
     def _compile(self, profiled: bool) -> None:
         with _explained("compile the model"):
-            properties = self._properties | {"PERF_COUNT": profiled}
-            self._compiled = self._core.compile_model(self._model, _DEVICE, properties)
+            self._compiled = self._core.compile_model(self._model, _DEVICE, {"PERF_COUNT": profiled})
         chosen = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         if chosen != self._properties["INFERENCE_PRECISION_HINT"]:
             raise Unsupported(f"OpenVINO would compute in {chosen}, not in {self.config['precision']}")
