@@ -6,6 +6,7 @@ import sys
 from typing import Any, NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
 from compare import __version__
 from compare.data import data_folder
@@ -23,6 +24,7 @@ COMMANDS = {
     "report": "Rebuild a run's tables, plots and page.",
     "nightly": "Run a suite, record it and look for changes.",
     "history": "Import, search, report and export past results.",
+    "doctor": "List what can run here, and why the rest cannot.",
 }
 _LEGACY_FLAGS = ("--bert", "--gemm")
 _BAD_INPUT = 2
@@ -43,6 +45,13 @@ class _Commands(click.Group):
         elif name not in COMMANDS and not ctx.resilient_parsing:
             raise unknown("command or model", name, [*COMMANDS, *models])
         return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = COMMANDS | dict.fromkeys(_catalogue_names(), "A model.")
+        items = [
+            CompletionItem(name, help=text) for name, text in names.items() if name.startswith(incomplete)
+        ]
+        return items + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

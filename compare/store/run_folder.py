@@ -49,7 +49,7 @@ class RunFolder:
     @classmethod
     def create(cls, path: Path | None, info: RunInfo, name: str) -> Self:
         """Start a run in `path`, or in a new folder under compare-runs/ named after `name`."""
-        path = path or _new_default_folder(name)
+        path = path or new_default_folder(name)
         _refuse_occupied(path)
         folder = cls(path)
         _refuse_occupied(path)  # another run may have started and ended before we had the lock
@@ -252,7 +252,7 @@ def _refuse_occupied(path: Path) -> None:
             )
 
 
-def _new_default_folder(name: str) -> Path:
+def new_default_folder(name: str) -> Path:
     plain_name = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("-")[:60]
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{plain_name}"
     path, number = DEFAULT_PARENT / stem, 1

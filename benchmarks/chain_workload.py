@@ -1,0 +1,56 @@
+"""A chain of equal GEMMs on the GPU as an op, for verdicts.py. With no links it does nothing, on any machine."""
+
+from typing import ClassVar
+
+from compare.backends.base import Backend, Job
+from compare.measure.runner import Runner
+from compare.measure.workload import Workload
+from compare.store.records import Case
+
+LINKS = 50
+
+
+class ChainRunner(Runner):
+    def __init__(self, config):
+        super().__init__(config)
+        self.links = config["links"]
+        if self.links:
+            import torch
+
+            self.timer, self.multiply = "graph", torch.mm
+            self.a, self.b, self.out = torch.randn(3, 1536, 1536, device="cuda", dtype=torch.float16)
+
+    def run(self, copy):
+        for _ in range(self.links):
+            self.multiply(self.a, self.b, out=self.out)
+
+
+class ChainProvider(Backend):
+    keys: ClassVar = {"links": int}
+
+    def job(self, spec, problem, context):
+        return Job("chain_workload:ChainRunner", {"links": spec.options.get("links", LINKS)})
+
+
+class ChainWorkload(Workload):
+    kind = name = "chain"
+    backends: ClassVar = {"chain": "chain_workload:ChainProvider"}
+    fresh_processes = False
+
+    def __init__(self, trials):
+        self.trials = trials
+
+    def default_backends(self, machine):
+        return ["chain", "chain"]
+
+    def default_budget_s(self, on_gpu):
+        return 0.1
+
+    def cases(self, precisions, specs, on_gpu):
+        return [Case(f"trial {trial}", self.kind) for trial in range(self.trials)]
+
+    def problem(self, case, spec, context):
+        return case
+
+    def error_floor(self, case, precision):
+        return 0.0

@@ -1,0 +1,124 @@
+"""`compare doctor`."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from compare.cli.types import SECONDS
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from compare.measure.machine import Machine
+
+_PROBE_TIMEOUT_S = 120
+_STYLES = {"ready": "green", "missing": "dim", "problem": "bold red"}
+
+
+@click.command()
+@click.option("--python", metavar="PATH", help="Examine this interpreter, as the key python= would use it.")
+@click.option("--calibrate", is_flag=True, help="Measure the smallest change that this machine can detect.")
+@click.option("--model", default="bert-tiny", show_default=True, help="The model to calibrate on.")
+@click.option(
+    "-b", "--backend", metavar="SPEC", help="The back end to calibrate on.  [default: the baseline]"
+)
+@click.option("--budget", type=SECONDS, metavar="SECONDS", help="The budget to calibrate for.")
+def command(
+    python: str | None, calibrate: bool, model: str, backend: str | None, budget: float | None
+) -> int:
+    """List the devices and back ends here, with the fix for each that is missing."""
+    from compare.measure.machine import Machine
+    from compare.render.terminal import new_console
+
+    machine, console = Machine(), new_console()
+    with tempfile.TemporaryDirectory() as scratch:
+        _examine(machine, python, Path(scratch), console)
+        return _calibrate(machine, model, backend, budget, Path(scratch), console) if calibrate else 0
+
+
+def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Console") -> None:
+    from rich.table import Table
+    from rich.text import Text
+
+    from compare.backends.spec import Spec, program
+    from compare.cache import cache_root
+    from compare.doctor.findings import examine
+    from compare.errors import InputError
+    from compare.measure.context import Context
+    from compare.render.terminal import say
+    from compare.render.text import printable
+
+    try:
+        spec = Spec("", "", "", "", python=python and program(python))
+    except ValueError as error:
+        raise InputError(f"--python expects {error}, not {python!r}.") from None
+    facts = machine.describe()
+    say(console, f"CPU: {facts['cpu']}, {facts['cores']} cores, {facts['memory_gb']} GB")
+    for gpu in facts["gpus"]:
+        say(
+            console,
+            "GPU: " + ", ".join(str(gpu[key]) for key in ("name", "arch", "memory", "driver") if key in gpu),
+        )
+    if not facts["gpus"]:
+        say(console, "GPU: none that nvidia-smi or rocminfo lists")
+    say(console, f"Cache: {cache_root()}")
+    context = Context(machine, scratch, _PROBE_TIMEOUT_S, print)
+
+    def probe(name: str, **arguments: Any) -> Any:
+        try:
+            return context.call(f"compare.doctor.probes:{name}", spec, **arguments)
+        finally:
+            context.close()
+
+    table = Table.grid(padding=(0, 2))
+    for finding in examine(machine, probe):
+        table.add_row(
+            Text(finding.name), Text(finding.state, _STYLES[finding.state]), Text(printable(finding.detail))
+        )
+    console.print()
+    console.print(table)
+
+
+def _calibrate(
+    machine: "Machine",
+    model: str,
+    backend: str | None,
+    budget: float | None,
+    scratch: Path,
+    console: "Console",
+) -> int:
+    from compare.analysis.gates import Exit
+    from compare.analysis.results import analyse
+    from compare.cli.measuring import execute
+    from compare.doctor.calibration import REPEATS, calibrate
+    from compare.measure.run import Options, PlannedRun
+    from compare.render.terminal import say
+    from compare.render.text import significant
+    from compare.store.run_folder import read_run
+    from compare.workloads.model import ModelOptions
+    from compare.workloads.workload import ModelWorkload
+
+    workload = ModelWorkload(model, [], ModelOptions())
+    spec = backend or workload.default_backends(machine)[0]
+    comparisons = []
+    for repeat in range(REPEATS):
+        # With no tolerance, timing never stops early, so this finds what the whole budget can do.
+        options = Options([spec, spec], out=scratch / str(repeat), budget_s=budget, tolerance_pct=0)
+        run = PlannedRun(workload, options)
+        comparisons += analyse(read_run(execute(run))).comparisons
+    console.print()
+    found = calibrate(comparisons)
+    if found is None:
+        sides = [side for comparison in comparisons for side in (comparison.baseline, comparison.candidate)]
+        reason = next(side.notes[0] for side in sides if side.measurement.status != "ok")
+        say(console, f"Cannot calibrate: {spec} did not run {model}: {reason}")
+        return Exit.MEASUREMENT_FAILED
+    say(
+        console,
+        f"With --budget {run.budget_s:g}, this machine finds a change of about {significant(found.detectable_pct, 2)}% "
+        f"in {model} under {spec}, nine times in ten. In {REPEATS} comparisons of that back end with itself, the ratio "
+        f"was off by up to {significant(found.largest_error_pct, 2)}%, and {found.false_verdicts} named a winner.",
+    )
+    return Exit.DONE
