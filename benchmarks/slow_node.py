@@ -6,7 +6,6 @@ The flags go to `compare`. Each slowed run takes another MatMul, and puts it, un
 computes it several times.
 """
 
-import csv
 import random
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from statistics import median
 import onnx
 from onnx import TensorProto, helper
 
+from compare.analysis.groups import GroupDiff
 from compare.analysis.results import analyse
 from compare.store.run_folder import is_run_folder, read_run
 
@@ -52,21 +52,20 @@ def slowed(source: Path, name: str, repeats: int, target: Path) -> None:
     onnx.save(model, target)
 
 
-def measure(folder: Path, source: Path, candidate: str, flags: list[str]) -> list[dict[str, str]]:
-    arguments = ["model", source, *flags, "-b", "ort", "-b", candidate, "--out", folder]
-    command = ["report", folder] if is_run_folder(folder) else arguments
-    subprocess.run([sys.executable, "-m", "compare", *command], capture_output=True, check=True)
-    with (folder / "kernel_diff.csv").open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+def measure(folder: Path, source: Path, candidate: str, flags: list[str]) -> list[GroupDiff]:
+    if not is_run_folder(folder):
+        arguments = ["model", source, *flags, "-b", "ort", "-b", candidate, "--out", folder]
+        subprocess.run([sys.executable, "-m", "compare", *arguments], capture_output=True, check=True)
+    return analyse(read_run(folder)).comparisons[0].groups
 
 
 def repeats_by_node(unchanged: Path, source: Path) -> dict[str, int]:
     """How often each MatMul must run to add the share. Those that cannot come close to it are left out."""
     baseline = analyse(read_run(unchanged)).comparisons[0].baseline
-    assert baseline.time is not None
+    total_ms = sum(kernel.time_ms for kernel in baseline.kernels)
     products = {node.name for node in onnx.load(source).graph.node if node.op_type == "MatMul"}
     turns = {
-        kernel.nodes[0]: SHARE * baseline.time.value / kernel.time_ms
+        kernel.nodes[0]: SHARE * total_ms / kernel.time_ms
         for kernel in baseline.places.kernels
         if kernel.name == "MatMul" and len(kernel.nodes) == 1 and kernel.nodes[0] in products
     }
@@ -77,7 +76,7 @@ def main(out: Path, runs: int, source: Path, flags: list[str]) -> None:
     alarms, tops, named, shares = 0, 0, 0, []
     for run in range(runs):
         rows = measure(out / f"unchanged-{run}", source, "ort", flags)
-        alarms += any(row["verdict"] in ("faster", "slower") for row in rows)
+        alarms += any(row.verdict in ("faster", "slower") for row in rows)
         folder, choice = out / f"slowed-{run}", out / f"slowed-{run}.txt"
         with tempfile.TemporaryDirectory() as scratch:
             if not is_run_folder(folder):
@@ -87,10 +86,10 @@ def main(out: Path, runs: int, source: Path, flags: list[str]) -> None:
                 slowed(source, name, repeats, Path(scratch) / "slowed.onnx")
                 choice.write_text(name, encoding="utf-8")
             rows = measure(folder, source, f"ort,model={scratch}/slowed.onnx,label=slowed", flags)
-        own = next(row for row in rows if choice.read_text(encoding="utf-8") in row["nodes"].split("; "))
+        own = next(row for row in rows if choice.read_text(encoding="utf-8") in row.nodes)
         tops += own is rows[0]
-        named += own["verdict"] == "slower"
-        shares.append(float(own["diff_ms"]) / sum(float(row["baseline_ms"]) for row in rows))
+        named += own.verdict == "slower"
+        shares.append(own.diff_ms / sum(row.baseline_ms for row in rows))
     print(f"slowed by {median(shares):.1%} of the total ({min(shares):.1%} to {max(shares):.1%})")
     print(f"top row in {tops} of {runs} runs; judged slower in {named}")
     print(f"with nothing changed, some row was flagged in {alarms} of {runs} runs")

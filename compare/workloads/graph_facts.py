@@ -15,7 +15,7 @@ from compare.workloads.program_table import program_table
 from compare.workloads.source_graph import read_graph
 
 _FILE = "graph.json"
-_RECIPE = 1  # raise it when the same file would give another table
+_RECIPE = 2  # raise it when the same file would give another table
 
 
 def record_source_graphs(result: CaseResult, problems: Mapping[str, ModelProblem], context: Context) -> None:

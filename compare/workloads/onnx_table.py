@@ -18,12 +18,16 @@ _PRODUCTS = {
     "DynamicQuantizeMatMul": 1,
 }  # fmt: skip
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
-_LARGEST_SHAPE_OPERAND = 64  # elements; shape inference needs the values of no larger tensor
+_LARGEST_SHAPE_OPERAND = 8192  # elements; larger tensors are weights, whose values decide no shape
 
 
 def onnx_table(path: str, input_shapes: Shapes) -> list[SourceNode]:
     model = onnx.load(path, format="protobuf", load_external_data=False)
-    shapes = _infer_shapes(model, input_shapes)
+    _fix_sizes(model.graph, input_shapes)
+    shapes = _inferred_shapes(model)
+    products = (node for node in model.graph.node if node.op_type in _PRODUCTS | _CONVOLUTIONS)
+    if not all(node.output[0] in shapes for node in products):
+        shapes |= _shapes_after_folding(model)
     return [
         SourceNode(
             named.name,
@@ -36,9 +40,7 @@ def onnx_table(path: str, input_shapes: Shapes) -> list[SourceNode]:
     ]
 
 
-def _infer_shapes(model: onnx.ModelProto, input_shapes: Shapes) -> Shapes:
-    """Of the tensors whose every dimension can be worked out."""
-    graph = model.graph
+def _fix_sizes(graph: onnx.GraphProto, input_shapes: Shapes) -> None:
     sizes = {}
     for value in graph.input:
         for dim, size in zip(
@@ -52,6 +54,11 @@ def _infer_shapes(model: onnx.ModelProto, input_shapes: Shapes) -> Shapes:
     for tensor in graph.initializer:
         if math.prod(tensor.dims) > _LARGEST_SHAPE_OPERAND:
             tensor.ClearField("raw_data")  # inference copies the model twice
+
+
+def _inferred_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+    """Of the tensors whose every dimension can be worked out."""
+    graph = model.graph
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
@@ -60,6 +67,23 @@ def _infer_shapes(model: onnx.ModelProto, input_shapes: Shapes) -> Shapes:
         if kind.HasField("shape") and all(dim.dim_value > 0 for dim in kind.shape.dim):
             shapes[value.name] = [dim.dim_value for dim in kind.shape.dim]
     return shapes
+
+
+def _shapes_after_folding(model: onnx.ModelProto) -> dict[str, list[int]]:
+    """Older exports compute sizes with nodes of their own, which inference cannot follow until they are run."""
+    from onnxscript import ir, optimizer  # a second to import, so only for the files that need it
+
+    folded = ir.from_proto(model)
+    values = [value for node in folded.graph for value in node.outputs]
+    names = [value.name for value in values]
+    # Without these shapes the table only lacks some labels and rates, so no failure here may stop a run.
+    with contextlib.suppress(Exception):
+        optimizer.fold_constants(folded, onnx_shape_inference=True, input_size_limit=_LARGEST_SHAPE_OPERAND)
+    return {
+        name: list(value.shape.numpy())
+        for name, value in zip(names, values, strict=True)
+        if name and value.shape is not None and value.shape.is_static()
+    }
 
 
 def _cost(node: onnx.NodeProto, shapes: Shapes) -> tuple[str, int]:

@@ -125,3 +125,19 @@ def test_an_added_node_replaces_only_the_node_whose_result_it_took_over():
     before = graph("mm MatMul x w > p", "extra Neg p > n", "bias Add n b > s", "act Relu s > y")
     assert replacements(LINEAR, behind) == {"extra": ["mm"]}
     assert replacements(LINEAR, before) == {}
+
+
+def test_sizes_that_the_graph_computes_for_itself_are_followed(tmp_path):
+    def constant(name, values):
+        return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(values)))
+
+    nodes = [
+        constant("halves", [1, 2]),
+        helper.make_node("Shape", ["x"], ["shape"]),
+        helper.make_node("Div", ["shape", "halves"], ["ends"]),
+        constant("starts", [0, 0]),
+        helper.make_node("Slice", ["x", "starts", "ends"], ["half"]),
+        helper.make_node("MatMul", ["half", "w"], ["y"]),
+    ]
+    path = save(tmp_path / "m.onnx", nodes, {"x": ["rows", 16]}, {"w": [8, 4]})
+    assert onnx_table(str(path), {"x": [5, 16]})[-1].gemm == "5x4x8"
