@@ -1,0 +1,162 @@
+"""One expert layer, as every provider is handed it. Workers use it too."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from compare.ops.arrays import ITEM_BYTES
+from compare.ops.moe.quant import QUANTS, Quant, scale_tile
+from compare.store.records import Case
+
+PRECISIONS = ("fp32", "fp16", "bf16")
+ACTIVATIONS = ("silu", "gelu")
+ROUTINGS = ("uniform", "skewed")
+
+# By the coarsest type that activations pass through: two to five times what rounding costs, and for fp8 half
+# as much again. All are under 0.1, so that an output scaled by 1.1 fails.
+_ERROR_FLOORS = {"fp32": 2e-5, "fp16": 3e-3, "bf16": 1.5e-2, "int8": 4e-2, "fp8": 7e-2}
+
+
+@dataclass(frozen=True)
+class MoeProblem:
+    """out[t] = the sum over t's experts e of weight * (act(x[t] gate[e]') * (x[t] up[e]')) down[e]'."""
+
+    tokens: int = 16
+    hidden_size: int = 7168
+    inter_size: int = 256  # on one GPU, and not doubled
+    experts: int = 256
+    topk: int = 8
+    precision: str = "bf16"  # of the input and the output
+    quant_type: str = "no_quant"  # from a file it may be one that we cannot run; see `refusal`
+    q_size_n: int = 0  # the outputs and inputs that share a scale; 0 becomes the type's usual size
+    q_size_k: int = 0
+    activation: str = "silu"
+    gate_only: bool = False  # no up projection
+    weight_first: bool = False  # the route's weight goes in before the activation: aiter's doweight_stage1
+    routing: str = "uniform"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        tile = scale_tile(self.quant_type, self.q_size_n, self.q_size_k)
+        object.__setattr__(self, "q_size_n", tile[0])
+        object.__setattr__(self, "q_size_k", tile[1])
+
+    @classmethod
+    def of(cls, case: Case) -> Self:
+        values: dict[str, Any] = {field.name: case.columns[field.name] for field in fields(cls)}
+        return cls(**values | {name: bool(values[name]) for name in ("gate_only", "weight_first")})
+
+    def case(self) -> Case:
+        sizes = f"hidden={self.hidden_size} inter={self.inter_size} experts={self.experts} topk={self.topk}"
+        name = " ".join([f"moe tokens={self.tokens}", sizes, self.precision, *self.traits])
+        columns = {key: int(value) if isinstance(value, bool) else value for key, value in vars(self).items()}
+        return Case(name, "moe", columns)
+
+    @property
+    def traits(self) -> list[str]:
+        """A word for each option that is not the usual one."""
+        is_usual_tile = (self.q_size_n, self.q_size_k) == scale_tile(self.quant_type, 0, 0)
+        words = {
+            self.quant_type: self.quant_type != "no_quant",
+            f"q={self.q_size_n}x{self.q_size_k}": not is_usual_tile,
+            self.activation: self.activation != "silu",
+            "gate-only": self.gate_only,
+            "weight-first": self.weight_first,
+            self.routing: self.routing != "uniform",
+            f"seed={self.seed}": self.seed != 0,
+        }
+        return [word for word, applies in words.items() if applies]
+
+    @property
+    def layer(self) -> Self:
+        """The same for all problems that have the same weights."""
+        return replace(
+            self, tokens=1, topk=1, activation="silu", weight_first=False, routing="uniform", seed=0
+        )
+
+    @property
+    def mistake(self) -> str:
+        """Why this is no expert layer at all; empty if it is one."""
+        if self.topk > self.experts:
+            return (
+                f"top-k is {self.topk}, but there are only {self.experts} experts. Lower it, or add experts."
+            )
+        return ""
+
+    @property
+    def refusal(self) -> str:
+        """Why no provider runs it; empty if one may."""
+        if self.quant_type not in QUANTS:
+            return f"the quant type {self.quant_type} is none of {', '.join(QUANTS)}"
+        if self.activation not in ACTIVATIONS:
+            return f"the activation {self.activation} is none of {', '.join(ACTIVATIONS)}"
+        if self.precision not in PRECISIONS:
+            return (
+                f"its input is {self.precision}, not one of {', '.join(PRECISIONS)}; 8 bits are a quant type"
+            )
+        if self.quant.weights == "int4" and (self.hidden_size % 2 or self.inter_size % 2):
+            return "4-bit weights come in pairs, so the hidden and inter sizes must be even"
+        return ""
+
+    @property
+    def quant(self) -> Quant:
+        return QUANTS[self.quant_type]
+
+    @property
+    def pairs(self) -> int:
+        """Of a token and one of its experts."""
+        return self.tokens * self.topk
+
+    @property
+    def matrices(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The outputs and inputs of one expert's w1 (the gate's rows, then the up projection's) and w2."""
+        rows = self.inter_size * (1 if self.gate_only else 2)
+        return (rows, self.hidden_size), (self.hidden_size, self.inter_size)
+
+    def tile_of(self, inputs: int) -> tuple[int, int]:
+        """The outputs and inputs that share a scale, in a matrix with that many inputs."""
+        return self.q_size_n or 1, self.q_size_k or inputs
+
+    def scales_of(self, outputs: int, inputs: int) -> tuple[int, int]:
+        down, across = self.tile_of(inputs)
+        return -(-outputs // down), -(-inputs // across)
+
+    @property
+    def scale_type(self) -> str:
+        return self.precision if self.quant.weights == "int4" else "fp32"
+
+    @property
+    def expert_weights(self) -> int:
+        return sum(outputs * inputs for outputs, inputs in self.matrices)
+
+    @property
+    def expert_bytes(self) -> int:
+        stored = self.quant.weights
+        if not stored:
+            return self.expert_weights * ITEM_BYTES[self.precision]
+        scales = sum(down * across for down, across in (self.scales_of(*each) for each in self.matrices))
+        return self.expert_weights // (2 if stored == "int4" else 1) + scales * ITEM_BYTES[self.scale_type]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.pairs * self.expert_weights
+
+    def bytes(self, touched_experts: int) -> int:
+        """The least traffic: each expert that has a token read once, and the input and the output."""
+        activations = 2 * self.tokens * self.hidden_size * ITEM_BYTES[self.precision]
+        return touched_experts * self.expert_bytes + activations
+
+    def memory_bytes(self, on_gpu: bool) -> int:
+        """About what measuring it takes: the weights, a provider's own form of them, and the fp32 reference."""
+        if on_gpu:
+            own_form = self.experts * (2 * self.expert_weights + self.expert_bytes) * bool(self.quant.weights)
+        else:  # experts without tokens are never written, and so take no memory
+            own_form = min(self.experts, self.pairs) * 4 * self.expert_weights
+        between = self.pairs * (2 * self.hidden_size + 4 * self.inter_size) * ITEM_BYTES[self.precision]
+        reference = 16 * (self.expert_weights + self.tokens * self.hidden_size)
+        return (
+            self.experts * self.expert_bytes + own_form + between + reference + 8 * self.tokens * self.experts
+        )
+
+    @property
+    def error_floor(self) -> float:
+        return _ERROR_FLOORS[self.quant.activations or self.precision]

@@ -1,0 +1,52 @@
+"""The MoE providers that run inside a worker, from the parent's side."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import ClassVar
+
+from compare.backends.base import Backend, Job
+from compare.backends.spec import KeyParser, Spec, nonempty, positive_int
+from compare.measure.context import Context
+from compare.ops.moe.problem import MoeProblem
+from compare.ops.providers import TorchProvider, TritonProvider, thread_count
+from compare.store.records import Json
+
+SOLUTION_KEY: Mapping[str, KeyParser] = {"sol": nonempty}
+
+
+def runner_config(spec: Spec, problem: MoeProblem) -> Json:
+    """What every MoeRunner is given."""
+    solution = spec.options.get("sol")
+    return {"problem": asdict(problem), "sol": solution, "error_floor": spec.error_floor, "profile": True}
+
+
+class TorchMoe(TorchProvider[MoeProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {**TorchProvider.keys, **SOLUTION_KEY}
+
+    def job(self, spec: Spec, problem: MoeProblem, context: Context) -> Job:
+        runner = "compare.ops.moe.torch_runners:TorchMoeRunner"
+        return self.torch_job(runner, spec, context.machine, runner_config(spec, problem), call_bytes=0)
+
+
+class TritonMoe(TritonProvider[MoeProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = SOLUTION_KEY
+
+    def job(self, spec: Spec, problem: MoeProblem, context: Context) -> Job:
+        runner = "compare.ops.moe.triton_runner:TritonMoeRunner"
+        return self.torch_job(runner, spec, context.machine, runner_config(spec, problem), call_bytes=0)
+
+
+class OrtMoe(Backend[MoeProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": positive_int, **SOLUTION_KEY}
+
+    def job(self, spec: Spec, problem: MoeProblem, context: Context) -> Job:
+        from compare.ops.moe.onnx_graphs import encoded_models  # onnx is slow to import
+
+        config = runner_config(spec, problem) | {
+            "models": encoded_models(problem),
+            "threads": thread_count(spec, context.machine),
+        }
+        # Its idle threads spin, and only a process of its own can be paused while the others are timed.
+        return Job(
+            "compare.ops.moe.ort_runner:OrtMoeRunner", config, facts={"on_gpu": False}, own_worker=True
+        )
