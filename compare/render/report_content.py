@@ -18,7 +18,7 @@ FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candid
 BROKEN = ("wrong", "failed", "timeout")
 _BY_CONCERN = (*BROKEN, "slower", "faster", "undecided", "skipped", "same")
 # Results and bookkeeping, as opposed to conditions.
-_NOT_CONDITIONS = {SIDE_FACT, "ceilings", "driver_log", "flops", "bytes", "report"}
+_NOT_CONDITIONS = {SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def findings(analysis: Analysis) -> list[Finding]:
     budget_s, found = analysis.info.settings.get("budget_s"), []
     for case in analysis.cases:
         subject = case.result.case.name if len(analysis.cases) > 1 else ""
-        found += [Finding(c.verdict, subject, conclusion(c, budget_s) + _reason(c)) for c in case.comparisons]
+        found += [Finding(c.verdict, subject, _sentence(c, budget_s)) for c in case.comparisons]
         if not case.comparisons:
             found += [Finding(s.measurement.status, subject, _alone(s)) for s in case.summaries]
     return found
@@ -163,11 +163,12 @@ def _tallies(analysis: Analysis) -> Iterator[Finding]:
         yield Finding(worst, "", f"One back end, so nothing to compare: {tally}.")
 
 
-def _reason(comparison: Comparison) -> str:
+def _sentence(comparison: Comparison, budget_s: float | None) -> str:
+    sentence = conclusion(comparison, budget_s).removeprefix("Undecided: ")  # the verdict stands beside it
     for side in (comparison.candidate, comparison.baseline):
-        if side.measurement.status != "ok":
-            return f" Cause: {side.notes[0]}" if side.notes else ""
-    return ""
+        if side.measurement.status != "ok" and side.notes:
+            return f"{sentence} Cause: {side.notes[0]}"
+    return sentence
 
 
 def _alone(summary: Summary) -> str:

@@ -19,6 +19,7 @@ _LONGEST_PARAGRAPH = 1500
 _PLAIN_WORD = re.compile(
     r"(?!.*(?:://|www\.|:.*:|GH-\d))(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[-+.,:;=/%()'±…?])*", re.I
 )
+_OPENS_A_BLOCK = re.compile(r"[-+=]+|\d+[.)]")
 
 
 def write_summary(analysis: Analysis, own_findings: Sequence[str], path: Path) -> None:
@@ -37,7 +38,10 @@ def write_summary(analysis: Analysis, own_findings: Sequence[str], path: Path) -
 def literal(text: str, length: int = _LONGEST_PARAGRAPH) -> str:
     """Risky words become code, since a backslash does not stop GitHub from notifying whoever is called @param."""
     words = content.shortened(printable(text), length).split()
-    return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in words)
+    safe = [word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in words]
+    if safe and _OPENS_A_BLOCK.fullmatch(safe[0]):
+        safe[0] = _code(safe[0])
+    return " ".join(safe)
 
 
 def _blocks(analysis: Analysis, own_findings: Sequence[str]) -> Iterator[str]:
@@ -54,7 +58,7 @@ def _blocks(analysis: Analysis, own_findings: Sequence[str]) -> Iterator[str]:
         for case in analysis.cases:
             yield from _case(case, with_heading=len(analysis.cases) > 1)
     if environment := content.environment(analysis):
-        yield _list(f"{name}: {value}" for name, value in environment.items())
+        yield _folded("Environment", _list(f"{name}: {value}" for name, value in environment.items()))
 
 
 def _case(case: CaseAnalysis, with_heading: bool) -> Iterator[str]:
@@ -80,7 +84,7 @@ def _case(case: CaseAnalysis, with_heading: bool) -> Iterator[str]:
         names = [summary.backend for summary in case.summaries]
         table = _rows([["Condition", *names], *([name, *values] for name, values in differences.items())])
         table.insert(1, "|" + "---|" * (len(names) + 1))
-        yield "\n".join(["<details><summary>What differed</summary>", "", *table, "", "</details>"])
+        yield _folded("What differed", "\n".join(table))
     if notes := content.notes(case):
         yield _notes(notes)
 
@@ -131,6 +135,10 @@ def _notes(notes: Sequence[str]) -> str:
 
 def _list(items: Iterable[str]) -> str:
     return "\n".join(f"- {literal(item)}" for item in items)
+
+
+def _folded(heading: str, block: str) -> str:
+    return f"<details><summary>{heading}</summary>\n\n{block}\n\n</details>"
 
 
 def _code(word: str) -> str:

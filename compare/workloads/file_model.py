@@ -3,12 +3,15 @@
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
+from compare.backends.model_runner import load_arrays
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.store.records import Json
 from compare.workloads.fed_model import FedModel
 from compare.workloads.files import identify
-from compare.workloads.model import ModelFile, ModelOptions
+from compare.workloads.model import ModelFile, ModelOptions, OutputCheck
 
 
 class FileModel(FedModel):
@@ -31,6 +34,14 @@ class FileModel(FedModel):
 
     def reference_key(self, context: Context) -> Json:
         return {"file": self.file.hash}
+
+    def reference_notes(self, check: OutputCheck) -> list[str]:
+        outputs = [output for output in load_arrays(check.reference).values() if output.size]
+        if any(np.isnan(output).any() for output in outputs):
+            return ["the model itself gives NaN on these inputs (--inputs gives real ones)"]
+        if all(output.size > 1 and output.min() == output.max() for output in outputs):
+            return ["each reference output is one value repeated, so the output check proves little"]
+        return []
 
     def facts(self, context: Context) -> Json:
         return {"weights": self.identity}

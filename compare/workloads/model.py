@@ -85,6 +85,9 @@ class Model(ABC):
     def notes(self, context: Context) -> list[str]:
         return []
 
+    def reference_notes(self, check: OutputCheck) -> list[str]:
+        return []
+
     def input_notes(self, case: Case) -> list[str]:
         return []
 

@@ -50,6 +50,7 @@ def write_references(program: str, jobs: list[tuple[str, str]]) -> None:
 
 def export_onnx(program: str, target: str) -> None:
     loaded = _load(program)
+    _forget_derived_ranges(loaded)
     try:
         exported = torch.onnx.export(loaded, opset_version=OPSET, verbose=False)
     except torch.onnx.OnnxExporterError as error:
@@ -77,6 +78,14 @@ def _load(path: str) -> Any:
         raise StepFailed(
             f"torch {torch.__version__} cannot load the program: {_first_line(error)}"
         ) from error
+
+
+def _forget_derived_ranges(program: torch.export.ExportedProgram) -> None:
+    """Loading files a size such as 2*batch among the symbols, which the exporter then trips over."""
+    for node in program.graph.find_nodes(op="placeholder"):
+        for size in getattr(node.meta.get("val"), "shape", ()):
+            if isinstance(size, torch.SymInt) and not size.node.expr.is_Symbol:
+                size.node.shape_env.var_to_range.pop(size.node.expr, None)
 
 
 def _holds_data(array: np.ndarray) -> bool:

@@ -164,6 +164,8 @@ class Signature:
         symbols = [str(_declared(parameter)[axis]) for parameter, axis in axes]
         given = [shapes[p.name][axis] for p, axis in axes if p.name in shapes]
         given += [bound[symbol] for symbol in symbols if symbol in bound]
+        if 0 in given:
+            raise InputError("a batch of 0 leaves nothing to time. Give a size of 1 or more.")
         if asked is not None and given and asked not in given:
             raise InputError(
                 f"--batch {asked} disagrees with the batch size of {given[0]} from --dim, --shape or --inputs. "

@@ -20,6 +20,14 @@ class Substitute:
         self._original = original
         self._sources = _pair_inputs(model, original)
 
+    def notes(self) -> list[str]:
+        fed = set(self._sources.values())
+        unused = [name for name in self._original.signature.names if name not in fed]
+        renamed = [
+            f"its {name!r} gets {source!r}" for name, source in self._sources.items() if name != source
+        ]
+        return [*renamed, *(f"it does not take {name!r}" for name in unused)]
+
     def require_fit(self, shapes: Shapes) -> None:
         for parameter in self.model.signature.parameters:
             shape = shapes[self._sources[parameter.name]]

@@ -110,8 +110,12 @@ class ModelWorkload(Workload[ModelProblem]):
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         result.notes += [*self.model.notes(context), *self.model.input_notes(result.case)]
+        if checks := next((problem.checks for problem in self._problems.values() if problem.checks), None):
+            result.notes += self.model.reference_notes(next(c for c in checks if c.name == "timed"))
         for text, other in self._substitutes.items():
-            result.notes += [f"model={text}: {note}" for note in other.model.notes(context)]
+            result.notes += [
+                f"model={text}: {note}" for note in (*other.notes(), *other.model.notes(context))
+            ]
         for side in result.measurements:
             problem = self._problems.get(side.backend)
             if (

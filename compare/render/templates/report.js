@@ -1,5 +1,5 @@
 "use strict";
-const FIRST_ROWS = 20;
+const FIRST_ROWS = 15;
 
 function enhance(box) {
   const table = box.querySelector("table");

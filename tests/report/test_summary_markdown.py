@@ -1,0 +1,49 @@
+import pytest
+from markdown_it import MarkdownIt
+
+from compare.render.summary_markdown import MAX_CHARACTERS, literal
+from compare.store.records import Case, CaseResult
+
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def inline_parts(source):
+    return [child for token in MARKDOWN.parse(source) for child in token.children or ()]
+
+
+def test_the_verdict_comes_first_and_the_command_last(render, layered):
+    blocks = (render([layered]) / "summary.md").read_text(encoding="utf-8").split("\n\n")
+    assert blocks[1].startswith("**faster** · new is faster than old: 1.33x")
+    assert "| 3 x `layer.*.up` MatMul, 8x8x8 | 6.00 ms | 3.00 ms | -3.00 ms |" in blocks[3]
+    assert blocks[-1] == "```sh\ncompare net -b 'a b'\n```\n"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["*a* _b_ ~~c~~", "<img src=x>", "[a](b) ![c](d)", "a`b ``c", "&amp; \\*", "# a", "1. a", "---", "+ a"],
+)
+def test_a_name_stays_text(name):
+    tokens = MARKDOWN.parse(literal(name))
+    assert [token.type for token in tokens] == ["paragraph_open", "inline", "paragraph_close"]
+    assert "".join(part.content for part in tokens[1].children) == name
+
+
+@pytest.mark.parametrize("word", ["@param", "ort#2", "http://a.b", "www.a.b", ":fire:", "$x$"])
+def test_what_github_would_link_or_notify_is_code(word):
+    assert [part.type for part in inline_parts(literal(word))] == ["code_inline"]
+
+
+def test_a_name_cannot_leave_its_cell_or_fence(render, side):
+    result = CaseResult(Case("c", "model"), [side("a|b\n|c", 1), side("d", 2)])
+    tokens = MARKDOWN.parse((render([result], command=["compare", "```"]) / "summary.md").read_text("utf-8"))
+    cells = [tokens[i + 1] for i, token in enumerate(tokens) if token.type == "td_open"]
+    assert "".join(part.content for part in cells[0].children) == "a|b |c" and cells[5].content == "baseline"
+    assert tokens[-1].content == "compare '```'\n"
+
+
+def test_a_large_run_fits_a_comment(render, side):
+    sides = [side(f"{n}", 1 + n, notes=[f"{i} " + "word " * 400 for i in range(12)]) for n in range(2)]
+    summary = (render([CaseResult(Case(f"c{i}", "log"), sides) for i in range(4)]) / "summary.md").read_text(
+        "utf-8"
+    )
+    assert len(summary) < MAX_CHARACTERS + 100 and "The rest is in `report.html`" in summary

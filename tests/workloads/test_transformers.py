@@ -1,0 +1,206 @@
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from compare import cache
+from compare.backends.model_runner import ModelRunner, load_arrays
+from compare.backends.spec import parse_spec
+from compare.data import data_folder
+from compare.errors import InputError
+from compare.workloads.catalogue import catalogue_names, load_entry, read_entry
+from compare.workloads.hub_model import entry_from_config
+
+ORT = parse_spec("ort", (), {})
+TINY = (data_folder("models") / "bert-tiny.toml").read_text()
+TINY_VIT = {
+    "image_size": 8, "patch_size": 4, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}  # fmt: skip
+
+
+class PlainRunner(ModelRunner):
+    """Runs an export as it is, or as a back end would that ignores the mask."""
+
+    def __init__(self, problem, context, drops_mask=False):
+        super().__init__(problem.runner_config())
+        self.session = onnxruntime.InferenceSession(problem.model.onnx(context).path)
+        self.drops_mask = drops_mask
+
+    def run(self, copy):
+        self.infer(self.inputs)
+
+    def infer(self, inputs):
+        ones = {"attention_mask": np.ones_like(inputs["attention_mask"])} if self.drops_mask else {}
+        return self.session.run(None, inputs | ones)
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture
+def hub_with():
+    """A hub on loopback that answers every question about a file with this status."""
+    servers = []
+
+    def start(status):
+        class Handler(BaseHTTPRequestHandler):
+            def do_HEAD(self):
+                self.send_response(status)
+                self.send_header("X-Repo-Commit", "c" * 40)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+
+        servers.append(HTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
+        return servers[-1].server_port
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+def hub_at(port, tmp_path):
+    home = {"HF_HOME": str(tmp_path / "hf"), "HF_HUB_CACHE": str(tmp_path / "hf/hub"), "HF_HUB_OFFLINE": "0"}
+    return {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1", **home}
+
+
+def test_the_export_is_right_and_a_dropped_mask_fails_the_check(plan, context):
+    workload, case = plan("bert-tiny", batch=3)
+    problem = workload.problem(case, ORT, context)
+    assert PlainRunner(problem, context).check().rel_error < 1e-5
+    assert PlainRunner(problem, context, drops_mask=True).check().rel_error > workload.error_floor(
+        case, "bf16"
+    )
+    model = onnx.load(problem.model.onnx(context).path)
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 18)]
+
+
+def test_no_mask_is_another_case_and_another_export(plan, context):
+    workload, case = plan("bert-tiny", mask=False)
+    problem = workload.problem(case, ORT, context)
+    assert case.name == "bert-tiny batch=1 seq=32 fp32 no-mask"
+    assert list(problem.inputs.shapes) == ["input_ids", "token_type_ids"]
+    assert PlainRunner(problem, context).check().rel_error < 1e-5
+
+
+def test_runs_at_once_share_one_build_and_a_damaged_file_is_built_again(plan, context, tmp_path, monkeypatch):
+    monkeypatch.setenv("COMPARE_CACHE", str(tmp_path / "cache"))
+
+    def reference(_=None):
+        workload, case = plan("bert-tiny", mask=False)
+        return load_arrays(workload.model.checks(case, context)[0].reference)["arr_0"]
+
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(reference, range(3))
+    assert context.calls == ["write_seeded_weights", "write_reference"]
+    next(cache.cache_root().glob("references/*/timed.npz")).write_bytes(b"PK")
+    for outputs in (*others, reference()):
+        np.testing.assert_array_equal(outputs, first)
+
+
+def test_a_fallback_to_seeded_weights_says_so_and_is_not_resumed_with_pretrained_ones(
+    cli, read_csv, tmp_path, closed_port, hub_with
+):
+    (tmp_path / "mine.toml").write_text('hub = "someone/tiny"\n' + TINY)
+    command = ["model", "mine.toml", "-b", "ort:unfused", "--budget", "0.05", "--out", "run"]
+    done = cli(*command, env=hub_at(closed_port, tmp_path))
+    assert "seeded random weights, because someone/tiny could not be fetched" in done.stdout
+    assert read_csv(tmp_path / "run/summary.csv")[0]["case"] == "mine batch=1 seq=32 fp32 random-weights"
+    reachable = hub_at(hub_with(200), tmp_path)
+    assert "now someone/tiny@ccc" in cli(*command, "--resume", env=reachable, status=2).stderr
+    cli(*command, "--resume", "--random-weights", env=reachable)
+
+
+def test_a_hub_model_that_cannot_be_had(cli, tmp_path, closed_port, hub_with):
+    assert "cannot be reached" in cli("hf:a/b", env=hub_at(closed_port, tmp_path), status=2).stderr
+    assert "does not exist" in cli("hf:a/b", env=hub_at(hub_with(404), tmp_path), status=2).stderr
+
+
+def test_a_vision_model_from_a_folder(plan, context, tmp_path):
+    folder = tmp_path / "small-vit"
+    seeded = {"model_type": "vit", "config": TINY_VIT, "architecture": "ViTForImageClassification"}
+    context.call("compare.workloads.export:write_seeded_weights", **seeded, target=str(folder))
+    workload, case = plan(f"hf:{folder}", batch=3)
+    problem = workload.problem(case, ORT, context)
+    assert (case.name, problem.inputs.shapes) == ("hf:small-vit batch=3 fp32", {"pixel_values": [3, 3, 8, 8]})
+    runner = PlainRunner(problem, context)
+    assert [output.name for output in runner.session.get_outputs()] == ["logits"]
+    assert runner.check().rel_error < 1e-5
+
+
+def test_a_models_own_code_and_pickles_are_never_loaded(plan, context, tmp_path):
+    config = {
+        "model_type": "homemade",
+        "vocab_size": 9,
+        "auto_map": {"AutoModel": "own.Model", "AutoConfig": "own.C"},
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "pytorch_model.bin").write_bytes(b"")
+    with pytest.raises(InputError, match="no pickled weights"):
+        plan(f"hf:{tmp_path}")
+    (tmp_path / "model.safetensors").write_bytes(b"")
+    with pytest.raises(InputError, match="never runs a model's own code"):
+        plan(f"hf:{tmp_path}")[0].model.onnx(context)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"num_classes": 9},
+        {"model_type": "whisper", "vocab_size": 9, "num_mel_bins": 80},
+        {"model_type": "clip"},
+    ],
+)
+def test_other_kinds_of_hub_model_are_refused(config):
+    with pytest.raises(InputError, match="Export it yourself"):
+        entry_from_config("hf:x", "x", config)
+
+
+@pytest.mark.parametrize("name", catalogue_names())
+def test_each_catalogue_entry_names_real_settings_and_plans_without_a_download(plan, name):
+    import transformers
+
+    entry = load_entry(name)
+    defaults = transformers.AutoConfig.for_model(entry.model_type)
+    assert [key for key in entry.config if not hasattr(defaults, key)] == []
+    assert plan(name, batch=2, random_weights=True)[1].name.startswith(f"{name} batch=2 ")
+
+
+def test_sizes_and_tokens_that_a_model_has_no_place_for(plan, tmp_path):
+    with pytest.raises(InputError, match="positions for 512 tokens"):
+        plan("bert-tiny", seq=513)
+    ones = np.ones((2, 5), int)
+    np.savez(tmp_path / "real.npz", input_ids=600 * ones, attention_mask=ones, token_type_ids=ones)
+    with pytest.raises(InputError, match="takes 0 to 511"):
+        plan("bert-tiny", inputs=tmp_path / "real.npz")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("seq = 32", 'seq = "32"', "seq must be of type int"),
+        ("seq = 32", "seqq = 32", "Did you mean 'seq'"),
+        ("seq = 32", "seq = ", "line 6"),
+        ('"input_ids"', '"inputids"', "Did you mean 'input_ids'"),
+        ("vocab_size = 512", "", "config.vocab_size"),
+        ("format = 1", "format = 2", "newer format"),
+    ],
+)
+def test_a_faulty_catalogue_entry(tmp_path, old, new, cause):
+    (tmp_path / "m.toml").write_text(TINY.replace(old, new, 1))
+    with pytest.raises(InputError, match=cause):
+        read_entry(tmp_path / "m.toml")
