@@ -1,12 +1,16 @@
 """What the runners of ops share, whatever their runtime. Worker side."""
 
+import contextlib
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from compare.measure.runner import Check, Description, Runner
 from compare.ops.arrays import Array, Arrays
 from compare.ops.check import unwritten
 from compare.store.records import Json
+
+_CROWDED_SHARE = 0.25
 
 
 class OpRunner(Runner):
@@ -19,11 +23,14 @@ class OpRunner(Runner):
         super().__init__(config)
         self.calls: list[Callable[[], object]] = []
         self.description = Description()
+        self._began = (0, 0)
 
     def rotate(self, call_bytes: int) -> None:
         self.copies = self.arrays.copies_for(call_bytes)
         self.cache = "rotated" if self.copies * call_bytes > self.arrays.cache_bytes else "warm"
         self.description.columns["copies"] = self.copies
+        if self.timer == "host":
+            self._began = _scheduler_times()
 
     def run(self, copy: int) -> None:
         self.calls[copy]()
@@ -39,7 +46,27 @@ class OpRunner(Runner):
         return check
 
     def describe(self) -> Description:
+        if self.timer == "host" and (note := crowding_note(self._began, _scheduler_times())):
+            self.description.notes.append(note)
         return self.description
 
     def close(self) -> None:
         self.calls = []
+
+
+def crowding_note(before: tuple[int, int], after: tuple[int, int]) -> str:
+    """A thread pool that loses a core can be a hundred times slower, in every round, so no interval shows it."""
+    running, waiting = after[0] - before[0], after[1] - before[1]
+    if running <= 0 or waiting < _CROWDED_SHARE * (running + waiting):
+        return ""
+    return f"its threads waited for a core {waiting / (running + waiting):.0%} of the time; measure on an idle machine"
+
+
+def _scheduler_times() -> tuple[int, int]:
+    """Nanoseconds for which this process's threads have run, and have been ready but had no core."""
+    running = waiting = 0
+    for file in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(OSError, ValueError):
+            ran, waited, _ = map(int, file.read_text().split())
+            running, waiting = running + ran, waiting + waited
+    return running, waiting

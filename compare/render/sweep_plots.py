@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.sweeps import Rates, rates_of
@@ -128,6 +129,10 @@ def write_roofline(summaries: Sequence[Summary], title: str, path: Path) -> list
             text = f"measured ceilings: {significant(tflops)} TFLOP/s, {significant(gbps)} GB/s"
             axes.plot(ends, np.minimum(tflops, ends * gbps / 1e3), color="black", linewidth=1, label=text)
         axes.set(title=label(title, 90), xlabel="operations per byte", ylabel="TFLOP/s")
+        for axis in (axes.xaxis, axes.yaxis):  # the usual labels of a log axis are mathtext, which is off
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
         axes.grid()
         axes.legend(loc="lower right")
     return [path]

@@ -48,7 +48,7 @@ class SweepView(View):
             number = [f"candidate{labels.index(candidate) + 1}"] if len(labels) > 1 else []
             for variant, comparisons in self._by_variant(group).items():
                 words = " ".join([precision, *variant])
-                name = re.sub(r"[^\w.]+", "-", " ".join([words, *number]).replace("=", ""))
+                name = re.sub(r"[^\w.]+", "-", " ".join([words, *number]))
                 title = f"{candidate} against {group[0].baseline.backend}, {words}{_where(analysis)}"
                 plots += sweep_plots.write_heat_maps(
                     comparisons, self.axes, title, folder / f"speedup-{name}"

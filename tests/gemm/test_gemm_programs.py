@@ -95,3 +95,34 @@ def test_a_bad_launch_gives_no_time(runner, name, output, ending, error, cause):
 def test_an_epilogue_that_a_program_lacks_is_skipped(runner):
     with pytest.raises(Unsupported, match="no gelu epilogue"):
         runner("hipblaslt-bench", problem=replace(PROBLEM, epilogue="gelu"))
+
+
+def test_a_crash_and_a_hang_are_one_row_each(cli, read_csv, tmp_path):
+    script = tmp_path / "ckProfiler"
+    script.write_text(
+        f"#!/bin/sh\ncase $8 in 2) kill -SEGV $$;; 3) sleep 600;; esac\ncat <<'END'\n{CK}\nEND\n"
+    )
+    script.chmod(0o755)
+    provider = f"ckprofiler,program={script}"
+    cli(
+        "gemm",
+        "--m",
+        "2,3,4",
+        "--n",
+        "5",
+        "--k",
+        "7",
+        "-b",
+        provider,
+        "--timeout",
+        "8",
+        "--out",
+        "run",
+        status=3,
+    )
+    rows = read_csv(tmp_path / "run/summary.csv")
+    assert [(row["status"], row["time_ms"]) for row in rows] == [
+        ("failed", ""),
+        ("timeout", ""),
+        ("ok", "0.25"),
+    ]

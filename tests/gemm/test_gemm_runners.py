@@ -15,6 +15,7 @@ from compare.ops.gemm.aiter_runner import AiterGemmRunner
 from compare.ops.gemm.ort_runner import OrtGemmRunner
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
 from compare.ops.gemm.torch_runners import TorchGemmRunner, TritonGemmRunner
+from compare.ops.runner import crowding_note
 
 SMALL = GemmProblem(1, 33, 48, 80, "fp32")
 LARGE = GemmProblem(1, 300, 200, 400, "fp32")  # too large for a whole reference on a CPU
@@ -151,3 +152,8 @@ def test_aiter_gets_weights_as_n_by_k_and_scales_as_columns(monkeypatch, epilogu
     monkeypatch.setitem(sys.modules, "aiter", types.SimpleNamespace(gemm_a8w8_CK=gemm_a8w8_ck))
     check = prepared(AiterGemmRunner, replace(SMALL, precision="int8", epilogue=epilogue)).check()
     assert not check.fault and 0 < check.rel_error < 3e-3
+
+
+def test_waiting_for_a_core_is_noted():
+    assert "40% of the time" in crowding_note((100, 900), (160, 940))
+    assert not crowding_note((100, 900), (200, 905)) and not crowding_note((0, 0), (0, 0))
