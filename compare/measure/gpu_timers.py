@@ -10,12 +10,13 @@ from itertools import pairwise
 import torch
 
 from compare.measure.runner import Runner
-from compare.measure.timers import LONG_CALL_S, MAX_SAMPLES, Timer
+from compare.measure.timers import MAX_SAMPLES, Timer
 
 # Starting a replay leaves the device idle for a few microseconds, so a graph holds enough calls to make that
 # about 1% of it. Capturing costs about 0.1 ms for each call, hence the cap.
 _GRAPH_S = 400e-6
 _MAX_GRAPH_CALLS = 128
+_SELF_WARMING_S = 0.5  # a call this long needs no untimed one before it
 
 
 class EventTimer(Timer):
@@ -39,7 +40,7 @@ class EventTimer(Timer):
         steps = max(1, round(seconds / (self.call_s * self.calls_per_step)))
         batch = math.ceil(steps / MAX_SAMPLES)
         # These re-warm clocks and caches, and keep the device busy while the timed steps are queued.
-        lead = math.ceil(steps / 4) if self.call_s < 10 * LONG_CALL_S else 0
+        lead = math.ceil(steps / 4) if self.call_s < _SELF_WARMING_S else 0
         samples = time_steps(self.step, steps // batch, batch, lead)
         return [sample / self.calls_per_step for sample in samples]
 

@@ -46,6 +46,8 @@ class Runner(ABC):
     # How many copies of its inputs `run` can be asked for. Ops keep enough of them to outgrow the cache.
     copies: int = 1
     cache: str = "warm"  # recorded, so that unlike modes are never compared silently; ops say "rotated"
+    # A call this long is not repeated to warm caches after another side's turn: it warms them itself at once.
+    long_call_s: float = 0.05
 
     def __init__(self, config: Json) -> None:
         """Load what is needed. Runs beside other runners' constructors, so it must measure nothing."""

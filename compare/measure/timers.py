@@ -8,8 +8,6 @@ from compare.measure.runner import Runner
 from compare.plugins import resolve
 
 MAX_SAMPLES = 64  # a round keeps no more; quick calls are timed in batches
-# A call this long is not repeated to warm caches after another side's turn: it warms them itself at once.
-LONG_CALL_S = 0.05
 
 
 class Timer(ABC):
@@ -33,12 +31,12 @@ class HostTimer(Timer):
 
     def warm_up(self) -> None:
         self.call_s = self._time(1)
-        if self.call_s < LONG_CALL_S:
+        if self.call_s < self.runner.long_call_s:
             self.call_s = min(self._time(1), self._time(1))
 
     def round(self, seconds: float) -> list[float]:
         batch = max(1, int(seconds / MAX_SAMPLES / self.call_s))
-        if self.call_s < LONG_CALL_S:
+        if self.call_s < self.runner.long_call_s:
             self._time(math.ceil(seconds / 10 / self.call_s))
         deadline = time.perf_counter() + seconds
         samples = [self._time(batch)]
