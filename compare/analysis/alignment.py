@@ -1,7 +1,7 @@
 """Lines up two sides' kernels in the smallest groups on which both agree. docs/alignment.md has the rules."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compare.analysis import graph_ties
@@ -107,9 +107,10 @@ class Alignment:
     def _by_nodes(self) -> list[Group]:
         placed = []
         for side in SIDES:
-            numbers, left = self._numbers[side], []
+            numbers, left, copied = self._numbers[side], [], self._copied_nodes(side)
             for place, kernel in enumerate(self.kernels[side]):
-                if own := [numbers[name] for name in kernel.nodes if name in numbers]:
+                names = [name for name in kernel.nodes if name not in copied] or kernel.nodes
+                if own := [numbers[name] for name in names if name in numbers]:
                     self._sets.join(own)
                     placed.append((side, place, own[0]))
                 else:
@@ -122,6 +123,12 @@ class Alignment:
             if (root := self._sets.root(number)) in groups and number not in self._hidden:
                 groups[root].nodes.append(node)
         return list(groups.values())
+
+    def _copied_nodes(self, side: int) -> set[str]:
+        """A cheap node that every layer computes again, such as a mask, would join them all into one group."""
+        fusions = {tuple(kernel.nodes) for kernel in self.kernels[side] if len(kernel.nodes) > 1}
+        uses, graph = Counter(name for nodes in fusions for name in nodes), self.graphs[side]
+        return {name for name, count in uses.items() if count > 2 and name in graph and not graph[name].flops}
 
     def _by_shape(self) -> Iterator[Group]:
         products = defaultdict(list)
@@ -148,12 +155,19 @@ class Alignment:
         return groups
 
     def _sort(self, matched_by: str, key: Callable[[int, Kernel], str]) -> list[Group]:
-        groups: dict[str, Group] = {}
-        for side in SIDES:
-            for place in self._left[side]:
-                value = key(side, self.kernels[side][place])
-                groups.setdefault(value, Group(matched_by, key=value)).places[side].append(place)
-        return list(groups.values())
+        keys = [{place: key(side, self.kernels[side][place]) for place in self._left[side]} for side in SIDES]
+        return sort_kernels(matched_by, keys)
+
+
+def sort_kernels(matched_by: str, keys: Sequence[Mapping[int, str]]) -> list[Group]:
+    """One group for each key. `keys` has, for each side, that of each place."""
+    groups: dict[str, Group] = {}
+    for side in SIDES:
+        for place, key in keys[side].items():
+            if key not in groups:
+                groups[key] = Group(matched_by, key=key)
+            groups[key].places[side].append(place)
+    return list(groups.values())
 
 
 def _nodes_named_by(kernels: list[Kernel]) -> list[SourceNode]:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from compare.analysis import group_labels, statistics
-from compare.analysis.alignment import SIDES, Alignment, Group
+from compare.analysis.alignment import SIDES, Alignment, Group, sort_kernels
 from compare.analysis.group_intervals import GroupTimes, half_widths
 from compare.analysis.places import Places
 from compare.readers.operator_categories import category_of
-from compare.store.records import CATEGORIES, CaseResult, Kernel, Measurement
+from compare.store.records import CaseResult, Kernel, Measurement
 
 UNATTRIBUTED = "unattributed"
 
@@ -84,11 +84,7 @@ def category_diffs(design: str, places: Sequence[Places], tolerance_pct: float) 
     """One row for each kernel category, largest change first. Empty unless both sides were profiled."""
     if not all(side.kernels for side in places):
         return []
-    groups = {category: Group("category", key=category) for category in CATEGORIES}
-    for side in SIDES:
-        for place, kernel in enumerate(places[side].kernels):
-            groups[kernel.category].places[side].append(place)
-    present = [group for group in groups.values() if any(group.places)]
+    present = sort_kernels("category", [dict(enumerate(k.category for k in side.kernels)) for side in places])
     diffs = _judge([_Row([group]) for group in present], places, design, tolerance_pct)
     return _largest_first(
         [
@@ -113,12 +109,8 @@ def _fold(alignment: Alignment, places: Sequence[Places], material_ms: float) ->
 
 
 def _by_kernel(group: Group, alignment: Alignment) -> list[_Row]:
-    named: dict[str, Group] = {}
-    for side in SIDES:
-        for place in group.places[side]:
-            name = alignment.kernels[side][place].name
-            named.setdefault(name, Group("name", key=name)).places[side].append(place)
-    return [_Row([part]) for part in named.values()]
+    names = [{place: alignment.kernels[side][place].name for place in group.places[side]} for side in SIDES]
+    return [_Row([part]) for part in sort_kernels("name", names)]
 
 
 def _odd_ones(groups: list[Group], places: Sequence[Places], material_ms: float) -> list[int]:

@@ -1,6 +1,6 @@
 """kernel_diff.csv, and the same rows in words: where each difference comes from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from compare.analysis.groups import UNATTRIBUTED, GroupDiff
 from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
@@ -14,6 +14,7 @@ KERNEL_DIFF_COLUMNS = (
 EXPANDED_COLUMNS = ("candidate", "folded_into", *KERNEL_DIFF_COLUMNS[1:])
 
 _SEPARATOR = "; "
+_LONGEST_CELL = 32_000  # characters; spreadsheets break a row at 32,767
 
 
 def kernel_diff_rows(analysis: Analysis) -> Iterator[Row]:
@@ -62,7 +63,15 @@ def _row(case: CaseAnalysis, comparison: Comparison, group: GroupDiff) -> Row:
         "shape": group.shape,
         "baseline_tflops": group.baseline_tflops,
         "candidate_tflops": group.candidate_tflops,
-        "baseline_kernels": _SEPARATOR.join(group.baseline_kernels),
-        "candidate_kernels": _SEPARATOR.join(group.candidate_kernels),
-        "nodes": _SEPARATOR.join(group.nodes),
+        "baseline_kernels": _listed(group.baseline_kernels),
+        "candidate_kernels": _listed(group.candidate_kernels),
+        "nodes": _listed(group.nodes),
     }
+
+
+def _listed(names: Sequence[str]) -> str:
+    text = _SEPARATOR.join(names)
+    if len(text) <= _LONGEST_CELL:
+        return text
+    kept = text[:_LONGEST_CELL].split(_SEPARATOR)[:-1]
+    return _SEPARATOR.join([*kept, f"and {len(names) - len(kept)} more"])

@@ -230,3 +230,19 @@ def test_the_terminal_names_three_groups_before_its_conclusion(capsys):
     assert "layer.*.up MatMul, 1000x4000x500" in named[0]
     assert "0.500 to 0.250" in named[0]
     assert lines[-1].startswith("b is slower than a")
+
+
+def test_a_mask_that_every_layer_computes_again_does_not_join_them():
+    kernels = fused()
+    for kernel in kernels:
+        kernel.nodes += ["mask"] * (kernel.name == "Attention")
+    found = rows(side("a", unfused()), side("b", kernels), onnx=[SourceNode("mask", "Mul"), *onnx_graph()])
+    assert len(found["6 x layer.*.attention attention"].members) == LAYERS
+
+
+def test_a_list_of_nodes_fits_a_spreadsheet_and_the_expanded_table_has_them_all():
+    graph = [SourceNode(f"{n:0998}", "Add") for n in range(40)]
+    kernels = [Kernel("Add", "pointwise", "", 1, 1, [node.name]) for node in graph]
+    analysis = Analysis(None, [analysed(side("a", kernels), side("b", kernels), onnx=graph)])
+    assert next(kernel_diff_rows(analysis))["nodes"].split("; ")[31:] == [graph[31].name, "and 8 more"]
+    assert [row["nodes"] for row in expanded_rows(analysis)][:-1] == [node.name for node in graph]

@@ -16,7 +16,7 @@ _LAYERS: dict[Category, str] = {
     "gemm": "FullyConnected MatMul LLMMLP QKVProjection",
     "convolution": "Convolution Deconvolution BinaryConvolution DeformableConvolution",
     "attention": "ScaledDotProductAttention MHA",
-    "norm": "MVN NormalizeL2 LRN RMS GRN",
+    "norm": "MVN NormalizeL2 Lrn RMS GRN",
     "quantize": "FakeQuantize",
     "pointwise": "Eltwise Convert Math Subgraph RoPE",
     "memory": "Reorder Concatenation StridedSlice Broadcast Interpolate ShuffleChannels ScatterUpdate",
