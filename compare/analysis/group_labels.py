@@ -18,6 +18,8 @@ _RANKS = {
     category: rank for rank, category in enumerate(("other", "softmax", "norm", *reversed(_LEADING)), 2)
 }
 _RANKS |= {"pointwise": 1}
+# An operator that an export spelled out in more nodes than this is better known by its kernel: BiasGelu, not Mul.
+_SPELLED_OUT = 3
 _VIEWS = frozenset({
     "contiguous", "dropout", "expand", "permute", "reshape", "select", "slice", "squeeze", "t", "to",
     "transpose", "unsqueeze", "view",
@@ -38,25 +40,30 @@ def fold_key(group: Group) -> Hashable:
 
 
 def main_node(nodes: Sequence[SourceNode]) -> SourceNode:
-    return max(nodes, key=_rank)
+    """Of equals the last, as a run of small operators is known by where it ends."""
+    return max(reversed(nodes), key=_rank)
 
 
 def group_shape(group: Group) -> str:
-    """MxNxK if all its products have one shape; otherwise the shape of its main node's output."""
+    """MxNxK if all its products have one shape; otherwise the shape of its result."""
     if group.matched_by != "nodes":
         return group.key if group.matched_by == "shape" else ""
     products = {node.gemm for node in group.nodes if node.flops or node.gemm}
     if len(products) > 1:
         return ""
-    return next(iter(products), "") or main_node(group.nodes).output
+    working = [node for node in group.nodes if _rank(node) > (0, 0)] or group.nodes
+    return next(iter(products), "") or working[-1].output
 
 
-def node_label(groups: Sequence[Group], category: Category) -> str:
+def node_label(groups: Sequence[Group], kernels: Sequence[Kernel], category: Category) -> str:
     """As in "12 x layer.*.intermediate.dense MatMul, 384x3072x768", for one group or several repeats."""
     first = groups[0]
     main = main_node(first.nodes)
     products = sum(bool(node.flops) for node in first.nodes)
     what = main.op if products < 2 else "attention" if category == "attention" else f"{main.op} ({products})"
+    fusion = max(kernels, key=lambda kernel: len(kernel.nodes) * kernel.name.isalpha())
+    if category not in _LEADING and fusion.name.isalpha() and len(fusion.nodes) > _SPELLED_OUT:
+        what = fusion.name
     if place := _place([_scope(group) for group in groups]):
         what = f"{place} {what}"
     elif len(groups) == 1:

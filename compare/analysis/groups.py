@@ -167,7 +167,7 @@ def _described(row: _Row, diff: GroupDiff, alignment: Alignment) -> GroupDiff:
     category, first = group_labels.group_category(kernels[0] + kernels[1]), row.groups[0]
     label = f"{category} {first.key}" if first.matched_by == "shape" else first.key
     if first.matched_by == "nodes":
-        label = group_labels.node_label(row.groups, category)
+        label = group_labels.node_label(row.groups, kernels[0] + kernels[1], category)
     rates = [_tflops(kernels[side], side, alignment) if category in _PRODUCTS else None for side in SIDES]
     members = [_described(*member, alignment) for member in zip(row.members, diff.members, strict=True)]
     return replace(

@@ -1,12 +1,11 @@
 """Results on the terminal. Everything from outside is printed as Text, never as markup."""
 
-from collections.abc import Sequence
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from compare.analysis.groups import GroupDiff
 from compare.analysis.results import CaseAnalysis, Comparison, Summary
 from compare.render.kernel_diff import kernels_only_in, top_groups
 from compare.render.sentences import conclusion
@@ -39,7 +38,11 @@ def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> 
     result = case.result
     console.print()
     say(console, result.case.name + (f" on {result.device}" if result.device else ""), "bold")
-    table = _table("back end", ("time", "95%", "GEMM", "error", "speed-up"))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("back end", overflow="fold")
+    for heading in ("time", "95%", "GEMM", "error", "speed-up"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("verdict", no_wrap=True)
     for summary, comparison in zip(case.summaries, [None, *case.comparisons], strict=True):
         table.add_row(*_cells(summary, comparison))
     console.print(table)
@@ -57,28 +60,29 @@ def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> 
 
 
 def _print_groups(console: Console, comparison: Comparison) -> None:
+    """Two lines for each, as a table would leave a group's name no room in 80 columns."""
     groups = top_groups(comparison)
     if not groups:
         return
     say(console, f"Largest changes from {comparison.baseline.backend} to {comparison.candidate.backend}:")
-    has_rates = any(group.baseline_tflops or group.candidate_tflops for group in groups)
-    table = _table("group", ["before", "after", "change", "95%", *(["TFLOP/s"] if has_rates else [])])
     for group in groups:
-        width = group.half_width_ms
-        rates = [
-            significant(rate) if rate else "?" for rate in (group.baseline_tflops, group.candidate_tflops)
-        ]
-        table.add_row(
-            Text(_shortened(group.group)),
-            Text(duration(group.baseline_ms) if group.baseline_kernels else "none"),
-            Text(duration(group.candidate_ms) if group.candidate_kernels else "none"),
-            Text(("+" if group.diff_ms > 0 else "") + duration(group.diff_ms)),
-            Text("" if width is None else f"±{duration(width)}", "dim"),
-            *([Text("" if rates == ["?", "?"] else " to ".join(rates))] if has_rates else []),
-            Text(group.verdict, _STYLES.get(group.verdict, "")),
+        change = ("+" if group.diff_ms > 0 else "") + duration(group.diff_ms)
+        width = "" if group.half_width_ms is None else f" ±{duration(group.half_width_ms)}"
+        verdict = (group.verdict, _STYLES.get(group.verdict, ""))
+        console.print(Text.assemble((f"{change:>11}  ", "bold"), _shortened(group.group)), soft_wrap=True)
+        console.print(
+            Text.assemble(" " * 13, verdict, (f"{width}: {_before_and_after(group)}", "dim")), soft_wrap=True
         )
-    console.print(table)
     console.print()
+
+
+def _before_and_after(group: GroupDiff) -> str:
+    before = duration(group.baseline_ms) if group.baseline_kernels else "no kernel"
+    after = duration(group.candidate_ms) if group.candidate_kernels else "no kernel"
+    rates = group.baseline_tflops, group.candidate_tflops
+    if rates[0] and rates[1]:
+        return f"{before} to {after}, {significant(rates[0])} to {significant(rates[1])} TFLOP/s"
+    return f"{before} to {after}"
 
 
 def _print_unshared_kernels(console: Console, comparison: Comparison) -> None:
@@ -90,15 +94,6 @@ def _print_unshared_kernels(console: Console, comparison: Comparison) -> None:
             say(
                 console, f"Only in {side.backend}: {', '.join(map(_shortened, names[:_KERNELS_NAMED]))}{more}"
             )
-
-
-def _table(first: str, numbers: Sequence[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column(first, overflow="fold")
-    for heading in numbers:
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("verdict", no_wrap=True)
-    return table
 
 
 def _shortened(name: str) -> str:

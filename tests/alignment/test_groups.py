@@ -78,7 +78,7 @@ def test_groups_are_the_smallest_that_both_sides_agree_on_and_layers_fold():
     found = rows(side("a", unfused()), side("b", fused()))
     assert [(name, row.baseline_ms, row.candidate_ms, row.verdict) for name, row in found.items()][:2] == [
         ("6 x layer.*.attention attention", 24, 9, "faster"),
-        ("6 x layer.*.up Add, 1x8", 9, 3, "faster"),
+        ("6 x layer.* Add, 1x8", 9, 3, "faster"),
     ]
     attention = found["6 x layer.*.attention attention"]
     assert (attention.baseline_kernels, attention.candidate_kernels) == (
@@ -225,10 +225,10 @@ def test_the_terminal_names_three_groups_before_its_conclusion(capsys):
     doubled = [Kernel(**vars(kernel) | {"time_ms": 2 * kernel.time_ms}) for kernel in unfused()]
     print_case(new_console(), analysed(side("a", unfused()), side("b", doubled)), None)
     lines = capsys.readouterr().out.splitlines()
-    named = [line for line in lines if line.startswith("6 x ")]
+    named = [line for line in lines if " 6 x " in line]
     assert len(named) == 3
     assert "layer.*.up MatMul, 1000x4000x500" in named[0]
-    assert "0.500 to 0.250" in named[0]
+    assert lines[lines.index(named[0]) + 1].endswith("48.0 ms to 96.0 ms, 0.500 to 0.250 TFLOP/s")
     assert lines[-1].startswith("b is slower than a")
 
 
