@@ -10,7 +10,9 @@ from compare.ops.arrays import Array, Arrays
 from compare.ops.check import unwritten
 from compare.store.records import Json
 
-_CROWDED_SHARE = 0.25
+_CROWDED_SHARE = (
+    0.4  # pausing and waking a worker alone makes its threads wait for up to a third of a short case
+)
 
 
 class OpRunner(Runner):

@@ -14,7 +14,7 @@ from compare.store.records import Case, CaseResult
 
 # Timing time for a whole sweep, and the least and most for one of its cases. A GPU's times scatter far less.
 _SWEEP_S = {True: 20.0, False: 80.0}
-_CASE_S = {True: (0.04, 0.5), False: (0.15, 2.0)}
+_CASE_S = {True: (0.04, 0.5), False: (0.16, 2.0)}
 
 
 class OpWorkload(Workload[Problem]):

@@ -155,5 +155,5 @@ def test_aiter_gets_weights_as_n_by_k_and_scales_as_columns(monkeypatch, epilogu
 
 
 def test_waiting_for_a_core_is_noted():
-    assert "40% of the time" in crowding_note((100, 900), (160, 940))
+    assert "60% of the time" in crowding_note((100, 900), (140, 960))
     assert not crowding_note((100, 900), (200, 905)) and not crowding_note((0, 0), (0, 0))
