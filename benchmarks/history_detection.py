@@ -1,7 +1,7 @@
 """Steps found and false alarms, beside Otava and asv, on synthetic nightly series.
 
-    python -m venv /tmp/peers && /tmp/peers/bin/pip install apache-otava asv
-    python benchmarks/history_detection.py --peers /tmp/peers/bin/python [--real FILE.csv]...
+    python -m venv ../peers && ../peers/bin/pip install apache-otava asv
+    python benchmarks/history_detection.py --peers ../peers/bin/python [--replay] [--real FILE.csv...]
 
 The peers run in their own interpreter because Otava pins numpy. A set is 200 series of 120 nights with 0.5 to
 2% correlated noise, in which 3% of nights are 5 to 40% slow. Half of the series hold one step of 4 to 10%.

@@ -196,6 +196,7 @@ class _Search:
 def _needed_evidence(count: int, shorter_side: int) -> float:
     """A long series, and a short plateau in it, give noise more places to look like a change.
 
-    The constants put false alarms near one in 200 series; benchmarks/history_detection.py measures that.
+    A short series hides how correlated its noise is. The constants were set by simulation, and
+    benchmarks/history_detection.py measures the false alarms that they leave.
     """
-    return 10 + math.log(count) + 2 * math.log(count / shorter_side)
+    return 9 + 120 / max(count, 20) + math.log(count) + 2 * math.log(count / shorter_side)

@@ -90,8 +90,8 @@ def _second_mode_rate(gaps: Floats) -> float:
     moved = gaps[gaps > 0]  # rounded times tie often
     if len(moved) < len(gaps) / 4:
         return 0.0
-    small_gap = float(np.quantile(moved, 0.3))
-    return _leap_rate(gaps, 10 * max(small_gap, NOISE_FLOOR))
+    small_gap = max(float(np.quantile(moved, 0.3)), NOISE_FLOOR)
+    return _leap_rate(gaps, 10 * small_gap)
 
 
 def _local_scale(gaps: Floats, usual: float) -> Floats:

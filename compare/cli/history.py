@@ -115,7 +115,7 @@ def changes(
         if as_csv or as_json:
             findings.sort(key=lambda finding: (finding.series.name, finding.first))
             table = history_exports.changes_csv if as_csv else history_exports.changes_json
-            sys.stdout.writelines(table(story_of(finding, history) for finding in findings))
+            _emit(table(story_of(finding, history) for finding in findings), None, db)
             return
         console, shown = new_console(), findings if in_full else findings[:_STORIES_IN_FULL]
         for finding in shown:
@@ -234,7 +234,7 @@ def _emit(pieces: Iterable[str], out: Path | None, db: Path) -> None:
     from compare.render.html import write_whole
 
     if out is None or str(out) in ("-", "/dev/stdout"):
-        sys.stdout.writelines(pieces)
+        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)  # UTF-8 whatever the locale
     else:
         with writing_to(out, db):
             write_whole(out, pieces)

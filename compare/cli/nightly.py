@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from compare.cli.history import dashboard_path, db_flag, min_change_flag, writing_to
-from compare.errors import InputError
 
 if TYPE_CHECKING:
     from compare.analysis.findings import Finding

@@ -1,8 +1,9 @@
 """Past times from CSV: `date,series,time_ms`, our own export, and the MIGraphX GEMM script's output.csv."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 
 from compare.readers.dates import DateReader
@@ -13,6 +14,7 @@ from compare.store.history_records import KernelTime, Reading, RunRecord, Series
 _REQUIRED = ("date", "series", "time_ms")
 _ALIASES = {"date": ("timestamp", "datetime"), "series": ("name", "benchmark"), "commit": ("revision", "sha")}
 _ONLY_IN_OUR_EXPORT = ("run_id", "case", "backend", "timer", "status")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 _NOT_MEASURED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 
 _SCRIPT_TOTAL = "Total Time (ms)"
@@ -46,6 +48,10 @@ def _table_readings(table: Table, date_order: str | None) -> Iterator[Reading]:
         started = dates.seconds(date)
         return RunRecord(f"csv {started} {commit} {label}".strip(), started, label, commit)
 
+    @cache
+    def series_of(name: str, device: str = "") -> SeriesKey:
+        return SeriesKey(_as_it_looks(name), "", _as_it_looks(device))
+
     for row in table:
         name = _text(row, "series")
         if not name:
@@ -61,13 +67,18 @@ def _table_readings(table: Table, date_order: str | None) -> Iterator[Reading]:
             extras = (_optional(row, column) for column in ("time_low_ms", "time_high_ms", "rel_error"))
             yield Reading(run._replace(key=_text(row, "run_id")), key, row.text("status"), time_ms, *extras)  # type: ignore[arg-type]
         elif time_ms is not None:
-            yield Reading(run, SeriesKey(name, "", _text(row, "device") if has_device else ""), "ok", time_ms)
+            yield Reading(run, series_of(name, _text(row, "device") if has_device else ""), "ok", time_ms)
 
 
 def _text(row: Row, column: str) -> str:
     """Less the quote mark that keeps a spreadsheet from running it."""
     text = row.text(column)
     return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
+
+
+def _as_it_looks(name: str) -> str:
+    """Names that differ only invisibly are one series."""
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", name)).split())
 
 
 def _optional(row: Row, column: str) -> float | None:

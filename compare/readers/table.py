@@ -28,6 +28,7 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*$', re.IGNORECASE)
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _EITHER_READING = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or a thousand times as much
+_TO_ASCII = {0x2212: "-"} | {ord(plain) + 0xFEE0: plain for plain in "0123456789+-.,"}  # full-width forms
 _SPELLED_WITH = {
     ".": re.compile(r"[+-]?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|\d*\.\d+([eE][+-]?\d+)?)"),
     ",": re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})+(,\d*)?|\d*,\d+([eE][+-]?\d+)?)"),
@@ -75,6 +76,8 @@ class Table:
         for line, cells in split_lines(self._lines, self.delimiter, self.source, skip=self.header_line):
             first = cells[0]
             if first.startswith("#") and (first[1:2] in ("", " ", "#") or len(cells) < width):
+                continue
+            if first.startswith("```"):  # pasted from Markdown
                 continue
             if first.lstrip("\ufeff") == self.header[0] and cells[1:] == self.header[1:]:
                 continue
@@ -187,7 +190,7 @@ class Row:
             return text
         if not text:
             raise self.error(f"{column} is empty. Fill it in or delete the row.")
-        plain = _GROUPING_SPACE.sub("", text).replace("\u2212", "-")
+        plain = _GROUPING_SPACE.sub("", text).translate(_TO_ASCII)
         if _EITHER_READING.fullmatch(plain):
             mark: str | None = self.table.decimal_mark(column) or self._likely_mark(column, plain, whole)
         else:

@@ -86,6 +86,10 @@ class History:
         self, table: str, columns: str, values: tuple[Any, ...], identifying: int | None = None
     ) -> int:
         """Find or add a row, known by its first `identifying` columns. `table` and `columns` are never users'."""
+        # A path or a label that is not valid UTF-8 cannot be stored as it is.
+        values = tuple(
+            value.encode(errors="replace").decode() if isinstance(value, str) else value for value in values
+        )
         condition = " AND ".join(f"{column} = ?" for column in columns.split(", ")[:identifying])
         found = self._db.execute(f"SELECT id FROM {table} WHERE {condition}", values[:identifying]).fetchone()
         if found:

@@ -85,6 +85,12 @@ def test_a_spreadsheets_csv(tmp_path):
     ]
 
 
+def test_names_that_look_the_same_are_one_series(tmp_path):
+    names = ["bert café", "bert\xa0cafe\u0301", "bert  café\u200b"]
+    found = read(tmp_path, "date,series,time_ms\n" + "".join(f"2026-01-01,{name},1\n" for name in names))
+    assert [reading.series.case for reading in found] == ["bert café"] * 3
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [("01/02/2026,a,1", "day or its month"), ("2026-01-01,,1", "series is empty"), ("2026-01-01,a,-69", "above 0"),

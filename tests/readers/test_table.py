@@ -22,6 +22,7 @@ def shapes(text):
         'Shapes, 5" wafers; May\n\n M , "N", K ,note\n 1024.0 , 2, 3\n\n4,5,6,"a, b"\n',
         '# m,n,k\n"1,024",2,3\n# 7,8,9\n4,5,6\n',
         "m,n,k\n1.024E+03,2,3\nm,n,k\n4,5,6,,\n",
+        "```csv\nm,n,k\n1024,\uff12,3\n4,5,6\n```\n",
         ",m,n,k\n,1\u202f024,2,3\n,4,5,6\n",
     ],
 )
