@@ -147,6 +147,7 @@ class Driver:
 
     def provider(self, k, flags):
         large_k = self.branch and k > 2048 and self.switch("USE_LARGE_K")
+        no_mlir = self.switch("DISABLE_MLIR", first=8)
         has_ck = self.fault != "built-without-ck"
         if (
             has_ck
@@ -158,7 +159,7 @@ class Driver:
         if self.switch("ENABLE_MLIR", last=7):
             return "mlir"
         forced = "dot" in self.switch("MLIR_USE_SPECIFIC_OPS", first=8, truthy=False)
-        if not self.switch("DISABLE_MLIR", first=8) and (forced or (self.minor >= 10 and k <= 1024)):
+        if not no_mlir and (forced or (self.minor >= 10 and k <= 1024)):
             return "mlir"
         if self.minor == 12 and self.arch == "gfx90a":
             return "hipblaslt" if self.switch("SET_GEMM_PROVIDER") else "rocblas"
@@ -228,8 +229,14 @@ class Driver:
         return [line + ", target_id=0" * (self.minor <= 9) for line in lines], rows
 
     def perf(self, flags):
-        with open(flags["file"]) as file:  # noqa: PTH123
-            program = json.load(file)
+        self.switch("TRACE_EVAL")
+        if "--onnx" in flags:
+            program = self.build(flags)
+        elif self.fault == "cannot-load":
+            self.abort("ranges.hpp:112: at: Operator not found: ref::quant_dot")
+        else:
+            with open(flags["file"]) as file:  # noqa: PTH123
+                program = json.load(file)
         lines, rows = self.listing(program)
         instructions_ms, groups = sum(time_ms for _, time_ms in rows), {}
         total_ms, batch = sum(time_ms for _, time_ms in program["kernels"]) - LAUNCH_MS, int(flags["--batch"])

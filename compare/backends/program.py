@@ -6,15 +6,17 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from compare.errors import StepFailed, StepTimeout
 
 # Leads the program's process group, and ends that group if we die first: our death closes its stdin.
-_GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
+_GUARD = f"import posix; posix.read(0, 1); posix.killpg(0, {signal.SIGKILL:d})"
 
 
 @dataclass(frozen=True)
@@ -80,25 +82,25 @@ def _run_in_own_group(
     words: list[str], environment: dict[str, str], output: int, timeout_s: float | None
 ) -> int | None:
     """The exit status, or None after a time-out."""
-    process = None
-    with subprocess.Popen([sys.executable, "-ISc", _GUARD], stdin=subprocess.PIPE, process_group=0) as guard:
+    with (
+        ThreadPoolExecutor(1) as waiter,  # Popen's own time-out polls, which adds up to 50 ms to every launch
+        subprocess.Popen([sys.executable, "-ISc", _GUARD], stdin=subprocess.PIPE, process_group=0) as guard,
+    ):
+        process = subprocess.Popen(
+            words,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            process_group=guard.pid,
+        )
         try:
-            process = subprocess.Popen(
-                words,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                process_group=guard.pid,
-            )
-            return process.wait(timeout_s)
-        except subprocess.TimeoutExpired:
+            return waiter.submit(process.wait).result(timeout_s and min(timeout_s, threading.TIMEOUT_MAX))
+        except TimeoutError:
             return None
         finally:
             os.killpg(guard.pid, signal.SIGKILL)
-            if process:
-                process.kill()  # in case it left the group
-                process.wait()
+            process.kill()  # in case it left the group
 
 
 def _short(log: Path) -> str:

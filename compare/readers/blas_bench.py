@@ -6,7 +6,7 @@ import re
 from compare.readers.logged import GFX_ARCH, NUMBER, LoggedRun, is_time
 from compare.store.records import Cell, Kernel
 
-SIGNATURES = ("rocblas-Gflops", "hipblaslt-Gflops", "rocblas-bench", "hipblaslt-bench", "hipBLASLt version")
+SIGNATURES = ("-Gflops", "hipblaslt-bench", "rocblas-bench", "hipBLASLt version")
 
 _HEADER = re.compile(r"(?:\w[\w/-]*\s*,\s*)+(rocblas|hipblaslt)-Gflops.*")
 _LATER_SOLUTION = re.compile(r"\[[1-9]\d*\]:?$")

@@ -1,4 +1,4 @@
-"""What a reader of a comparison of saved files must be told: unlike runs, lone kernels, missing totals."""
+"""What a reader of a comparison of saved files must be told: unlike runs and missing totals."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +8,7 @@ from compare.readers.migraphx_names import without_detail
 from compare.readers.provider_times import provider_columns
 from compare.store.records import CaseResult, Cell, Kernel, Measurement
 
-_MOST_NAMED = 10
-_LONGEST_NAME = 80
+_MOST_INPUTS = 10
 _PROBLEM_LABELS = {"batch": "batch size", "b": "batch size"}
 # A different device or timer is reported for every kind of run, by the analysis.
 _FACT_LABELS = {"tool": "tool", "target": "kind of device", "backend": "back end"}
@@ -30,8 +29,6 @@ def add_caveats(result: CaseResult, problems: Sequence[dict[str, Cell]]) -> None
             measurement.notes[:0] = _unlike(measurement, baseline, problems[index], problems[0])
             if kernels[0] and kernels[index]:
                 measurement.notes += _without_totals(measurement, baseline, kernels[index], kernels[0])
-                measurement.notes += _only_in(baseline.backend, kernels[0], kernels[index])
-                measurement.notes += _only_in(measurement.backend, kernels[index], kernels[0])
 
 
 def _drop_unshared_detail(measurements: Sequence[Measurement]) -> None:
@@ -71,7 +68,7 @@ def _unlike(
     inputs = [side.facts.get("inputs") for side in (candidate, baseline)]
     if isinstance(inputs[0], dict) and isinstance(inputs[1], dict):
         pairs += [(f"input {name}", sizes, inputs[1].get(name)) for name, sizes in sorted(inputs[0].items())][
-            :_MOST_NAMED
+            :_MOST_INPUTS
         ]
     notes = [
         f"warning: its {label} ({own}) is not the baseline's ({other})"
@@ -97,18 +94,6 @@ def _without_totals(
         "no speed-up without a latency on both sides; "
         f"its kernels add up to {_sum(ours):.6g} ms and the baseline's to {_sum(theirs):.6g} ms"
     ]
-
-
-def _only_in(label: str, kernels: list[Kernel], others: list[Kernel]) -> list[str]:
-    known = {kernel.name for kernel in others}
-    lone = [kernel for kernel in kernels if kernel.name not in known]
-    named = [f"{_clipped(kernel.name)} ({kernel.time_ms:.3g} ms)" for kernel in lone[:_MOST_NAMED]]
-    rest = f" and {len(lone) - _MOST_NAMED} more (see kernels.csv)" if len(lone) > _MOST_NAMED else ""
-    return [f"kernels only in {label}: {', '.join(named)}{rest}"] if lone else []
-
-
-def _clipped(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
 
 
 def _sum(kernels: list[Kernel]) -> float:

@@ -1,5 +1,6 @@
 """Turn a saved log or run folder into measurements: one for each thing that it timed, repeats pooled."""
 
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from compare.readers.recognise import KNOWN_FILES, read_runs
 from compare.store import run_folder
 from compare.store.records import Cell, Json, Measurement, Profile, Round
 
+MOST_ROUNDS = 1000  # beyond this, neighbouring repeats share a round
 # Where a log does not say what ran, times further apart than this are taken to be of different things.
 UNNAMED_REPEAT_RATIO = 1.5
 
@@ -54,7 +56,11 @@ class _Repeats:
         )
         if run.status == "ok":
             # Each repeat was a process of its own.
-            measurement.rounds = [Round(index, 0, [total]) for index, total in enumerate(self.totals_ms)]
+            size = math.ceil(len(self.totals_ms) / MOST_ROUNDS) or 1
+            starts = range(0, len(self.totals_ms), size)
+            measurement.rounds = [
+                Round(n, 0, self.totals_ms[start : start + size]) for n, start in enumerate(starts)
+            ]
             measurement.profiles = self.profiles
         return Entry(run.problem, run.variant, measurement)
 

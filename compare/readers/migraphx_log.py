@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 
 from compare.readers.logged import GFX_ARCH, MOST_PROFILES, NUMBER, LoggedRun, plain
 from compare.readers.migraphx_listing import Row
@@ -40,6 +41,14 @@ _FAILURE = re.compile(
 )
 # Paths and scripts also mention MIGRAPHX_ names; these do not change what is compiled.
 _NOT_SWITCHES = re.compile(r"MIGRAPHX_(DRIVER|PROBLEM_CACHE|\w*(PATH|DIR|ROOT|HOME|VERSION|BRANCH))$")
+_FAILURE_WORDS = ("error", "what(", "fault", "Aborted", "FAILED", "Killed")
+_FAILURE_WORD = re.compile("|".join(map(re.escape, _FAILURE_WORDS)))
+_WORDS_OF_INTEREST = (
+    " -> ", "ms,", "ms /", "ms/", "Total ", "Batch size", "Rate:", "Summary:", "MIGraphX", "MIGRAPHX_", "Reading:",
+    "already compiled", "gfx", "driver", *_FAILURE_WORDS,
+)  # fmt: skip
+_RESULTS = frozenset({"summary", "batch", "rate", "total"})
+_BATCH = 500
 _MOST_LISTED = 200_000  # bounds memory; the Summary holds the same times, grouped
 
 
@@ -57,7 +66,17 @@ class MigraphxLog:
         self._usage_column: int | None = None
 
     def feed(self, lines: list[str]) -> None:
+        # Build and tuning chatter can be most of a log, and is far quicker to rule out many lines at a time.
+        for start in range(0, len(lines), _BATCH):
+            batch = lines[start : start + _BATCH]
+            text = "\n".join(batch)
+            if self._usage_column is not None or any(word in text for word in _WORDS_OF_INTEREST):
+                self._read(batch)
+
+    def _read(self, lines: list[str]) -> None:
         for line in lines:
+            if not line and self._usage_column is None:
+                continue
             if " -> " in line and " = " in line:
                 self._instruction(line)
             elif "ms" in line and ("%" in line or "=" in line) and (row := _ROW.search(line)):
@@ -87,7 +106,9 @@ class MigraphxLog:
         return self._next_launch() if is_over else self._report
 
     def _instruction(self, line: str) -> None:
-        report = self._launch(self._report.has_results)
+        report = self._report
+        if report.has_results:
+            report = self._next_launch()
         report.has_program = True
         if "@param:" in line:
             report.add_parameter(line)
@@ -101,9 +122,9 @@ class MigraphxLog:
         words = head[self._glued_prefix : detail.start() if detail else None].split()
         if words:
             name = words[-1] + (detail[0] if detail else "")
-            self._launch(self._report.has_footer).rows.append(
-                Row(name, float(time_ms), int(count) if count else None)
-            )
+            report = self._launch(self._report.has_footer)
+            report.has_results = True
+            report.rows.append(Row(name, float(time_ms), int(count) if count else None))
 
     def _landmark(self, match: re.Match[str], line: str) -> None:
         report, kind = self._report, match.lastgroup or ""
@@ -134,13 +155,15 @@ class MigraphxLog:
             report.precompiled = True
         elif not self._shell_command(line):
             self._switch_line(line)
+        if kind in _RESULTS:
+            self._report.has_results = True
+            self._report.has_footer |= kind != "summary"
 
     @staticmethod
     def _announce(report: Report, text: str) -> None:
-        version, _, command = text.partition("]")
+        version, _, rest = text.partition("]")
         report.version = version.strip()
-        if arguments := _DRIVER_ARGUMENTS.search(command):
-            report.arguments = arguments[1].strip()
+        report.arguments = _driver_arguments(rest.partition(":")[2]) or report.arguments
 
     @staticmethod
     def _set_switches(report: Report, line: str) -> None:
@@ -177,7 +200,7 @@ class MigraphxLog:
             self._arch = self._arch or arch[0]
         elif "driver" in line and self._shell_command(line):
             return
-        if report.total_ms is None and not report.complete and _may_fail(line):
+        if report.total_ms is None and not report.complete and _FAILURE_WORD.search(line):
             self._failure(report, line)
 
     def _failure(self, report: Report, line: str) -> None:
@@ -188,16 +211,9 @@ class MigraphxLog:
             self._usage_column = failure.start() if failure["usage"] else None
 
 
-def _may_fail(line: str) -> bool:
-    """A quick test that spares tuning chatter, which can be most of a log, the slower pattern."""
-    return (
-        "error" in line
-        or "what(" in line
-        or "fault" in line
-        or "rted" in line
-        or "ILED" in line
-        or "Kill" in line
-    )
+@lru_cache(maxsize=256)
+def _driver_arguments(command: str) -> str:
+    return arguments[1].strip() if (arguments := _DRIVER_ARGUMENTS.search(command)) else ""
 
 
 def read_reports(output: str) -> list[Report]:

@@ -10,7 +10,7 @@ from compare.readers.logged import LoggedRun, is_time
 from compare.readers.migraphx_listing import Row, summarised, with_gemms_told_apart
 from compare.readers.migraphx_names import CONTAINERS, classify
 from compare.readers.provider_times import PROVIDER_NAMES
-from compare.store.records import GEMM_CATEGORIES, Cell, Kernel
+from compare.store.records import Cell, Kernel
 
 _PARAMETER = re.compile(r"@param:(.+?) -> \w+, \{([\d, ]*)\}")
 _MODEL_FILE = re.compile(r"\.(onnx|mxr|pb|json|py)$")
@@ -43,20 +43,14 @@ class Report:
     precompiled: bool = False
     has_program: bool = False
     has_summary: bool = False
+    has_footer: bool = False
+    has_results: bool = False  # any part of a Summary or a footer
     has_spread: bool = False  # `perf` follows its total with Min and Max; `time` does not
     complete: bool = False
 
     @property
     def subcommand(self) -> str:
         return self.arguments.partition(" ")[0]
-
-    @property
-    def has_footer(self) -> bool:
-        return self.batch is not None or self.rate is not None or self.total_ms is not None
-
-    @property
-    def has_results(self) -> bool:
-        return self.has_summary or self.has_footer or bool(self.rows)
 
     @property
     def has_output(self) -> bool:
@@ -69,9 +63,9 @@ class Report:
 
 
 def _kernels(report: Report, notes: list[str]) -> list[Kernel]:
-    rows = [row for row in report.rows if math.isfinite(row.time_ms)]
+    rows = [row for row in report.rows if 0 <= row.time_ms < math.inf]
     if len(rows) < len(report.rows):
-        notes.append("Summary rows whose time is nan are left out")
+        notes.append("Summary rows without a valid time are left out")
     if rows and (expected_ms := report.instructions_ms):
         found_ms = sum(row.time_ms for row in rows)
         if abs(found_ms / expected_ms - 1) > _PRINTED_PRECISION:
@@ -185,6 +179,15 @@ def _gaps(report: Report, run: LoggedRun, command: _Command) -> list[str]:
     return notes
 
 
+@lru_cache(maxsize=256)
+def _what_ran(names: frozenset[str]) -> tuple[str, tuple[str, ...]]:
+    """The kind of device, and the GEMM providers."""
+    kinds = set(map(classify, names))
+    on_cpu = any(provider in ("ref", "cpu", "onednn") for _, provider in kinds)
+    target = "cpu" if on_cpu else "gpu" if any("gpu::" in name for name in names) else ""
+    return target, tuple(provider for provider in PROVIDER_NAMES if ("gemm", provider) in kinds)
+
+
 def to_run(report: Report) -> LoggedRun:
     command = _command(report.arguments)
     run = LoggedRun(f"migraphx-driver {'time' if _is_time_command(report) else 'perf'}")
@@ -200,17 +203,17 @@ def to_run(report: Report) -> LoggedRun:
     run.notes += _gaps(report, run, command)
     if not run.identity and (report.model or report.parameters):
         run.identity = f"{report.model} {sorted(report.parameters.items())}"
-    providers = {kernel.provider for kernel in run.kernels if kernel.category in GEMM_CATEGORIES}
-    on_cpu = any(kernel.provider in ("ref", "cpu", "onednn") for kernel in run.kernels)
+    target, gemm_providers = _what_ran(frozenset([kernel.name for kernel in run.kernels]))
     facts = {
         "command": report.arguments,
         "versions": {"migraphx": report.version} if report.version else None,
         "switches": report.switches,
-        "target": "cpu" if on_cpu else "gpu" if any("gpu::" in k.name for k in run.kernels) else "",
-        "device": "" if on_cpu else report.arch,
+        "unused_switches": report.unused_switches,
+        "target": target,
+        "device": "" if target == "cpu" else report.arch,
         "inputs": report.parameters,
         "rate": report.rate,
-        "gemm_providers": sorted(providers & PROVIDER_NAMES.keys()),
+        "gemm_providers": gemm_providers,
     }
     run.facts = {key: value for key, value in facts.items() if value}
     return run

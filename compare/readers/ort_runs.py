@@ -1,10 +1,11 @@
 """A saved ONNX Runtime profile as one run: its inferences shared a process, so they are not repeats."""
 
+from collections.abc import Iterable
 from statistics import median
 
 from compare.readers.json_items import JsonItems
 from compare.readers.logged import LoggedRun
-from compare.readers.ort_profile import ProfiledRun, profiled_runs
+from compare.readers.ort_profile import profiled_runs
 from compare.store.records import Kernel
 
 _TOOL = "ONNX Runtime profiler"
@@ -18,36 +19,34 @@ def read_profile(events: JsonItems) -> list[LoggedRun]:
             "the session never ran" if events.complete else "it is cut off before its first inference ends"
         )
         return [LoggedRun(_TOOL, status="failed", notes=[cause])]
-    totals_ms: list[float] = []
-    kernels: dict[tuple[str, str, str], Kernel] = {}
-
-    def add(inference: ProfiledRun) -> None:
-        totals_ms.append(inference.total_ms)
-        for kernel in inference.kernels():
-            known = kernels.setdefault((kernel.name, kernel.provider, kernel.shape), kernel)
-            if known is not kernel:
-                known.time_ms += kernel.time_ms
-                known.calls = (known.calls or 0) + (kernel.calls or 0)
-
-    for inference in inferences:
-        add(inference)
-    if totals_ms:
-        notes = [
-            f"its time is the median of {len(totals_ms)} inferences after the first, with the profiler's own cost"
-        ]
-    else:
-        add(first)
-        notes = ["it holds one inference, which includes the warm-up"]
+    timed = [(inference.total_ms, _added_up(inference.kernels())) for inference in inferences]
+    notes = [
+        f"its time is the median of {len(timed)} inferences after the first, with the profiler's own cost"
+    ]
+    if not timed:
+        timed, notes = (
+            [(first.total_ms, first.kernels())],
+            ["it holds one inference, which includes the warm-up"],
+        )
     if first.times_launches_only:
         notes.append("it has no device events, so its kernel times are those of launching, not of running")
     if not events.complete:
         notes.append("the profile is cut off; its whole inferences were read")
-    for kernel in kernels.values():
-        kernel.time_ms /= len(totals_ms)
-        kernel.calls = (kernel.calls or 0) / len(totals_ms)
+    # One stalled inference would otherwise make a kernel's mean longer than the median total.
+    timed.sort(key=lambda inference: inference[0])
+    typical = timed[len(timed) // 4 : len(timed) - len(timed) // 4]
+    kernels = _added_up((kernel for _, kernels in typical for kernel in kernels), share=1 / len(typical))
     target = "gpu" if any(node.is_queued for node in first.nodes) else "cpu"
-    return [
-        LoggedRun(
-            _TOOL, median(totals_ms) or None, list(kernels.values()), notes=notes, facts={"target": target}
-        )
-    ]
+    total_ms = median(total_ms for total_ms, _ in timed)
+    return [LoggedRun(_TOOL, total_ms or None, kernels, notes=notes, facts={"target": target})]
+
+
+def _added_up(kernels: Iterable[Kernel], share: float = 1.0) -> list[Kernel]:
+    sums: dict[tuple[str, str, str], Kernel] = {}
+    for kernel in kernels:
+        if (key := (kernel.name, kernel.provider, kernel.shape)) not in sums:
+            sums[key] = Kernel(kernel.name, kernel.category, kernel.provider, 0.0, 0.0, shape=kernel.shape)
+        total = sums[key]
+        total.time_ms += kernel.time_ms * share
+        total.calls = (total.calls or 0) + (kernel.calls or 0) * share
+    return list(sums.values())

@@ -1,5 +1,6 @@
 """Tell by its content which tool wrote a file, and read it in one pass."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -25,7 +26,8 @@ _TEXT_LOGS: list[tuple[tuple[str, ...], Callable[[], LineParser]]] = [
     (ck_profiler.SIGNATURES, ck_profiler.CkProfilerLog),
     (trtexec.SIGNATURES, trtexec.TrtexecLog),
 ]
-_JSON_ARRAY = re.compile(r"\s*\[(?=\s*\{)")
+_JSON_START = re.compile(r'^\s*(?:\{|(?P<array>\[)(?=\s*\{))(?=[\s{]*")', re.MULTILINE)
+_LONGEST_PREAMBLE = 2000  # a comment or a code fence before a profile
 _TRACE_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
 _ERROR_LINE = re.compile(r"\b(?:error|what\(\)):.*|.*(?:command not found|No such file).*", re.IGNORECASE)
 
@@ -50,24 +52,34 @@ def _blocks(file: TextIO) -> Iterator[str]:
 
 
 def _structured(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
-    def items(opening: re.Match[str]) -> JsonItems:
-        return JsonItems(head[opening.end() :], blocks, str(path))
-
     try:
-        if head.lstrip().startswith("{") and (opening := _TRACE_EVENTS.search(head)):
-            return torch_trace.read_trace(head[: opening.start()], items(opening))
-        if opening := _JSON_ARRAY.match(head):
-            if '"averageMs"' in head:
-                return trtexec.read_export(items(opening))
-            if re.search(r'"cat"\s*:\s*"(Session|Node)"', head):
-                return read_profile(items(opening))
-            if re.search(r'"ph"\s*:', head):
-                return torch_trace.read_trace("", items(opening))
+        runs = _json_runs(head, blocks, path)
+        for time_ms in (
+            time for run in runs for time in (run.total_ms or 0, *(k.time_ms for k in run.kernels))
+        ):
+            if not 0 <= time_ms < math.inf:
+                raise ValueError(f"a time of {time_ms} ms")
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} is a profile with a damaged entry ({error!r}). Export it again.") from None
-    if rocprof_stats.HEADER.search(head[:10_000]):
+        raise InputError(
+            f"{path} is a profile with a damaged entry ({type(error).__name__}: {error}). Export it again."
+        ) from None
+    if not runs and rocprof_stats.HEADER.search(head[:10_000]):
         return rocprof_stats.read_stats(plain("".join(chain([head], blocks))), str(path))
-    return []
+    return runs
+
+
+def _json_runs(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
+    start = _JSON_START.search(head, endpos=_LONGEST_PREAMBLE)
+    opening = start if start and start["array"] else start and _TRACE_EVENTS.search(head)
+    if not opening:
+        return []
+    items = JsonItems(head[opening.end() :], blocks, str(path))
+    if '"averageMs"' in head:
+        return trtexec.read_export(items)
+    if re.search(r'"cat"\s*:\s*"(Session|Node)"', head):
+        return read_profile(items)
+    is_trace = opening is not start or re.search(r'"ph"\s*:', head)
+    return torch_trace.read_trace(head[: opening.start()], items) if is_trace else []
 
 
 def _text_runs(blocks: Iterator[str]) -> Iterator[LoggedRun]:

@@ -11,6 +11,9 @@ from compare.store.records import Kernel
 HEADER = re.compile(r"total\W?duration\W*ns", re.IGNORECASE)
 
 _COLUMNS = ("name", "calls", "total_duration_ns")
+_SPREADSHEET_TOTALS = ("total", "grand total", "sum")
+# rocprofv3 writes its other statistics under the same header.
+_NOT_A_KERNEL = re.compile(r"_*hip[A-Z]\w*|hsa_\w+|[A-Z_]+")
 _WHOLE_RUN = 99.5  # per cent; the shares are printed with four digits
 
 
@@ -33,6 +36,11 @@ def read_stats(text: str, source: str) -> list[LoggedRun]:
         run.notes.append(f"its rows cover {share:.0f}% of the kernel time: the file is cut off")
     if not rows:
         run.status, run.notes = "failed", ["it has a header but no kernels"]
+    elif all(_NOT_A_KERNEL.fullmatch(kernel.name) for kernel in run.kernels):
+        run.status, run.notes = (
+            "failed",
+            ["its rows are API calls or copies. Give the kernel_stats.csv beside it"],
+        )
     return [run]
 
 
@@ -42,4 +50,4 @@ def _whole_rows(table: Table, lines: list[str]) -> list[Row]:
         cells = next(csv.reader(lines[-1:], delimiter=table.delimiter))
         if len(cells) < len(table.header):
             table = Table(lines[:-1], table.source, _COLUMNS)
-    return list(table)
+    return [row for row in table if row.text("name").lower() not in _SPREADSHEET_TOTALS]

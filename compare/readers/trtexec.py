@@ -8,7 +8,7 @@ from compare.readers.kernel_names import NameRules, category_by
 from compare.readers.logged import LoggedRun, is_time
 from compare.store.records import Kernel
 
-SIGNATURES = ("=== Profile (", "TensorRT.trtexec", "GPU Compute Time: min", "Avg.(ms)", "Avg. Time (ms)")
+SIGNATURES = ("TensorRT.trtexec", "GPU Compute Time: min", "Avg.")
 
 _TOOL = "trtexec"
 _PREFIX = re.compile(r"^.*?\[I\] ")

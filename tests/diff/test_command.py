@@ -46,8 +46,8 @@ def test_logs_then_their_run_folders(cli, read_csv, tmp_path):
     ]
     groups = [row for row in read_csv(tmp_path / "first/kernel_diff.csv") if row["candidate"] == "ck"]
     assert sum(float(row["diff_ms"]) for row in groups) == pytest.approx(float(ck["diff_ms"]))
-    assert "kernels only in ck: gpu::code_object::ck_gemm_kernel" in shown
-    assert "kernels only in rocblas: gpu::gemm" in shown
+    assert "Only in ck: gpu::code_object::ck_gemm_kernel" in shown
+    assert "Only in rocblas: gpu::gemm" in shown
     assert list(tmp_path.glob("first/*.png"))
 
     (tmp_path / "ck.log").write_text("".join(perf_log(total, CK_ROWS) for total in (6.9, 7.1, 7, 7)))

@@ -35,6 +35,10 @@ def test_a_gpu_trace_gives_means_per_step_and_waits_for_the_device(figures, read
     assert read(trace(GPU_STEPS))[0].measurement.facts["device"] == "A GPU"
 
 
+def test_a_profile_may_be_pasted_in_a_fence(figures):
+    assert figures(f"Mine:\n```json\n{trace(GPU_STEPS)}\n```\n") == figures(trace(GPU_STEPS))
+
+
 def test_a_cpu_trace_counts_nested_operators_once_and_invents_no_total(figures):
     events = [
         event("cpu_op", "aten::linear", 0, 1000),
@@ -55,7 +59,11 @@ def test_a_cut_trace_gives_what_it_holds_and_a_damaged_one_is_refused(figures):
     totals, kernels, notes = figures(text[: text.index("Memcpy")])
     assert (totals, kernels) == ([], {"warm_up_kernel": 0.9, "Cijk_Ailk_Bljk_HHS": 3.8})
     assert "cut off" in notes
-    for damaged in (text.replace('"dur": 50', '"dur": ,'), text.replace('"dur": 50', '"dur": "soon"')):
+    for damaged in (
+        text.replace('"dur": 50', '"dur": ,'),
+        text.replace('"dur": 50', '"dur": "soon"'),
+        text.replace("2300", "NaN"),
+    ):
         with pytest.raises(InputError, match="damaged"):
             figures(damaged)
 
@@ -68,6 +76,11 @@ ROCPROF = (
 
 def test_rocprof_statistics(figures):
     assert figures(ROCPROF)[:2] == ([], {"void add<float, 4>(int, float*)": 7.5, "Cijk_Alik": 2.5})
+    assert figures(ROCPROF + "Total,15,10000000,,100\n") == figures(ROCPROF)
+    with pytest.raises(InputError, match="API calls"):
+        figures(
+            ROCPROF.replace("void add<float, 4>(int, float*)", "hipMemcpy").replace("Cijk_Alik", "hipFree")
+        )
     _, kernels, notes = figures(ROCPROF[: ROCPROF.index("e+06")])
     assert list(kernels.values()) == [7.5]
     assert "cover 75%" in notes
@@ -131,7 +144,10 @@ def ort_profile(*gemm_us):
 
 
 def test_an_onnx_runtime_profile_is_one_run_without_its_warm_up(figures):
-    assert figures(ort_profile(9000, 400, 500, 900))[:2] == ([1.1], {"MatMul": pytest.approx(1.2)})
+    assert figures(ort_profile(9000, 400, 8000, 500, 700))[:2] == (
+        [pytest.approx(1.3)],
+        {"MatMul": pytest.approx(1.2)},
+    )
     totals, _, notes = figures(ort_profile(9000, 400, 500)[:-40])
     assert totals == [0.9]
     assert "cut off" in notes

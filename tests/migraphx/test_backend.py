@@ -203,6 +203,16 @@ def test_one_configuration_never_has_two_names(install, measure):
     )
 
 
+def test_a_switch_that_only_running_reads_is_not_called_ignored(install, measure):
+    install("7.2")
+    assert measure("migraphx:rocblas", "migraphx:rocblas,env.MIGRAPHX_TRACE_EVAL=1")[1].notes == ""
+
+
+def test_a_program_that_cannot_be_loaded_is_compiled_at_each_launch(install, measure):
+    install("7.2", fault="cannot-load")
+    assert measure("migraphx:ck").providers == {"ck", "rocblas"}
+
+
 def test_another_provider_than_the_one_asked_for_is_pointed_out(install, measure):
     install("6.2")
     assert measure("migraphx:ck", precision="fp32").notes == "no CK kernel ran: its GEMM time is rocBLAS 100%"

@@ -95,7 +95,7 @@ def test_without_a_driver_nothing_is_written(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("precision", "layout", "epilogue"),
-    [("int8", "nn", "none"), ("int8", "nt", "bias"), ("fp32", "tn", "gelu")],
+    [("int8", "nn", "none"), ("int8", "nt", "bias"), ("fp32", "tn", "gelu"), ("fp32", "tt", "gelu-tanh")],
 )
 def test_the_gemm_model_computes_its_problem(tmp_path, precision, layout, epilogue):
     problem, rng = GemmProblem(2, 3, 4, 5, precision, layout, epilogue), np.random.default_rng(0)
@@ -112,7 +112,9 @@ def test_the_gemm_model_computes_its_problem(tmp_path, precision, layout, epilog
     expected = a.astype(float) @ b * inputs.get("a_scale", 1) * inputs.get("b_scale", 1) + inputs.get(
         "bias", 0
     )
-    if problem.has_gelu:
+    if problem.approximates_gelu:
+        expected *= (1 + np.tanh(np.sqrt(2 / np.pi) * (expected + 0.044715 * expected**3))) / 2
+    elif problem.has_gelu:
         expected *= (1 + erf(expected / np.sqrt(2))) / 2
     (result,) = ReferenceEvaluator(str(tmp_path / "gemm.onnx")).run(None, inputs)
     np.testing.assert_allclose(result, expected, atol=1e-5)

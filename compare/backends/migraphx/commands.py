@@ -37,9 +37,14 @@ class Commands:
             raise launch.failure(f"migraphx-driver wrote no program{_because(report.error)}")
         return report.unused_switches
 
-    def perf(self, program: str, iterations: int) -> LoggedRun:
-        flags = [*self._fill_flags(), "-n", str(iterations), *self.common_flags, *self.perf_flags]
-        launch, report = self._run("perf", program, *flags)
+    def perf(self, program: str | None, iterations: int) -> LoggedRun:
+        """Without a compiled program, the launch compiles the model first."""
+        what = (
+            [program, *self._fill_flags(), *self.common_flags]
+            if program
+            else [*self._source(), *self._compile_flags()]
+        )
+        launch, report = self._run("perf", *what, "-n", str(iterations), *self.perf_flags)
         run = to_run(report)
         if not report.rows or run.total_ms is None:
             missing = "usable total" if report.rows else "Summary"

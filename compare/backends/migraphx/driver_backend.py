@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
@@ -73,9 +73,10 @@ class DriverBackend(Backend[Problem]):
         environment = {**os.environ, **spec.env}
         self.driver = find_driver(spec.options.get("driver"), environment)
         self.beside_other_runtimes = any(other.name != spec.name for other in all_specs)
-        self._gpu = rocm.current_gpu(environment) if self.uses_gpu(spec, machine) else None
+        self._on_gpu = self.uses_gpu(spec, machine)
+        self._gpu = rocm.current_gpu(environment) if self._on_gpu else None
         self._arch = self._gpu.arch if self._gpu else ""
-        self._notes = self._machine_notes(environment) if self.uses_gpu(spec, machine) else []
+        self._notes = rocm.gpu_notes(environment) if self._on_gpu else []
         try:
             self._preset_switches = preset_switches(spec.preset, self.driver.version, self._arch)
         except Unsupported as error:
@@ -107,23 +108,9 @@ class DriverBackend(Backend[Problem]):
 
         self._refuse_second_name(spec, commands, setting, context, [])
         built = build(commands)
-        for key, (_, switch) in BRANCH_SWITCHES.items():
-            if key in spec.options and switch in commands.switches:
-                without = replace(commands, switches=_less(commands.switches, [switch]))
-                if (
-                    f"{switch}=1" in built.unused_switches
-                    or build(without).kernel_calls == built.kernel_calls
-                ):
-                    raise Unsupported(
-                        f"the driver ignored {switch}, so this is the same program as without {key}=; "
-                        "no release of MIGraphX has that switch"
-                    )
+        _refuse_idle_keys(spec, commands, built, build)
         self._refuse_second_name(spec, commands, setting, context, built.unused_switches)
-        if (
-            not self.allows_fallback
-            and spec.preset in PROVIDER_NAMES
-            and self.uses_gpu(spec, context.machine)
-        ):
+        if not self.allows_fallback and spec.preset in PROVIDER_NAMES and self._on_gpu:
             _refuse_fallback(spec.preset, built)
         return self._job(spec, commands, built)
 
@@ -175,7 +162,10 @@ class DriverBackend(Backend[Problem]):
             notes.append(f"inherited {', '.join(removed)} removed; env.NAME= passes a switch on")
         verify_flags = self._verify_flags(commands, built) if spec.options.get("verify") else None
         if spec.options.get("verify") and verify_flags is None:
-            notes.append("unchecked: before ROCm 7.0 the driver's verify skips 8-bit quantization")
+            notes.append(
+                "unchecked: verify skips 8-bit quantization, and this driver cannot be given the program instead"
+            )
+        gpu_name = (self._gpu.name or self._arch) if self._gpu else "unknown AMD GPU"
         config = {
             "commands": asdict(commands),
             "program": built.path,
@@ -183,9 +173,7 @@ class DriverBackend(Backend[Problem]):
             "preset": spec.preset,
             "version": self.driver.version_text,
             "arch": self._arch,
-            "gpu_name": (self._gpu.name or self._arch)
-            if self._gpu
-            else "unknown AMD GPU" * ("--gpu" in commands.common_flags),
+            "gpu_name": gpu_name if self._on_gpu else None,
             "verify_flags": verify_flags,
             "announces_success": self.driver.version >= ROCM_6_1,
         }
@@ -203,27 +191,25 @@ class DriverBackend(Backend[Problem]):
     def _verify_flags(self, commands: Commands, built: Program) -> list[str] | None:
         """`verify` never quantizes to 8 bits itself; 16-bit flags also choose its tolerance."""
         sixteen_bit = [flag for flag in commands.precision_flags if flag.endswith("16")]
-        if self.driver.version >= ROCM_7_0:
+        if self.driver.version >= ROCM_7_0 and built.path:
             return [*sixteen_bit, "--compiled-model", built.path]
         tuning = ["--exhaustive-tune"] if commands.tune else []
         return [*sixteen_bit, *tuning] if sixteen_bit == commands.precision_flags else None
 
-    def _machine_notes(self, environment: Mapping[str, str]) -> list[str]:
-        if self._gpu is None:
-            return ["its GPU's arch is unknown: rocminfo is missing, or lists no visible GPU"]
-        notes = []
-        listed = rocm.listed_gpus(environment)
-        discrete = next((index for index, gpu in enumerate(listed) if not gpu.integrated), None)
-        if self._gpu.integrated and discrete is not None:
-            notes.append(
-                f"it ran on the integrated GPU ({self._arch}); "
-                f"HIP_VISIBLE_DEVICES={discrete} selects {listed[discrete].arch}"
+
+def _refuse_idle_keys(
+    spec: Spec, commands: Commands, built: Program, build: Callable[[Commands], Program]
+) -> None:
+    """Before ROCm 7.0 a driver does not say what it ignored, so the program without the switch is the evidence."""
+    for key, (_, switch) in BRANCH_SWITCHES.items():
+        if key not in spec.options or switch not in commands.switches:
+            continue
+        without = replace(commands, switches=_less(commands.switches, [switch]))
+        if f"{switch}=1" in built.unused_switches or build(without).kernel_calls == built.kernel_calls:
+            raise Unsupported(
+                f"the driver ignored {switch}, so this is the same program as without {key}=; "
+                "no release of MIGraphX has that switch"
             )
-        if override := environment.get("HSA_OVERRIDE_GFX_VERSION"):
-            notes.append(
-                f"HSA_OVERRIDE_GFX_VERSION={override} is set, so {self._arch} may not be the real arch"
-            )
-        return notes
 
 
 def _refuse_fallback(preset: str, built: Program) -> None:

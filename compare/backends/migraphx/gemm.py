@@ -3,6 +3,8 @@
 import math
 from pathlib import Path
 
+import numpy as np
+
 from compare import cache
 from compare.backends.base import Job
 from compare.backends.migraphx.driver_backend import DriverBackend, Source
@@ -13,6 +15,7 @@ from compare.measure.context import Context
 from compare.ops.gemm.problem import GemmProblem
 
 _MODEL = "gemm.onnx"
+_RECIPE = 2  # raise it when write_model changes
 _MODEL_LAYOUT = "nn"  # how MIGraphX meets a MatMul in an exported model
 _OPSET, _IR_VERSION = 13, 7  # old enough for every supported driver
 
@@ -27,6 +30,7 @@ class MigraphxGemm(DriverBackend[GemmProblem]):
         layout = problem.layout_or(_MODEL_LAYOUT)
         shapes = input_shapes(problem, layout)
         key = {
+            "recipe": _RECIPE,
             "shapes": shapes,
             "layout": layout,
             "precision": problem.precision,
@@ -37,7 +41,7 @@ class MigraphxGemm(DriverBackend[GemmProblem]):
         )
         source = Source(problem.case().name, str(model / _MODEL), model.hashes[_MODEL], shapes, {}, problem.b)
         job = self.driver_job(spec, source, context)
-        job.facts["layout"] = layout
+        job.facts |= {"layout": layout, "on_gpu": self.uses_gpu(spec, context.machine)}
         return job
 
     def announce(self, context: Context, step: str) -> None:
@@ -57,7 +61,7 @@ def input_shapes(problem: GemmProblem, layout: str) -> dict[str, list[int]]:
 
 def write_model(problem: GemmProblem, layout: str, path: Path) -> None:
     import onnx
-    from onnx import TensorProto, helper
+    from onnx import TensorProto, helper, numpy_helper
 
     types = {
         "fp32": TensorProto.FLOAT,
@@ -74,7 +78,11 @@ def write_model(problem: GemmProblem, layout: str, path: Path) -> None:
         return nodes[-1].output[0]
 
     def constant(value: float) -> str:
-        return node("Constant", value=helper.make_tensor("", result, [], [value]))
+        # As raw bytes, the only form in which the driver reads bf16.
+        return node(
+            "Constant",
+            value=numpy_helper.from_array(np.array(value, helper.tensor_dtype_to_np_dtype(result))),
+        )
 
     a, b = (
         name if way == "n" else node("Transpose", name, perm=[0, 2, 1])
@@ -87,8 +95,13 @@ def write_model(problem: GemmProblem, layout: str, path: Path) -> None:
     if problem.has_bias:
         out = node("Add", out, "bias")
     if problem.has_gelu:
-        gate = node("Add", node("Erf", node("Div", out, constant(math.sqrt(2)))), constant(1.0))
-        out = node("Mul", node("Mul", out, gate), constant(0.5))
+        if problem.approximates_gelu:
+            cube = node("Mul", node("Mul", out, out), out)  # the driver's Pow has no bf16
+            cubic = node("Add", out, node("Mul", cube, constant(0.044715)))
+            curve = node("Tanh", node("Mul", cubic, constant(math.sqrt(2 / math.pi))))
+        else:
+            curve = node("Erf", node("Div", out, constant(math.sqrt(2))))
+        out = node("Mul", node("Mul", out, node("Add", curve, constant(1.0))), constant(0.5))
     input_types = {
         "a": operand,
         "b": operand,

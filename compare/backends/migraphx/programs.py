@@ -8,14 +8,16 @@ from pathlib import Path
 
 from compare import cache
 from compare.backends.migraphx.commands import Commands
+from compare.errors import StepFailed
 from compare.store.records import Json
 
+_CANNOT_LOAD = "Operator not found"  # as for the int8 GEMM of the ref target
 _PROGRAM, _FINDINGS = "program.mxr", "findings.json"
 
 
 @dataclass(frozen=True)
 class Program:
-    path: str
+    path: str | None  # None where the driver cannot load what it saved
     unused_switches: list[str]  # NAME=value; only drivers from ROCm 7.0 say
     kernel_calls: dict[str, float]
     rough_ms: float  # from a single call: good only for choosing how many to time
@@ -34,7 +36,15 @@ def compiled(commands: Commands, setting: Json, announce: Callable[[], None]) ->
         announce()
         unused = commands.compile(folder / _PROGRAM)
         # A trial run keeps a program that cannot run, or has other shapes, out of the cache.
-        trial = commands.perf(str(folder / _PROGRAM), iterations=1)
+        try:
+            trial = commands.perf(str(folder / _PROGRAM), iterations=1)
+        except StepFailed as error:
+            if _CANNOT_LOAD not in str(error):
+                raise
+            (folder / _PROGRAM).unlink()
+            trial = commands.perf(None, iterations=1)
+        # Some switches are read only when a program runs.
+        unused = [switch for switch in unused if switch in trial.facts.get("unused_switches", ())]
         calls: Counter[str] = Counter()
         for kernel in trial.kernels:
             calls[kernel.name] += round(kernel.calls or 1)
@@ -42,4 +52,7 @@ def compiled(commands: Commands, setting: Json, announce: Callable[[], None]) ->
         (folder / _FINDINGS).write_text(json.dumps(findings), encoding="utf-8")
 
     entry = cache.cached("migraphx", configuration(commands, setting), build)
-    return Program(str(entry / _PROGRAM), **json.loads((entry / _FINDINGS).read_text(encoding="utf-8")))
+    return Program(
+        str(entry / _PROGRAM) if _PROGRAM in entry.hashes else None,
+        **json.loads((entry / _FINDINGS).read_text(encoding="utf-8")),
+    )

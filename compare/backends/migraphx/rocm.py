@@ -33,6 +33,21 @@ def current_gpu(environment: Mapping[str, str] = os.environ) -> rocminfo.Gpu | N
     return rocminfo.first_visible(listed_gpus(environment), environment)
 
 
+def gpu_notes(environment: Mapping[str, str]) -> list[str]:
+    """Reasons to doubt that the current GPU is the one meant, or the one recorded."""
+    gpu, listed = current_gpu(environment), listed_gpus(environment)
+    if gpu is None:
+        return ["its GPU's arch is unknown: rocminfo is missing, or lists no visible GPU"]
+    notes = []
+    discrete = next((index for index, other in enumerate(listed) if not other.integrated), None)
+    if gpu.integrated and discrete is not None:
+        advice = f"HIP_VISIBLE_DEVICES={discrete} selects {listed[discrete].arch}"
+        notes.append(f"it ran on the integrated GPU ({gpu.arch}); {advice}")
+    if override := environment.get("HSA_OVERRIDE_GFX_VERSION"):
+        notes.append(f"HSA_OVERRIDE_GFX_VERSION={override} is set, so {gpu.arch} may not be the real arch")
+    return notes
+
+
 @cache
 def _output_of(tool: str, environment: frozenset[tuple[str, str]]) -> str:
     try:
