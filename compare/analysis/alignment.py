@@ -134,21 +134,28 @@ class Alignment:
         products = defaultdict(list)
         for node in (self.graphs[0] or self.graphs[1]).values():
             products[_batch_in_rows(node.gemm)].append(node)
-        for group in self._pair("shape", lambda side, kernel: _batch_in_rows(self.shape_of(side, kernel))):
+        alike = self._sort("shape", lambda side, kernel: _batch_in_rows(self.shape_of(side, kernel)))
+        for group in self._take([group for group in alike if self._as_many_products(group)]):
             group.nodes = products.get(group.key, [])
             yield group
 
+    def _as_many_products(self, group: Group) -> bool:
+        """A side that merged three products into a wider one has not made the shape faster."""
+        kernels = ((self.kernels[side][place] for place in group.places[side]) for side in SIDES)
+        calls = [[kernel.calls for kernel in side if kernel.category == "gemm"] for side in kernels]
+        return None in calls[0] + calls[1] or len({round(sum(filter(None, side))) for side in calls}) == 1
+
     def _by_name(self) -> list[Group]:
-        return self._pair("name", lambda _, kernel: kernel.name)
+        return self._take(self._sort("name", lambda _, kernel: kernel.name))
 
     def _by_category(self) -> Iterator[Group]:
         """Kernels whose category the other side has no more of stand alone, under their names."""
-        yield from self._pair("category", lambda _, kernel: kernel.category)
+        yield from self._take(self._sort("category", lambda _, kernel: kernel.category))
         yield from self._sort("name", lambda _, kernel: kernel.name)
 
-    def _pair(self, matched_by: str, key: Callable[[int, Kernel], str]) -> list[Group]:
-        """Take from what is left the kernels whose key both sides have."""
-        groups = [group for group in self._sort(matched_by, key) if group.key and all(group.places)]
+    def _take(self, offered: list[Group]) -> list[Group]:
+        """Those with kernels of both sides, which are then no longer left."""
+        groups = [group for group in offered if group.key and all(group.places)]
         for side in SIDES:
             taken = {place for group in groups for place in group.places[side]}
             self._left[side] = [place for place in self._left[side] if place not in taken]

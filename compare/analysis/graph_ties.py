@@ -1,8 +1,8 @@
 """Which nodes of two different graphs of a model do the same work."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, product
 
 from compare.store.graph_table import SourceNode
 
@@ -30,7 +30,8 @@ def ties_by_scope(first: Sequence[SourceNode], second: Sequence[SourceNode]) -> 
     folded away, belongs with the nodes before it. If it holds a product, that was fused under the name of
     what follows, and belongs there.
     """
-    scopes = [_without_root(graph) for graph in (first, second)]
+    readings = product(*(([node.scope for node in graph], _without_root(graph)) for graph in (first, second)))
+    scopes = max(readings, key=lambda pair: len(set(pair[0]) & set(pair[1])))
     shared = set(scopes[0]) & set(scopes[1]) - {""}
     if 2 * len(shared) < min(len(set(side)) for side in scopes):
         return []
@@ -39,11 +40,11 @@ def ties_by_scope(first: Sequence[SourceNode], second: Sequence[SourceNode]) -> 
 
 
 def _without_root(graph: Sequence[SourceNode]) -> list[str]:
-    """Exporters wrap a model under names of their own. The outermost module itself becomes a dot."""
-    roots = {node.scope.partition(".")[0] for node in graph if node.scope}
-    if len(roots) != 1:
-        return [node.scope for node in graph]
-    return [node.scope and (node.scope.partition(".")[2] or ".") for node in graph]
+    """An exporter may wrap a model under a name of its own. The outermost module itself becomes a dot."""
+    paths = [node.scope.partition(".") for node in graph]
+    roots = Counter(root for root, _, _ in paths if root)
+    wrapper = max(roots, key=roots.__getitem__, default=None)
+    return [(rest or ".") if root == wrapper else root + dot + rest for root, dot, rest in paths]
 
 
 _Visits = list[tuple[str, list[str]]]  # the module visited before, and the nodes

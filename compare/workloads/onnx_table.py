@@ -18,6 +18,7 @@ _PRODUCTS = {
     "DynamicQuantizeMatMul": 1,
 }  # fmt: skip
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_NO_MODULE = "_empty_nn_module_stack"  # how PyTorch marks the nodes that it added itself
 _LARGEST_SHAPE_OPERAND = 8192  # elements; larger tensors are weights, whose values decide no shape
 
 
@@ -104,7 +105,8 @@ def _scope(node: onnx.NodeProto) -> str:
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             with contextlib.suppress(ValueError, SyntaxError, IndexError, TypeError, KeyError):
-                return _before_folding(node, str(ast.literal_eval(entry.value)[-2]))
+                scope = str(ast.literal_eval(entry.value)[-2])
+                return "" if scope.startswith(_NO_MODULE) else _before_folding(node, scope)
     return scope_in_name(node.name) if isinstance(node.name, str) else ""  # bytes, if it is not UTF-8
 
 

@@ -147,6 +147,7 @@ def test_a_program_is_tied_to_the_onnx_file_by_modules():
         ("flash", "attention", 3, "sdpa"), ("add", "pointwise", 0.25, "up"), ("addmm", "gemm", 4, "linear"),
         ("add", "pointwise", 0.75, "skip"),
     )  # fmt: skip
+    program.insert(0, SourceNode("size", "sym_size", "_outside_the_model"))
     torch = side("torch", kernels, graph="program", **{SIDE_FACT: "program"})
     for sides, sign in (((side("ort", unfused()), torch), 1), ((torch, side("ort", unfused())), -1)):
         groups = [group for row in rows(*sides, program=program).values() for group in row.members]
@@ -246,3 +247,10 @@ def test_a_list_of_nodes_fits_a_spreadsheet_and_the_expanded_table_has_them_all(
     analysis = Analysis(None, [analysed(side("a", kernels), side("b", kernels), onnx=graph)])
     assert next(kernel_diff_rows(analysis))["nodes"].split("; ")[31:] == [graph[31].name, "and 8 more"]
     assert [row["nodes"] for row in expanded_rows(analysis)][:-1] == [node.name for node in graph]
+
+
+def test_products_that_one_side_merged_are_not_matched_by_shape():
+    apart = [Kernel("blas", "gemm", "", 4, 8, shape="8x8x8")]
+    merged = [Kernel("ck", "gemm", "", 1, 2, shape="8x8x8"), Kernel("ck", "gemm", "", 1, 6, shape="8x24x8")]
+    row, _ = rows(side("a", apart), side("b", merged), kind="log").values()
+    assert (row.group, row.diff_ms, row.baseline_tflops) == ("gemm", 0, row.candidate_tflops)
