@@ -8,7 +8,11 @@ from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.plugins import resolve
 from compare.render import csv_files, terminal
 
-_VIEWS = {"gemm": "compare.ops.gemm.view:GemmView"}
+_VIEWS = {
+    "gemm": "compare.ops.gemm.view:GemmView",
+    "moe": "compare.ops.moe.view:MoeView",
+    "topk": "compare.ops.topk.view:TopkView",
+}
 
 
 class View:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -25,6 +25,8 @@ STAGES: dict[str, Category] = {
 
 
 class TensorMoeRunner(MoeRunner, TorchRunner):
+    _result: Tensor | None = None
+
     def make_room(self) -> None:
         if self.arrays.on_gpu:
             torch.cuda.empty_cache()
@@ -36,6 +38,21 @@ class TensorMoeRunner(MoeRunner, TorchRunner):
 
     def stored(self, projection: Projection) -> Tensor:
         return projection.values.holding(self.held_experts())
+
+    def keeping(self, layer: Callable[[], Tensor]) -> Call:
+        """For a library that allocates its own output."""
+
+        def call() -> None:
+            self._result = layer()
+
+        return call
+
+    def output(self) -> Tensor:
+        return self.operands.out if self._result is None else self._result
+
+    def close(self) -> None:
+        self._result = None
+        super().close()
 
     def held_experts(self) -> list[int]:
         return list(range(self.problem.experts)) if self.arrays.on_gpu else self.operands.experts
@@ -58,7 +75,8 @@ class TorchMoeRunner(TensorMoeRunner):
         )
         if is_fp8 and self._has_grouped_kernel():
             products.insert(0, "grouped-fp8")
-        return [f"{product}+{total}" for product in products for total in ("bmm", "bag")]
+        totals = ("bag", "bmm") if problem.tokens <= 256 else ("bmm", "bag")
+        return [f"{product}+{total}" for product in products for total in totals]
 
     def _has_grouped_kernel(self) -> bool:
         """Elsewhere PyTorch loops over the experts itself, and reads their sizes back, which no graph can hold."""
@@ -97,15 +115,8 @@ class TorchMoeRunner(TensorMoeRunner):
         return [each.holding(self.held_experts()) for each in both]
 
     def call(self, solution: str, ids: Tensor) -> Call:
-        layer, operands = self._layer, self.operands
-
-        def run() -> None:
-            self._result = layer(operands.x, ids, operands.route_weights, operands.out)
-
-        return run
-
-    def output(self) -> Tensor:
-        return self._result
+        operands = self.operands
+        return self.keeping(partial(self._layer, operands.x, ids, operands.route_weights, operands.out))
 
     def profile(self, calls: int) -> list[Kernel]:
         if not self.config["profile"]:
@@ -151,6 +162,5 @@ class TorchMoeRunner(TensorMoeRunner):
         ]
 
     def close(self) -> None:
-        for name in ("_layer", "_result"):
-            vars(self).pop(name, None)
+        vars(self).pop("_layer", None)
         super().close()

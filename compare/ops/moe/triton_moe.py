@@ -110,7 +110,7 @@ class FusedMoe:
         slot_count = min(problem.pairs, problem.experts) if slots is None else len(slots)
         self._launch(
             triton_products.triton_moe_gate_up if first else triton_products.triton_moe_down,
-            slot_count * triton.cdiv(form.outputs, form.span * tile.n // parts),
+            slot_count * triton.cdiv(form.outputs, tile.n // parts),
             *self._round(source), weights, experts.scales, route_weights, out, *routes, problem.tokens, form,
             num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
@@ -127,10 +127,9 @@ class FusedMoe:
         return triton_products.Form(
             first=first, outputs=outputs, inputs=inputs, experts=problem.experts, topk=problem.topk, gated=gated,
             activation=problem.activation, weighted=first == problem.weight_first, planes=planes,
-            scale_n=problem.q_size_n or 1, scale_k=problem.q_size_k, rows_scaled_alike=problem.quant.scaling == "block",
+            scale_n=problem.q_size_n or 1, scale_k=problem.q_size_k, block_scaled=problem.quant.scaling == "block",
             search=0 if solution.sorts else triton.next_power_of_2(problem.topk),
             rows=solution.rows, columns=tile.n, step=step, unroll=max(1, min(tile.k, inputs) // step),
-            stages=tile.stages, swap=tile.swap, descriptor=tile.descriptor and has_engine and is_aligned and planes == 1,
-            halves=tile.halves, span=1 if outputs * (1 + gated) % (tile.span * tile.n) else tile.span,
-            ptx=is_nvidia and problem.precision != "fp32",
+            stages=tile.stages, swap=tile.swap, halves=tile.halves, ptx=is_nvidia and problem.precision != "fp32",
+            descriptor=tile.descriptor and has_engine and is_aligned and planes == 1,
         )  # fmt: skip

@@ -25,7 +25,7 @@ class Form:
     planes: int  # weights in one stored word
     scale_n: int  # the outputs that share a weight scale
     scale_k: int  # and the inputs; 0: all of them
-    rows_scaled_alike: bool  # the activations have a scale for each scale_k inputs too, not one for the row
+    block_scaled: bool  # the activations have a scale for each scale_k inputs too, not one for the row
     search: int  # 0: routes are sorted. Or else topk, rounded up to a power of two
     rows: int
     columns: int  # rows of weights in a tile, the gate's and the up projection's together
@@ -35,8 +35,7 @@ class Form:
     swap: bool  # weights are the left operand, which tensor cores want large and can take from registers
     descriptor: bool
     halves: bool  # a tile that is at most half full is computed at half the height
-    span: int  # tiles of weights for each program
-    ptx: bool
+    ptx: bool  # NVIDIA's assembly may be used
 
 
 @triton.jit
@@ -117,7 +116,7 @@ def _product(
             elif plane == F.planes - 1 or (plane + 1) * run % F.scale_k == 0:
                 group = tl.minimum(k // F.scale_k, groups - 1)
                 factor = tl.expand_dims(tl.load(scales + group * scale_rows), 1 - row_axis)
-                if F.rows_scaled_alike:
+                if F.block_scaled:
                     factor *= tl.expand_dims(tl.load(source_scales + row * groups + group), row_axis)
                 total += partial.to(tl.float32) * factor
                 partial = tl.zeros(shape, SUM)
@@ -125,39 +124,33 @@ def _product(
     result = total.to(tl.float32)
     if scales is not None and not F.scale_k:
         result *= tl.expand_dims(tl.load(scales), 1 - row_axis)
-    if source_scales is not None and not F.rows_scaled_alike:
+    if source_scales is not None and not F.block_scaled:
         result *= tl.expand_dims(tl.load(source_scales + row) * (1 / 16 if F.planes > 1 else 1.0), row_axis)
     return result.T if F.swap else result
 
 
 @triton.jit
-def _tiles(
+def _tile(
     source: tl.tensor, source_scales: tl.tensor, weights: tl.tensor, scales: tl.tensor, route_weights: tl.tensor,
-    out: tl.tensor, expert: tl.tensor, pair: tl.tensor, position: tl.tensor, valid: tl.tensor, first_tile: tl.tensor,
+    out: tl.tensor, expert: tl.tensor, pair: tl.tensor, position: tl.tensor, valid: tl.tensor, tile: tl.tensor,
     F: tl.constexpr,
 ) -> None:  # fmt: skip
     """`position` is a pair's row between the two stages."""
     width: tl.constexpr = F.columns // 2 if F.gated else F.columns
     row = tl.where(valid, pair // F.topk if F.first else position, 0)
-    starts = out + (position if F.first else pair).to(tl.int64)[:, None] * F.outputs
+    value = _product(source, source_scales, weights, scales, expert, row, valid, tile, F)
     if F.weighted:
-        route_weight = tl.load(route_weights + pair, mask=valid, other=0.0)[:, None]
-    for turn in tl.range(F.span, flatten=F.span > 1):
-        tile = first_tile * F.span + turn
-        value = _product(source, source_scales, weights, scales, expert, row, valid, tile, F)
-        if F.weighted:
-            value *= route_weight
-        if F.gated:
-            value, up = tl.split(tl.permute(tl.reshape(value, (pair.shape[0], 2, width)), (0, 2, 1)))
-        if F.first:
-            value = (
-                value * tl.sigmoid(value) if F.activation == "silu" else activate(value, F.activation, False)
-            )
-        if F.gated:
-            value *= up
-        column = (tile * width + tl.arange(0, width))[None, :]
-        inside = valid[:, None] & (column < F.outputs) if F.outputs % width else valid[:, None]
-        tl.store(starts + column, value.to(out.dtype.element_ty), mask=inside)
+        value *= tl.load(route_weights + pair, mask=valid, other=0.0)[:, None]
+    if F.gated:
+        value, up = tl.split(tl.permute(tl.reshape(value, (pair.shape[0], 2, width)), (0, 2, 1)))
+    if F.first:
+        value = value * tl.sigmoid(value) if F.activation == "silu" else activate(value, F.activation, False)
+    if F.gated:
+        value *= up
+    column = (tile * width + tl.arange(0, width))[None, :]
+    inside = valid[:, None] & (column < F.outputs) if F.outputs % width else valid[:, None]
+    place = (position if F.first else pair).to(tl.int64)[:, None] * F.outputs + column
+    tl.store(out + place, value.to(out.dtype.element_ty), mask=inside)
 
 
 @triton.jit
@@ -165,7 +158,7 @@ def _stage(
     source: tl.tensor, source_scales: tl.tensor, weights: tl.tensor, scales: tl.tensor, route_weights: tl.tensor,
     out: tl.tensor, routes: tl.tensor, slots: tl.tensor, tokens: tl.tensor, F: tl.constexpr,
 ) -> None:  # fmt: skip
-    width: tl.constexpr = F.span * (F.columns // 2 if F.gated else F.columns)
+    width: tl.constexpr = F.columns // 2 if F.gated else F.columns
     tiles: tl.constexpr = (F.outputs + width - 1) // width
     slot = tl.program_id(0) // tiles
     if F.search:
@@ -180,7 +173,7 @@ def _stage(
         if tl.where(
             by_expert, leader < tokens * F.topk, (leader == slot) & (expert >= 0) & (expert < F.experts)
         ):
-            _tiles(
+            _tile(
                 source, source_scales, weights, scales, route_weights, out,
                 expert, pair, pair, pair < tokens * F.topk, tl.program_id(0) % tiles, F,
             )  # fmt: skip
@@ -199,13 +192,13 @@ def _stage(
             start += (band + within % height) * F.rows
             if F.halves and end - start <= F.rows // 2:
                 few = start + tl.arange(0, F.rows // 2)
-                _tiles(
+                _tile(
                     source, source_scales, weights, scales, route_weights, out,
                     expert, tl.load(routes + few, mask=few < end, other=0), few, few < end, within // height, F,
                 )  # fmt: skip
             else:
                 full = start + tl.arange(0, F.rows)
-                _tiles(
+                _tile(
                     source, source_scales, weights, scales, route_weights, out,
                     expert, tl.load(routes + full, mask=full < end, other=0), full, full < end, within // height, F,
                 )  # fmt: skip

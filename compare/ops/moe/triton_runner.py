@@ -30,6 +30,7 @@ class TritonMoeRunner(TensorMoeRunner):
 
     def require_known(self, solution: str) -> None:
         """Any id that is well formed may be run, so that a table outlives changes to the list."""
+        triton_solutions.require_runnable(self.problem)
         try:
             parsed = Solution.parse(solution)
         except ValueError:
@@ -52,6 +53,10 @@ class TritonMoeRunner(TensorMoeRunner):
     def call(self, solution: str, ids: torch.Tensor) -> Call:
         operands = self.operands
         return partial(self._fused(solution), operands.x, ids, operands.route_weights, operands.out)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.precompile([str(self.description.columns["sol_id"])])
 
     def precompile(self, solutions: Sequence[str]) -> None:
         operands = self.operands

@@ -59,6 +59,8 @@ class MoeWorkload(OpWorkload[MoeProblem]):
         "torch": "compare.ops.moe.providers:TorchMoe",
         "triton": "compare.ops.moe.providers:TritonMoe",
         "ort": "compare.ops.moe.providers:OrtMoe",
+        "aiter": "compare.ops.moe.providers:AiterMoe",
+        "ck": "compare.ops.moe.ck:CkMoe",
     }
 
     def __init__(self, shapes: Sequence[Shape], choices: Choices, must_fit: bool = False) -> None:

@@ -1,0 +1,124 @@
+"""These run on the GPU where there is one, and through Triton's interpreter elsewhere."""
+
+from dataclasses import asdict, replace
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from compare.errors import Unsupported
+from compare.measure.gpu_timers import capture
+from compare.ops.moe.problem import MoeProblem
+from compare.ops.moe.quant import QUANTS
+from compare.ops.moe.torch_runners import TorchMoeRunner
+from compare.ops.moe.triton_runner import TritonMoeRunner
+from compare.ops.moe.triton_solutions import Solution, solutions
+
+ON_GPU = torch.cuda.is_available()
+# No size is a multiple of a tile or of a group, and the hidden size spans several of each.
+SMALL = MoeProblem(2, 144, 48, 3, 1, "fp16")
+FEW, SORTED = "few16+n128k128w4s2x+n256k64w4s2", "sort32+n128k64w4s2th+n256k64w4s2xt"
+
+
+def prepared(problem, solution=None, runner=TritonMoeRunner):
+    # The interpreter's rounding to fp8 drops the carry into the exponent, which halves one value in thirty.
+    limit = 0.12 if problem.quant.activations == "fp8" and not ON_GPU else problem.error_floor
+    config = {"problem": asdict(problem), "sol": solution, "error_floor": limit, "profile": True}
+    made = runner(config | {"on_gpu": ON_GPU, "threads": 1})
+    made.prepare()
+    return made
+
+
+def assert_right(runner):
+    check = runner.check()
+    assert not check.fault and 0 < check.rel_error < runner.config["error_floor"], runner.description.columns
+
+
+@pytest.mark.parametrize("quant_type", QUANTS)
+def test_each_quant_type(quant_type):
+    assert_right(prepared(replace(SMALL, quant_type=quant_type), FEW))
+
+
+@pytest.mark.parametrize(
+    ("solution", "changes"),
+    [
+        (SORTED, {"tokens": 40, "experts": 2, "topk": 2}),  # a full tile and a half one
+        (
+            SORTED,
+            {"tokens": 2, "experts": 6, "quant_type": "int8_w8a8_block", "q_size_n": 32, "q_size_k": 64},
+        ),
+        (SORTED, {"hidden_size": 37, "inter_size": 21, "precision": "fp32"}),
+        (
+            FEW,
+            {"tokens": 5, "topk": 2, "activation": "gelu", "weight_first": True},
+        ),  # more pairs than experts
+        (FEW, {"tokens": 2, "topk": 3, "experts": 7, "hidden_size": 32, "gate_only": True}),
+        (FEW, {"quant_type": "int4_w4a16", "q_size_k": 32}),
+        (FEW, {"quant_type": "int4_w4a8", "q_size_k": 32}),
+        (FEW, {"quant_type": "int4_w4a16", "q_size_k": 256, "hidden_size": 272, "tokens": 1}),
+    ],
+)
+def test_edges_and_options(solution, changes):
+    assert_right(prepared(replace(SMALL, **changes), solution))
+
+
+@pytest.mark.parametrize(("solution", "tokens"), [(FEW, 2), (FEW, 3), (SORTED, 40)])
+def test_an_id_outside_the_layer_adds_nothing(solution, tokens):
+    runner = prepared(MoeProblem(tokens, 32, 16, 5, 2, "fp16"), solution)
+    operands = runner.operands
+    ids, kept = operands.ids[0].clone(), operands.route_weights.clone()
+    kept[:, 0] = 0
+    runner._fused(solution)(operands.x, ids, kept, expected := torch.empty_like(operands.out))
+    ids[:, 0], ids[0, 0] = -1, 5
+    runner.call(solution, ids)()
+    assert expected.abs().sum() > 0 and torch.equal(operands.out, expected)
+
+
+@pytest.mark.parametrize(
+    ("solution", "changes", "reason"),
+    [
+        (FEW, {"tokens": 17}, "at most 16 tokens"),
+        ("10001+20100", {}, "no id of ours"),
+        (FEW, {"quant_type": "int4_w4a16", "q_size_k": 48}, "power of two"),
+    ],
+)
+def test_refusals(solution, changes, reason):
+    with pytest.raises(Unsupported, match=reason):
+        prepared(replace(SMALL, **changes), solution)
+
+
+@pytest.mark.parametrize("is_hopper", [True, False])
+@pytest.mark.parametrize("quant_type", QUANTS)
+def test_the_space_is_small_and_separable(quant_type, is_hopper):
+    for tokens in (1, 16, 17, 256, 1024, 4096):
+        ids = solutions(MoeProblem(tokens, quant_type=quant_type), is_hopper)
+        assert 0 < len(set(ids)) == len(ids) <= 75
+        assert all(Solution.parse(each).sorts == (tokens > 16) for each in ids)
+        parts = {tuple(each.split("+")) for each in ids}
+        assert parts == {(a, up, down) for a, up, _ in parts for b, _, down in parts if a == b}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("quant_type", QUANTS)
+def test_defaults_on_a_gpu(quant_type, precision):
+    for tokens in (7, 1500):
+        problem = MoeProblem(tokens, 1056, 416, 20, 3, precision, quant_type, routing="skewed")
+        assert_right(prepared(problem))
+        assert_right(prepared(problem, runner=TorchMoeRunner))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [3, 300])
+def test_a_captured_graph_follows_new_routes(tokens):
+    runner = prepared(MoeProblem(tokens, 512, 256, 16, 2))
+    operands, ids = runner.operands, runner.operands.ids[0].flip(0)
+    call = runner.call(runner.solutions()[0], ids)
+    graph = capture(lambda _: call(), 1)
+    assert operands.judge(operands.out, 0.015).rel_error > 0.5
+    ids.copy_(operands.ids[0])
+    graph.replay()
+    assert operands.judge(operands.out, 0.015).rel_error < 0.015
+    stages = {kernel.name: kernel.category for kernel in runner.profile(2)}
+    assert stages["triton_moe_gate_up"] == stages["triton_moe_down"] == "gemm"
