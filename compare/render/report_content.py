@@ -18,7 +18,7 @@ FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candid
 BROKEN = ("wrong", "failed", "timeout")
 _BY_CONCERN = (*BROKEN, "slower", "faster", "undecided", "skipped", "same")
 # Results and bookkeeping, as opposed to conditions.
-_NOT_CONDITIONS = {SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report"}
+_NOT_CONDITIONS = {SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report", "rate"}
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,11 @@ def _tallies(analysis: Analysis) -> Iterator[Finding]:
                 f"lowest {ratio(timed[0][0])} ({timed[0][1]}), highest {ratio(timed[-1][0])} ({timed[-1][1]})."
             )
         verdict = next(verdict for verdict in _BY_CONCERN if counts[verdict])
-        yield Finding("mixed" if verdict == "slower" and counts["faster"] else verdict, "", text)
+        if verdict == "slower" and counts["faster"]:
+            verdict = "mixed"
+        elif len(counts) > 1:
+            verdict = f"some {verdict}"
+        yield Finding(verdict, "", text)
     if not pairs:
         statuses = Counter(s.measurement.status for case in analysis.cases for s in case.summaries)
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())

@@ -52,6 +52,10 @@ def write_upgraded(model: str, opset: int, target: str) -> None:
 def _cause(error: Exception) -> str:
     """Without the status code, the file's path and the place in ONNX Runtime's source."""
     text = " ".join(str(error).split())
+    if too_new := re.search(r"Opset (\d+) is under development", text):
+        return (
+            f"opset {too_new[1]} is too new for version {onnxruntime.__version__}; export with an older opset"
+        )
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed: ?)?", "", text)
     text = re.sub(r"/\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\(.*?\)(?: const)? )?", "", text)
     return text[:400].rstrip(".")

@@ -193,3 +193,8 @@ def test_two_files_from_the_command_line_and_no_resuming_after_a_change(onnx_fil
 @pytest.mark.parametrize("flag", ["--dim=8", "--dim=a=-1", "--dim=a=1.5", "--shape=x=2by3", "--shape=x="])
 def test_a_malformed_size(cli, flag):
     assert "expected something like" in cli("bert-tiny", flag, status=2).stderr
+
+
+def test_an_opset_that_is_too_new_is_named(onnx_file, fed):
+    with pytest.raises(StepFailed, match="opset 99 is too new"):
+        fed(onnx_file(LINEAR, opset=99, w=WEIGHTS))

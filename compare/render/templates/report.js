@@ -63,6 +63,7 @@ function expand(button) {
 
 document.querySelectorAll(".sortable").forEach(enhance);
 document.addEventListener("click", (event) => {
+  if (event.target.matches("figure img")) event.target.classList.toggle("zoomed");
   const target = event.target.closest(".expand, a[href^='#case-']");
   if (target?.hash) document.querySelector(target.hash).open = true;
   else if (target) expand(target);
