@@ -75,6 +75,15 @@ def test_an_id_outside_the_layer_adds_nothing(solution, tokens):
     assert expected.abs().sum() > 0 and torch.equal(operands.out, expected)
 
 
+@pytest.mark.parametrize("skipped", ["triton_moe_gate_up", "triton_moe_down"])
+def test_a_stage_that_writes_nothing_cannot_pass_on_what_an_earlier_call_left(skipped):
+    runner = prepared(MoeProblem(1, 32, 16, 2, 1, "fp16"), FEW)
+    assert_right(runner)
+    launch = runner._selected._launch
+    runner._selected._launch = lambda kernel, *a, **k: kernel.__name__ == skipped or launch(kernel, *a, **k)
+    assert "never written" in runner.check().fault
+
+
 @pytest.mark.parametrize(
     ("solution", "changes", "reason"),
     [

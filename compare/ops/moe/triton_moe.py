@@ -49,6 +49,7 @@ class FusedMoe:
         self.problem, self.w1, self.w2, self.solution = problem, w1, w2, solution
         self._device = w1.values.device
         self.compile_only = False
+        self.poisons = False  # for a check: fresh memory may still hold what another solution computed
 
     def __call__(self, x: Tensor, ids: Tensor, route_weights: Tensor, out: Tensor) -> None:
         """All are contiguous: x and out [tokens, hidden], int32 ids and fp32 route_weights [tokens, topk]."""
@@ -56,6 +57,9 @@ class FusedMoe:
         routes = self._sort(ids) if solution.sorts else (ids, None)
         hidden = x.new_empty(problem.pairs, problem.inter_size)
         by_pair = x.new_empty(problem.pairs, problem.hidden_size)
+        if self.poisons:
+            hidden.fill_(torch.nan)
+            by_pair.fill_(torch.nan)
         self._multiply(True, x, route_weights, hidden, routes)
         self._multiply(False, hidden, route_weights, by_pair, routes)
         self._launch(

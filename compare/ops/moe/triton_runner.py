@@ -11,6 +11,7 @@ import torch
 import triton
 
 from compare.errors import Unsupported
+from compare.measure.runner import Check
 from compare.ops.moe import triton_solutions
 from compare.ops.moe.runner import Call
 from compare.ops.moe.torch_runners import STAGES, TensorMoeRunner
@@ -50,9 +51,25 @@ class TritonMoeRunner(TensorMoeRunner):
         )
         return FusedMoe(self.problem, w1, w2, Solution.parse(solution))
 
+    def select(self, solution: str) -> None:
+        self.require_known(solution)
+        self._selected = self._fused(solution)
+        super().select(solution)
+
+    def check(self) -> Check:
+        self._selected.poisons = True
+        try:
+            return super().check()
+        finally:
+            self._selected.poisons = False
+
+    def close(self) -> None:
+        vars(self).pop("_selected", None)
+        super().close()
+
     def call(self, solution: str, ids: torch.Tensor) -> Call:
         operands = self.operands
-        return partial(self._fused(solution), operands.x, ids, operands.route_weights, operands.out)
+        return partial(self._selected, operands.x, ids, operands.route_weights, operands.out)
 
     def prepare(self) -> None:
         super().prepare()

@@ -24,12 +24,12 @@ _HOPPER = {
         128: "n128k64w8s3th n256k64w8s4th n128k64w4s3th n256k64w8s3th",
     },
     "8-bit": {
-        16: "n128k128w4s4xt n64k256w4s4x n32k512w2s4x n128k256w4s3x n64k128w4s4x",
+        16: "n128k128w4s4xt n64k256w4s4x n64k128w4s4x n128k256w4s3x n64k256w4s3",
         64: "n128k128w4s3t n128k128w4s4t n256k128w8s4t n64k128w4s4t",
         128: "n128k128w8s3th n256k128w8s4th n128k128w4s3th",
     },
     "8-bit blocks": {
-        16: "n128k128w4s4xt n64k256w4s3x n32k256w2s4x n128k256w4s3x n64k128w4s4x",
+        16: "n128k128w4s4xt n64k128w4s4x n64k256w4s3x n128k256w4s3x n64k128w4s6xt",
         64: "n128k128w4s3t n128k128w4s3xt n64k128w4s4t n256k128w8s3xt",
         128: "n64k128w4s3t n128k128w8s4t n64k128w8s4t",
     },
@@ -111,7 +111,7 @@ def solutions(problem: MoeProblem, is_hopper: bool) -> list[str]:
     found = []
     for rows in [_FEW_TOKENS] if strategy == "few" else _heights(problem, max(table)):
         tiles = table.get(rows, table[16]).split()
-        ups, downs = (_best_first(tiles, problem, rows, outputs) for outputs, _ in problem.matrices)
+        ups, downs = (_best_first(tiles, problem, rows, *matrix) for matrix in problem.matrices)
         found += [f"{strategy}{rows}+{up}+{down}" for up in ups for down in downs]
     return found
 
@@ -132,15 +132,17 @@ def _heights(problem: MoeProblem, tallest: int) -> list[int]:
     return [rows for rows in (best, 2 * best, best // 2) if rows in heights]
 
 
-def _best_first(tiles: list[str], problem: MoeProblem, rows: int, outputs: int) -> list[str]:
+def _best_first(tiles: list[str], problem: MoeProblem, rows: int, outputs: int, inputs: int) -> list[str]:
+    """First those that fill the GPU. Among them the list's order holds, unless one width is known to suit."""
     row_tiles = max(min(problem.pairs, problem.experts), problem.pairs // rows)
-    is_compute_bound = problem.pairs >= 1.5 * rows * problem.experts
+    suited = None
+    if _kind(problem) == "16-bit" and problem.pairs >= 1.5 * rows * problem.experts:
+        suited = 256  # bound by the tensor cores
+    elif _kind(problem).startswith("8-bit") and rows < 64 and inputs > 1024:
+        suited = 64  # long programs, which must be many to share the GPU evenly
 
     def rank(text: str) -> tuple[int, bool]:
         width = Tile.parse(text).n
-        programs = row_tiles * math.ceil(outputs / width)
-        return -min(programs, _ENOUGH_PROGRAMS), is_compute_bound and _kind(
-            problem
-        ) == "16-bit" and width < 256
+        return -min(row_tiles * math.ceil(outputs / width), _ENOUGH_PROGRAMS), width != suited
 
     return sorted(tiles, key=rank)
