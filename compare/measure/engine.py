@@ -177,7 +177,7 @@ class _Attempt:
         self._report(plan, process, 0.7, "profiling")
         if not seating.taking_turns:
             seating.ask_all("start_profiling")
-        rounds = plan.profile_rounds
+        rounds = plan.profile_rounds_in(process)
         if sides and all(side.is_external for side in sides):
             rounds = len(sides[0].measurement.rounds)  # they hand out the profiles of the launches they made
         orders = schedule.balanced_orders(len(sides), self._orders_rng)

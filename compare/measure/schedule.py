@@ -12,6 +12,7 @@ SLOW_CALL_S = 2.0
 _MAX_PROCESSES = 12
 _ROUNDS_BEFORE_STOPPING = 6  # fewer can look narrow by luck
 _ROUND_S = (0.02, 0.1)  # short, because machines drift within seconds
+_SLOW_ROUND_S = 0.5  # past this, one profiled round in each process has to do
 _PROFILE_SHARE = 0.2  # of the budget, on top of it
 _MAX_PROFILE_ROUNDS = 4
 _MAX_PROFILED_CALLS = 5
@@ -24,6 +25,11 @@ class Schedule:
     round_s: float
     budget_per_process_s: float
     profile_rounds: int  # in each process
+
+    def profile_rounds_in(self, process: int) -> int:
+        """The first process makes up what a verdict on kernels would otherwise lack."""
+        lacking = statistics.MIN_ROUNDS - self.processes * self.profile_rounds
+        return self.profile_rounds + (max(lacking, 0) if process == 0 and self.processes > 1 else 0)
 
 
 def planned_processes(budget_s: float) -> int:
@@ -45,7 +51,7 @@ def plan(budget_s: float, calls_s: Sequence[float], fresh_processes: bool) -> Sc
     profile_rounds = 1
     if fresh_processes:
         within_share = int(_PROFILE_SHARE * share_s / max(one_round_s, round_s))
-        profile_rounds = min(max(within_share, 1 if max(calls_s) > SLOW_CALL_S else 2), _MAX_PROFILE_ROUNDS)
+        profile_rounds = min(max(within_share, 1 if one_round_s > _SLOW_ROUND_S else 2), _MAX_PROFILE_ROUNDS)
     return Schedule(
         processes, statistics.MIN_ROUNDS if processes == 1 else 2, round_s, share_s, profile_rounds
     )

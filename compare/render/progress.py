@@ -12,6 +12,7 @@ from compare.render.terminal import new_console, say
 from compare.render.text import printable
 
 _LOG_EVERY_S = 30.0
+_PACE_NEEDS = 0.2  # of a case; until then the pace is that of loading alone
 
 
 class RunProgress:
@@ -63,7 +64,7 @@ class RunProgress:
             self._origin = (now, done) if started else None
             return ""
         then, done_then = self._origin
-        if done <= done_then:
+        if done - done_then < _PACE_NEEDS:
             return ""
         left_s = (now - then) * (len(self._names) - done) / (done - done_then)
         return f"about {timedelta(seconds=round(left_s))} left"
