@@ -8,6 +8,7 @@ from compare.backends.spec import PRECISIONS
 from compare.cli.measuring import measure, measuring_flags
 from compare.cli.model import _by_name, _shape, _size
 from compare.cli.op_flags import sizes_flag
+from compare.cli.tuned_flag import tuned_cases, tuned_file_flag, with_tuned_backend
 from compare.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
 )
 @click.option("--rule", metavar="FILE", help="Score the rule.json of an earlier sweep on these shapes.")
 @click.option("--no-profile", is_flag=True, help="Do not list GPU kernels, as under another profiler.")
+@tuned_file_flag
 @measuring_flags(PRECISIONS)
 def command(**flags: Any) -> int:
     """Sweep GEMM shapes, and derive the rule for when the candidate should replace the baseline.
@@ -73,7 +75,8 @@ def command(**flags: Any) -> int:
     batches = () if flags["from_model"] else flags["batch"]
     rule = None if flags["rule"] is None else load_rule(flags["rule"])
     options = GemmOptions(batches, flags["layout"], flags["epilogue"], not flags["no_profile"], rule)
-    return measure(GemmWorkload(_shapes(flags), options), flags)
+    workload = GemmWorkload(_shapes(flags), options)
+    return measure(workload, with_tuned_backend(workload, flags))
 
 
 def _shapes(flags: dict[str, Any]) -> "list[Shape]":
@@ -93,7 +96,18 @@ def _shapes(flags: dict[str, Any]) -> "list[Shape]":
     if flags["shapes"]:
         overridden = any(flags[name] for name in PRECISIONS)
         return [shape for name in flags["shapes"] for shape in shapes.read_shapes(name, not overridden)]
+    if flags["tuned_file"] is not None and not grid_flags:
+        return _tuned_shapes(flags)
     return shapes.grid(*(flags[axis] or flags["sizes"] or shapes.DEFAULT_SIZES for axis in "mnk"))
+
+
+def _tuned_shapes(flags: dict[str, Any]) -> "list[Shape]":
+    from compare.ops.gemm.problem import GemmProblem
+    from compare.ops.gemm.shapes import Shape
+    from compare.ops.gemm.workload import GemmWorkload
+
+    problems = map(GemmProblem.of, tuned_cases(GemmWorkload, flags))
+    return [Shape(p.b, p.m, p.n, p.k, p.precision, p.layout, p.epilogue) for p in problems]
 
 
 def _model_shapes(flags: dict[str, Any]) -> "list[Shape]":

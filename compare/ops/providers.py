@@ -57,6 +57,15 @@ class TritonProvider(GpuProvider[Problem]):
             )
 
 
+class AmdProvider(GpuProvider[Problem]):
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        if not machine.has_amd_gpu:
+            raise InputError(
+                f"-b {spec.text} needs an AMD GPU, and this machine has none. Choose another provider."
+            )
+        super().validate(spec, all_specs, machine)
+
+
 def torch_may_use_gpu(spec: Spec, machine: Machine) -> bool:
     """Under `python=`, only the worker can tell what its PyTorch was built for."""
     return machine.has_gpu if spec.python else machine.torch_has_gpu

@@ -24,7 +24,7 @@ class OpRunner(Runner):
     def __init__(self, config: Json) -> None:
         super().__init__(config)
         self.calls: list[Callable[[], object]] = []
-        self.description = Description()
+        self.description = Description(columns=dict(config.get("columns", {})))
         self._began = (0, 0)
 
     def rotate(self, call_bytes: int) -> None:

@@ -27,6 +27,7 @@ _VERDICTS = ("faster", "slower", "same", "undecided")
 class SweepView(View):
     axes: ClassVar[tuple[str, str, str]]  # the case's columns for a heat map's rows, columns and panels
     variants: ClassVar[Sequence[str]] = ()  # further columns, in which cases at one place may differ
+    has_scatter: ClassVar[bool] = True
 
     def summary_row(self, case: CaseAnalysis, summary: Summary) -> csv_files.Row:
         row, rates = super().summary_row(case, summary), rates_of(summary)
@@ -53,9 +54,9 @@ class SweepView(View):
                 plots += sweep_plots.write_heat_maps(
                     comparisons, self.axes, title, folder / f"speedup-{name}"
                 )
-                plots.append(
-                    sweep_plots.write_scatter(comparisons, self.axes, title, folder / f"scatter-{name}.png")
-                )
+                if self.has_scatter:
+                    path = folder / f"scatter-{name}.png"
+                    plots.append(sweep_plots.write_scatter(comparisons, self.axes, title, path))
         for precision, summaries in _by_precision(analysis).items():
             title = f"Roofline, {precision}{_where(analysis)}"
             plots += sweep_plots.write_roofline(summaries, title, folder / f"roofline-{precision}.png")

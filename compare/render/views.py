@@ -12,6 +12,7 @@ _VIEWS = {
     "gemm": "compare.ops.gemm.view:GemmView",
     "moe": "compare.ops.moe.view:MoeView",
     "topk": "compare.ops.topk.view:TopkView",
+    "tune": "compare.tuning.view:TuningView",
 }
 
 

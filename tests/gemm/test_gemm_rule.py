@@ -75,7 +75,8 @@ def test_a_stored_rule_is_applied(tmp_path, encoding):
     choices = [rule.prefers_candidate("fp16", 1, m, 8, k) for m, k in ((999, 2048), (999, 2049), (100, 2049))]
     assert choices == [True, False, True]
     assert rule.precisions == ("fp16",) and not rule.prefers_candidate("int8", 1, 8, 8, 8)
-    assert conditions(rule.trees["fp16"]) == ["k <= 2,048", "k > 2,048 and m <= 100"]
+    assert conditions(rule.trees["fp16"]) == ["k <= 2,048", "m <= 100"]
+    assert conditions(Split("k", 9, False, Split("k", 99, True, False))) == ["9 < k <= 99"]
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,14 @@
 """The `ort` GEMM provider, on ONNX Runtime's CPU kernels. Worker side."""
 
-import base64
-from functools import cache, partial
+from functools import partial
 
-import numpy as np
 import onnxruntime
 
 from compare.measure.runner import Check
 from compare.ops.arrays import numpy_arrays
 from compare.ops.gemm.operands import shared_operands
 from compare.ops.gemm.problem import GemmProblem
+from compare.ops.ort_sessions import cpu_session, place
 from compare.ops.runner import OpRunner
 from compare.plugins import resolve
 from compare.store.records import Json
@@ -27,7 +26,7 @@ class OrtGemmRunner(OpRunner):
     def prepare(self) -> None:
         problem, layout = self.problem, self.problem.layout_or("nn")
         model = self.config.get("model") or resolve("compare.ops.gemm.onnx_graph:encoded_model")(problem)
-        session = _session(model, self.config["threads"])
+        session = cpu_session(model, self.config["threads"])
         self.rotate(problem.bytes)
         self.operands = operands = shared_operands(self.arrays, problem, layout, self.copies)
         types = {each.name: each.type for each in session.get_inputs()}
@@ -40,23 +39,10 @@ class OrtGemmRunner(OpRunner):
             binding = session.io_binding()
             for name, array in {"a": a[copy], "b": b[copy], **shared}.items():
                 if array is not None:
-                    binding.bind_input(name, *_place(array))
-            binding.bind_output("out", *_place(out))
+                    binding.bind_input(name, *place(array))
+            binding.bind_output("out", *place(out))
             self.calls.append(partial(session.run_with_iobinding, binding))
         self.description.columns["layout_used"] = layout
 
     def check(self) -> Check:
         return self.check_into(self.operands.out[0], self.operands.judge)
-
-
-def _place(array: np.ndarray) -> tuple[object, ...]:
-    return "cpu", 0, array.dtype.type, array.shape, array.ctypes.data
-
-
-@cache
-def _session(model: str, threads: int) -> onnxruntime.InferenceSession:
-    """The model's sizes are symbolic, so one session serves a whole sweep."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # a plan for each shape would stay for the rest of the sweep
-    return onnxruntime.InferenceSession(base64.b64decode(model), options, providers=["CPUExecutionProvider"])

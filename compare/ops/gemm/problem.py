@@ -12,6 +12,7 @@ LAYOUTS = ("nn", "nt", "tn", "tt")
 BEST_LAYOUT = "best"  # each provider chooses
 # Both GELUs come after a bias, as in a linear layer. The tanh form is the one that vendor libraries fuse.
 EPILOGUES = ("none", "bias", "gelu", "gelu-tanh")
+ROCM_LIBRARIES = ("rocblas", "hipblaslt", "ck")  # that PyTorch can be told to use
 
 # Several times what rounding costs, and for fp32 well under what TF32 would.
 _ERROR_FLOORS = {"fp32": 2e-5, "fp16": 3e-3, "bf16": 2e-2, "int32": 0.0}

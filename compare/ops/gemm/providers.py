@@ -5,11 +5,11 @@ from dataclasses import asdict, replace
 from typing import ClassVar
 
 from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, one_of, positive_int
+from compare.backends.spec import KeyParser, Spec, nonempty, one_of, positive_int
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.machine import Machine
-from compare.ops.gemm.problem import GemmProblem
+from compare.ops.gemm.problem import ROCM_LIBRARIES, GemmProblem
 from compare.ops.providers import (
     GpuProvider,
     TorchProvider,
@@ -25,28 +25,30 @@ _RUNNERS = "compare.ops.gemm.torch_runners"
 class TorchGemm(TorchProvider[GemmProblem]):
     keys: ClassVar[Mapping[str, KeyParser]] = {
         **TorchProvider.keys,
-        "blas": one_of("rocblas", "hipblaslt", "ck"),
+        "blas": one_of(*ROCM_LIBRARIES),
+        "sol": one_of("default", *ROCM_LIBRARIES),  # the tuner's word for the same choice
     }
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         super().validate(spec, all_specs, machine)
-        if "blas" in spec.options and not (machine.has_amd_gpu and self.uses_gpu(spec, machine)):
+        if _blas(spec) and not (machine.has_amd_gpu and self.uses_gpu(spec, machine)):
             raise InputError(
                 f"-b {spec.text}: blas= chooses among ROCm's libraries, so it needs an AMD GPU. Remove it."
             )
 
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
-        config = _config(problem) | {"blas": spec.options.get("blas")}
+        config = _config(problem) | {"blas": _blas(spec)}
         job = self.torch_job(f"{_RUNNERS}:TorchGemmRunner", spec, context.machine, config, problem.bytes)
-        job.own_worker |= "blas" in spec.options  # the choice holds for a whole process
+        job.own_worker |= bool(_blas(spec))  # the choice holds for a whole process
         return job
 
 
 class TritonGemm(TritonProvider[GemmProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {"sol": nonempty}
+
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
-        return self.torch_job(
-            f"{_RUNNERS}:TritonGemmRunner", spec, context.machine, _config(problem), problem.bytes
-        )
+        config = _config(problem) | {"sol": spec.options.get("sol")}
+        return self.torch_job(f"{_RUNNERS}:TritonGemmRunner", spec, context.machine, config, problem.bytes)
 
 
 class AiterGemm(GpuProvider[GemmProblem]):
@@ -81,6 +83,10 @@ class OrtGemm(Backend[GemmProblem]):
         return Job(
             "compare.ops.gemm.ort_runner:OrtGemmRunner", config, facts={"on_gpu": False}, own_worker=True
         )
+
+
+def _blas(spec: Spec) -> str | None:
+    return next((name for key in ("sol", "blas") if (name := spec.options.get(key)) in ROCM_LIBRARIES), None)
 
 
 def _config(problem: GemmProblem) -> Json:

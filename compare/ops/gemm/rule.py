@@ -105,8 +105,10 @@ _Bounds = dict[str, tuple[float, float]]
 def _paths(tree: Tree, bounds: _Bounds) -> Iterator[_Bounds]:
     if isinstance(tree, Split):
         low, high = bounds.get(tree.feature, (-math.inf, math.inf))
-        yield from _paths(tree.at_most, bounds | {tree.feature: (low, min(high, tree.threshold))})
-        yield from _paths(tree.above, bounds | {tree.feature: (max(low, tree.threshold), high)})
+        at_most, above = (low, min(high, tree.threshold)), (max(low, tree.threshold), high)
+        for branch, other, bound in ((tree.at_most, tree.above, at_most), (tree.above, tree.at_most, above)):
+            # "A, or not A and B" is said as "A, or B".
+            yield from _paths(branch, bounds if other is True else bounds | {tree.feature: bound})
     elif tree:
         yield bounds
 

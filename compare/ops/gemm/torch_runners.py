@@ -1,15 +1,17 @@
 """The GEMM providers that run on PyTorch's tensors. Worker side."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
 from compare.errors import Unsupported
 from compare.measure.runner import Check
 from compare.ops.gemm.operands import shared_operands
-from compare.ops.gemm.problem import GemmProblem
+from compare.ops.gemm.problem import ROCM_LIBRARIES, GemmProblem
+from compare.ops.gemm.triton_tiles import BY_NAME
 from compare.ops.torch_device import TorchRunner
 from compare.plugins import resolve
 from compare.store.records import Json
@@ -63,6 +65,11 @@ class TorchGemmRunner(GemmRunner):
             resolve("compare.backends.torch.blas:select_blas")(config["blas"])
         self._unit = torch.ones((), device=self.arrays.device)
         self._accumulator: Tensor | None = None
+
+    def solutions(self) -> list[str]:
+        if self.config.get("blas"):
+            return [self.config["blas"]]
+        return ["default", *(ROCM_LIBRARIES if self.arrays.on_gpu and torch.version.hip else ())]
 
     def best_layout(self) -> str:
         return "nt" if self.arrays.on_gpu or self.problem.precision in ("int8", "fp8") else "nn"
@@ -120,6 +127,8 @@ class TorchGemmRunner(GemmRunner):
 
 
 class TritonGemmRunner(GemmRunner):
+    """A solution is the name of its tiles. Without one, the kernel tunes itself."""
+
     def __init__(self, config: Json) -> None:
         super().__init__(config)
         self._gemm = resolve("compare.ops.gemm.triton_gemm:gemm")
@@ -128,7 +137,23 @@ class TritonGemmRunner(GemmRunner):
         if self.problem.is_scaled:
             self._row_scale = torch.ones(self.problem.m, device=self.arrays.device)
 
+    def solutions(self) -> list[str]:
+        super().prepare()  # which tiles can be used depends on how the operands are aligned
+        return [str(tiles) for tiles in self._first_call().candidates()]
+
+    def precompile(self, solutions: Sequence[str]) -> None:
+        tiles = [BY_NAME[solution] for solution in solutions]
+        resolve("compare.ops.triton_tuning:compile_each")(self._first_call(), tiles)
+
     def prepare(self) -> None:
+        if solution := self.config.get("sol"):
+            if solution not in BY_NAME:
+                raise Unsupported(f"{solution!r} is no id of ours. They look like {next(iter(BY_NAME))}")
+            super().prepare()
+            if BY_NAME[solution].descriptors and not self._first_call().can_use_descriptors:
+                raise Unsupported(f"{solution} needs a GPU with TMA, aligned operands and no batch")
+            self.description.columns |= {"kernel": solution, "sol_id": solution}
+            return
         super().prepare()
         self.run(0)  # tunes
         operands, chosen = self.operands, resolve("compare.ops.gemm.triton_gemm:chosen_config")
@@ -137,7 +162,15 @@ class TritonGemmRunner(GemmRunner):
         )
 
     def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        if solution := self.config.get("sol"):
+            return partial(self._gemm_call(a, b, out).launch, BY_NAME[solution])
         return partial(self._gemm, a, b, out, **self._epilogue())
+
+    def _gemm_call(self, a: Tensor, b: Tensor, out: Tensor) -> Any:
+        return resolve("compare.ops.gemm.triton_gemm:GemmCall")(a, b, out, **self._epilogue())
+
+    def _first_call(self) -> Any:
+        return self._gemm_call(self.operands.a[0], self.operands.b[0], self.operands.out[0])
 
     def _epilogue(self) -> Json:
         return {

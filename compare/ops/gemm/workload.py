@@ -41,6 +41,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         "ckprofiler": "compare.ops.gemm.tools:CkProfiler",
         "rocblas-bench": "compare.ops.gemm.tools:RocblasBench",
         "hipblaslt-bench": "compare.ops.gemm.tools:HipblasltBench",
+        "tuned": "compare.tuning.provider:TunedGemm",
     }
 
     def __init__(self, shapes: Sequence[Shape], options: GemmOptions) -> None:
