@@ -42,7 +42,7 @@ def test_an_entrys_keys_become_its_commands_flags(tmp_path):
         """
         [defaults]
         int8 = true
-        seq = 128
+        shape = { x = "2x3" }
         backend = ["torch", "ort"]
 
         [[entry]]
@@ -59,7 +59,7 @@ def test_an_entrys_keys_become_its_commands_flags(tmp_path):
         """,
     )
     assert [" ".join(entry.arguments) for entry in suite.entries] == [
-        "model my net.onnx --seq=128 --backend=ort:fused --batch=1 --batch=64 --dim=width=3 --random-weights",
+        "model my net.onnx --shape=x=2x3 --backend=ort:fused --batch=1 --batch=64 --dim=width=3 --random-weights",
         "gemm --int8 --backend=torch --backend=ort --sizes=64 --sizes=256",
     ]
 
