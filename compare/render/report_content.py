@@ -186,7 +186,7 @@ def _change(comparison: Comparison) -> float:
 
 
 def _flattened(facts: Json) -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in facts.items():
         if name in _NOT_CONDITIONS or value is None:
             continue
