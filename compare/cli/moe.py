@@ -6,6 +6,7 @@ import click
 
 from compare.cli.measuring import measure, measuring_flags
 from compare.cli.op_flags import sizes_flag
+from compare.cli.tuned_flag import tuned_cases, tuned_file_flag, with_tuned_backend
 from compare.errors import InputError
 from compare.ops.moe.quant import QUANTS
 
@@ -54,6 +55,7 @@ def _example_flag(name: str, kind: Any) -> Any:
 @click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="For the routes and tokens.  [default: 0]"
 )
+@tuned_file_flag
 @_example_flag("shard_intermediate_size", _POSITIVE)
 @_example_flag("dtype", click.Choice(["fp16", "bf16", "fp8"], case_sensitive=False))
 @_example_flag("use_fp8_w8a8", click.BOOL)
@@ -71,16 +73,19 @@ def command(**flags: Any) -> int:
     The default precision is fp32 on a CPU and bf16 on a GPU.
     The CK-tile example's options work too; its --shard_intermediate_size is twice the inter size.
     """
+    from compare.ops.moe.problem import MoeProblem
     from compare.ops.moe.shapes import read_shapes
     from compare.ops.moe.workload import MoeWorkload
 
     _translate_example_flags(flags)
     shapes = [shape for name in flags["shapes"] for shape in read_shapes(name)]
+    shapes = shapes or [vars(MoeProblem.of(case)) for case in tuned_cases(MoeWorkload, flags)]
     choices = {name: flags[name] for name in (*_LAYER_SIZES, "quant_type", "activation", "routing", "tokens")}
     for name in ("q_size_n", "q_size_k", "gate_only", "weight_first", "seed"):
         if flags[name] is not None and flags[name] is not False:
             choices[name] = [flags[name]]
-    return measure(MoeWorkload(shapes or [{}], choices, must_fit=not (shapes or flags["dry_run"])), flags)
+    workload = MoeWorkload(shapes or [{}], choices, must_fit=not (shapes or flags["dry_run"]))
+    return measure(workload, with_tuned_backend(workload, flags))
 
 
 def _translate_example_flags(flags: dict[str, Any]) -> None:

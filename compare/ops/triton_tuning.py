@@ -126,11 +126,15 @@ class Graphs(Generic[Config]):
     last_error: str = ""
 
 
-def capture_each(call: Tunable[Config], configs: Sequence[Config]) -> Graphs[Config]:
-    """A graph of several calls for each configuration that compiles and fits, on inputs that are not cached."""
+def compile_each(call: Tunable[Config], configs: Sequence[Config]) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
         for config in configs:
             call.launch(config, compile_only=True)
+
+
+def capture_each(call: Tunable[Config], configs: Sequence[Config]) -> Graphs[Config]:
+    """A graph of several calls for each configuration that compiles and fits, on inputs that are not cached."""
+    compile_each(call, configs)
     needed = math.ceil(2 * device_traits(call.out.device).cache_bytes / call.bytes_moved())
     copies = [call, *(call.on_copies() for _ in range(min(needed, _CALLS) - 1))]
     graphs: Graphs[Config] = Graphs({}, copies)

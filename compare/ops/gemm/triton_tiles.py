@@ -68,6 +68,7 @@ PORTABLE = (
     Tiles(32, 32, 256, 4, 3, descriptors=False),
     Tiles(16, 64, 256, 4, 3, descriptors=False),
 )
+BY_NAME = {str(tiles): tiles for tiles in (*HOPPER, *PORTABLE)}
 
 
 def candidates(batch: int, m: int, n: int, multiprocessors: int, descriptors: bool) -> list[Tiles]:

@@ -61,6 +61,7 @@ class MoeWorkload(OpWorkload[MoeProblem]):
         "ort": "compare.ops.moe.providers:OrtMoe",
         "aiter": "compare.ops.moe.providers:AiterMoe",
         "ck": "compare.ops.moe.ck:CkMoe",
+        "tuned": "compare.tuning.provider:TunedMoe",
     }
 
     def __init__(self, shapes: Sequence[Shape], choices: Choices, must_fit: bool = False) -> None:

@@ -1,0 +1,89 @@
+"""A whole tuning run: from the flags to the tuned file, the run folder and the exit status."""
+
+import sys
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from compare.analysis.gates import Exit, Outcome, outcome
+from compare.analysis.results import Analysis
+from compare.cli.measuring import execute, plan_run
+from compare.measure.workload import Workload
+from compare.render.csv_files import print_csv
+from compare.render.outputs import write_outputs
+from compare.render.terminal import new_console, say
+from compare.render.text import duration
+from compare.store.run_folder import read_run
+from compare.tuning.formats import FORMATS
+from compare.tuning.tuned_file import TunedFile
+from compare.tuning.view import TuningView, print_solutions
+from compare.tuning.winners import was_skipped, winner_of
+from compare.tuning.workload import Tuning
+
+
+def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
+    file = TunedFile(flags["tuned_file"], FORMATS[op.kind])
+    earlier = read_run(flags["out"]).results if flags["resume"] and flags["out"] else []
+    resumed = {result.case.name for result in earlier}
+    tuning = kind(op, file, flags["tolerance"], flags["retune"], flags["exhaustive"], resumed)
+    run = plan_run(tuning, flags)
+    console, messages = new_console(), new_console(stderr=True)
+    if kept := tuning.already_tuned:
+        say(
+            messages,
+            f"Already tuned for {tuning.arch} in {file.path}: {len(kept):,}. --retune searches again.",
+        )
+    if flags["dry_run"]:
+        print_csv(sys.stdout, ["case"], ({"case": case.name, **case.columns} for case in run.cases))
+        return 0
+    if not run.cases:
+        print_solutions(
+            console, [[e.case.name, *e.solution, duration(e.time_us / 1e3)] for e in kept], ["time"]
+        )
+        return 0
+    file.require_writable()
+    run.measure = partial(_measure, run, tuning)  # type: ignore[method-assign]
+    folder = execute(run)
+    for result in earlier:  # a kill may have come between the run folder and the file
+        tuning.case_saved(result)
+    analysis = write_outputs(folder)
+    say(messages, f"Results are in {folder}", "dim")
+    TuningView().print(console, analysis)
+    if any(map(winner_of, analysis.cases)):
+        say(console, f"The winners for {tuning.arch} are in {file.path}")
+    ending = _outcome(analysis, bool(kept), flags)
+    if ending.reason:
+        say(messages, f"compare: {ending.reason}")
+    return int(ending.status)
+
+
+def _measure(run: Any, tuning: Tuning, folder: Any, progress: Any, announce: Any) -> None:
+    from compare.measure.context import Context
+    from compare.measure.engine import Engine
+
+    context = Context(run.machine, folder.logs, run.options.timeout_s, announce)
+    engine = Engine(tuning, run.contenders, context, run.budget_s, run.options.tolerance_pct)
+    try:
+        for index, case in enumerate(run.cases):
+            if case.name not in folder.committed:
+                tuning.case_saved(tuning.measure_case(engine, case, folder, partial(progress, index)))
+    finally:
+        context.close()
+
+
+def _outcome(analysis: Analysis, some_were_tuned: bool, flags: dict[str, Any]) -> Outcome:
+    """Discarding a solution is the tuner's job, and no failure. The gates see each winner against its baseline."""
+    won = [
+        replace(case, summaries=[winner], comparisons=[c for c in case.comparisons if c.candidate is winner])
+        for case in analysis.cases
+        if (winner := winner_of(case))
+    ]
+    if failed := len(analysis.cases) - len(won) - sum(map(was_skipped, analysis.cases)):
+        return Outcome(
+            Exit.MEASUREMENT_FAILED, f"No solution works for {failed} of {len(analysis.cases)} problems."
+        )
+    if won:
+        return outcome(replace(analysis, cases=won), flags["fail_slower"], flags["require_decision"])
+    if some_were_tuned:
+        return Outcome(Exit.DONE)
+    return Outcome(Exit.MEASUREMENT_FAILED, "Nothing was tuned: every problem was skipped.")

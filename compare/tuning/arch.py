@@ -1,0 +1,41 @@
+"""The `arch` of a tuned row: the device that its time holds for."""
+
+import os
+import re
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from compare.backends.migraphx import rocm
+from compare.backends.spec import Spec
+from compare.errors import InputError, StepFailed
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.measure.runner import cpu_name
+
+_ASKING_S = 300.0
+
+
+def arch_of(machine: Machine, on_gpu: bool, spec: Spec | None = None) -> str:
+    """ROCm's own name, such as gfx942. Elsewhere the model's, since an H20 and an H200 are both sm_90."""
+    name = _gpu_arch(machine, spec) if on_gpu else cpu_name()
+    return "_".join(re.findall(r"[A-Za-z0-9.-]+", re.sub(r"\((R|TM)\)", "", name))) or "unknown"
+
+
+def _gpu_arch(machine: Machine, spec: Spec | None) -> str:
+    models = {gpu["name"] for gpu in machine.nvidia_gpus}
+    if len(models) == 1 and not machine.has_amd_gpu:
+        return models.pop()
+    if not models and (gpu := rocm.current_gpu({**os.environ, **(spec.env if spec else {})})):
+        return gpu.arch
+    # Among unlike GPUs, only the runtime knows which one it takes.
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        closing(Context(machine, Path(logs), _ASKING_S, print)) as context,
+    ):
+        try:
+            return context.call("compare.tuning.in_worker:gpu_arch", spec)
+        except StepFailed as error:
+            raise InputError(
+                "cannot tell which GPU this is. Put rocminfo on PATH, or install a PyTorch built for the GPU."
+            ) from error

@@ -1,0 +1,84 @@
+"""The provider `tuned`: for each problem, the solution that a tuned file holds."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from compare.backends.base import Backend, Job
+from compare.backends.registry import Contender, choose_contenders, known_backends
+from compare.backends.spec import KeyParser, Spec, nonempty
+from compare.errors import InputError, Unsupported
+from compare.measure.context import Context
+from compare.measure.machine import Machine
+from compare.ops.gemm.workload import GemmWorkload
+from compare.ops.moe.workload import MoeWorkload
+from compare.ops.providers import TorchProvider, torch_may_use_gpu
+from compare.ops.shape_files import shape_file
+from compare.tuning.arch import arch_of
+from compare.tuning.formats import FORMATS
+from compare.tuning.trials import ONLY_SOLUTION
+from compare.tuning.tuned_file import Entry, TunedFile
+
+# A table is data: with keys such as python= or program=, a cell could start any program.
+_PROVIDER_NAME = re.compile(r"[\w-]+(:[\w-]+)?")
+
+
+class Tuned(Backend[Any]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {"file": nonempty, **TorchProvider.keys}
+    op: ClassVar[type[MoeWorkload] | type[GemmWorkload]]
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        has_gpu = torch_may_use_gpu(spec, machine) or machine.has_amd_gpu
+        return spec.options.get("device", "gpu" if has_gpu else "cpu") == "gpu"
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        if "file" not in spec.options:
+            raise InputError(f"-b {spec.text} needs its table. Add file=FILE, or use --tuned-file FILE.")
+        name = spec.options["file"]
+        file = TunedFile(shape_file("tuned", name), FORMATS[self.op.kind])
+        if not file.path.exists():
+            raise InputError(
+                f"{name} does not exist. Check the path, or write it with compare tune {self.op.kind}."
+            )
+        self._arch = arch_of(machine, self.uses_gpu(spec, machine), spec)
+        self.entries = file.tuned_for("") | file.tuned_for(self._arch)
+        if not self.entries:
+            others = ", ".join(dict.fromkeys(entry.arch for entry in file.entries()))
+            raise InputError(
+                f"{name} has no valid row for {self._arch}{others and f', only for {others}'}. "
+                f"Tune its problems here with compare tune {self.op.kind} --shapes {name}."
+            )
+
+    def job(self, spec: Spec, problem: Any, context: Context) -> Job:
+        entry = self.entries.get(problem.case().name)
+        if entry is None:
+            raise Unsupported(f"the tuned file has no valid row for this problem on {self._arch}")
+        try:
+            provider = self._provider(entry, spec, context.machine)
+        except InputError as error:
+            raise Unsupported(f"its row names {entry.sol_type} {entry.sol_id}: {error}") from None
+        job = provider.backend.job(provider.spec, problem, context)
+        job.config["columns"] = {"sol_type": entry.sol_type, "sol_id": entry.sol_id}
+        return job
+
+    def _provider(self, entry: Entry, spec: Spec, machine: Machine) -> Contender:
+        if not _PROVIDER_NAME.fullmatch(entry.sol_type) or "," in entry.sol_id:
+            raise InputError("that is no provider's name and id")
+        known = known_backends(self.op.kind, self.op.backends)
+        del known["tuned"]
+        text = entry.sol_type if entry.sol_id == ONLY_SOLUTION else f"{entry.sol_type},sol={entry.sol_id}"
+        (provider,) = choose_contenders([text], known, machine)
+        shared = {key: value for key, value in spec.options.items() if key in provider.backend.keys}
+        own = provider.spec
+        return replace(
+            provider, spec=replace(spec, name=own.name, preset=own.preset, options=shared | own.options)
+        )
+
+
+class TunedMoe(Tuned):
+    op = MoeWorkload
+
+
+class TunedGemm(Tuned):
+    op = GemmWorkload

@@ -1,0 +1,26 @@
+"""The tuned tables in kernels/tuned/, which a provider uses where it is given no solution."""
+
+from functools import cache
+
+from compare.data import data_folder
+from compare.measure.machine import Machine
+from compare.store.records import Case
+from compare.tuning.arch import arch_of
+from compare.tuning.formats import FORMATS
+from compare.tuning.tuned_file import Entry, TunedFile
+
+
+def shipped_solution(case: Case, sol_type: str, machine: Machine) -> str | None:
+    """The id that won on exactly this problem and this model of GPU, if it is that provider's."""
+    entry = _entries(case.kind, machine).get(case.name)
+    return entry.sol_id if entry and entry.sol_type == sol_type else None
+
+
+@cache
+def _entries(op: str, machine: Machine) -> dict[str, Entry]:
+    """A table's name starts with its op."""
+    paths = sorted((data_folder("kernels") / "tuned").glob(f"{op}-*.csv"))
+    arch = arch_of(machine, on_gpu=True) if paths and machine.torch_has_gpu else None
+    if arch is None:
+        return {}
+    return {name: row for path in paths for name, row in TunedFile(path, FORMATS[op]).tuned_for(arch).items()}

@@ -1,0 +1,167 @@
+"""Screens one problem's solutions: each is checked and briefly timed, in the workers that the engine uses."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import median
+from typing import Any
+
+from compare.backends.registry import Contender
+from compare.errors import StepFailed, Unsupported
+from compare.measure.engine import Engine, Progress
+from compare.measure.runner import Check
+from compare.measure.seating import Seating, _worker_key
+from compare.measure.side import Side
+from compare.measure.worker import Worker
+from compare.store.records import Case, Status
+from compare.tuning.search import search
+
+ONLY_SOLUTION = "default"  # of a provider that offers no choice
+_BUDGET_SHARE = 0.02  # for each solution
+_LEAST_TIMING_S = 0.004
+
+
+@dataclass
+class Trial:
+    """A row of search.csv. Without a `sol_id`, it says why the provider has no solution at all."""
+
+    backend: str
+    sol_type: str
+    sol_id: str
+    status: Status
+    time_ms: float | None = None
+    rel_error: float | None = None
+    note: str = ""
+
+
+def sol_type(provider: Contender) -> str:
+    return ":".join(filter(None, [provider.spec.name, provider.spec.preset]))
+
+
+def pinned(provider: Contender, solution: str) -> Contender:
+    """The provider as `-b PROVIDER,sol=ID` gives it."""
+    spec = provider.spec
+    if "sol" in spec.options or "sol" not in provider.backend.keys:
+        return provider
+    label, text = (f"{words},sol={solution}" for words in (spec.label, spec.text))
+    return replace(
+        provider, spec=replace(spec, label=label, text=text, options={**spec.options, "sol": solution})
+    )
+
+
+class Screening:
+    def __init__(self, engine: Engine, case: Case, progress: Progress) -> None:
+        self._engine, self._context, self._case, self._progress = engine, engine.context, case, progress
+        self._seconds = max(engine.budget_s * _BUDGET_SHARE, _LEAST_TIMING_S)
+        self.trials: list[Trial] = []
+        self.contenders: dict[str, Contender] = {}  # by a trial's `backend`
+        self.offered = 0
+
+    def run(self, exhaustive: bool, recorded: tuple[str, str] | None) -> None:
+        """`recorded` is the tuned file's sol_type and sol_id, which is tried whether or not it is offered."""
+        for position, provider in enumerate(self._engine.contenders):
+            report = partial(self._report, position)
+            report(0.0, f"listing the solutions of {provider.spec.label}")
+            solutions = self._solutions(provider)
+            if not solutions:
+                continue
+            self.offered += len(solutions)
+            report(0.0, f"compiling {provider.spec.label}")
+            self._compile(pinned(provider, solutions[0]), solutions)
+            search(solutions, partial(self._time_of, provider, solutions, report), exhaustive)
+            if recorded and recorded[0] == sol_type(provider):
+                self._trial(provider, recorded[1])
+
+    def _report(self, position: int, share: float, doing: str) -> None:
+        self._progress((position + share) / len(self._engine.contenders), doing)
+
+    def _time_of(
+        self, provider: Contender, solutions: list[str], report: Callable[[float, str], None], solution: str
+    ) -> float | None:
+        report(solutions.index(solution) / len(solutions), f"trying {provider.spec.label}")
+        return self._trial(provider, solution).time_ms
+
+    def _solutions(self, provider: Contender) -> list[str]:
+        side, solutions = self._side(provider), [provider.spec.options.get("sol", ONLY_SOLUTION)]
+        if side.ok and pinned(provider, "") is not provider:
+            with side.guarded():
+                solutions = self._call(side, "list_solutions")
+        if side.ok:
+            return solutions
+        self.trials.append(_trial_of(side, provider, ""))
+        return []
+
+    def _compile(self, first: Contender, solutions: list[str]) -> None:
+        """All at once, on every core. If that fails, each one compiles in its own trial, and fails alone."""
+        if len(solutions) > 1 and (side := self._side(first)).ok:
+            with contextlib.suppress(StepFailed, Unsupported):
+                self._call(side, "compile_solutions", solutions=solutions)
+
+    def _trial(self, provider: Contender, solution: str) -> Trial:
+        contender = pinned(provider, solution)
+        label = contender.spec.label
+        if label not in self.contenders:
+            side, times = self._side(contender), list[float]()
+            if side.ok:
+                with self._resting_after(side) as worker:
+                    seating = Seating(self._context, [side], fresh=False, alone=False)
+                    seating.seat_first(1, lambda seated: times.extend(self._check_and_time(seated)))
+                    seating.close()
+                    # It may have written over the shared operands, or left a graph half captured.
+                    if not side.ok and side.measurement.checked != "unchecked":
+                        worker.close()
+            trial = _trial_of(side, provider, solution)
+            trial.time_ms = median(times) if side.ok else None
+            self.trials.append(trial)
+            self.contenders[label] = contender
+        return next(trial for trial in self.trials if trial.backend == label)
+
+    def _check_and_time(self, side: Side) -> list[float]:
+        check = Check(**side.ask("check"))
+        side.measurement.checked = check.checked
+        side.measurement.rel_error = error = check.rel_error
+        floor = side.job.error_floor or self._engine.workload.error_floor(self._case, side.precision)
+        limit = side.spec.error_floor or floor
+        if check.fault:
+            side.mark("wrong", check.fault)
+        elif error is not None and not error <= limit:
+            side.mark("wrong", f"its relative error is {error:.3g}, over the limit of {limit:.3g}")
+        elif check.checked == "unchecked":
+            side.mark("skipped", "; ".join(["an output that is not checked cannot win", *side.job.notes]))
+        if not side.ok:
+            return []
+        side.ask("warm_up")
+        return side.ask("round", seconds=self._seconds)
+
+    def _side(self, contender: Contender) -> Side:
+        workload, spec = self._engine.workload, contender.spec
+        side = Side(spec, workload.side_precision(self._case, spec))
+        with side.guarded():
+            side.job = contender.backend.job(
+                spec, workload.problem(self._case, spec, self._context), self._context
+            )
+        return side
+
+    def _call(self, side: Side, function: str, **more: Any) -> Any:
+        arguments = {"runner": side.job.runner, "config": side.job.config, **more}
+        with self._resting_after(side) as worker:
+            return worker.ask("call", entry=f"compare.tuning.in_worker:{function}", arguments=arguments)
+
+    @contextlib.contextmanager
+    def _resting_after(self, side: Side) -> Iterator[Worker]:
+        """On a CPU, a worker's idle threads would spin while the next one is timed."""
+        worker = self._context.worker(_worker_key(side), "providers", side.spec)
+        try:
+            yield worker
+        finally:
+            if not side.job.facts.get("on_gpu"):
+                worker.pause()
+
+
+def _trial_of(side: Side, provider: Contender, solution: str) -> Trial:
+    measured = side.measurement
+    note = "" if side.ok else measured.notes[0]
+    return Trial(
+        side.spec.label, sol_type(provider), solution, measured.status, None, measured.rel_error, note
+    )

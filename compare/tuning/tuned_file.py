@@ -1,0 +1,130 @@
+"""The tuned file: for each arch and problem, the solution that won and its time."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from compare.errors import InputError
+from compare.readers.table import MissingColumns, Row
+from compare.store.records import Case
+from compare.tuning.formats import RESULT_COLUMNS, Format
+from compare.tuning.table_text import TableText
+
+_NO_SOLUTION = ("", "null", "none", "nan", "-1")
+
+
+@dataclass(frozen=True)
+class Entry:
+    arch: str  # empty in the older files, which do not say
+    case: Case
+    sol_type: str
+    sol_id: str
+    time_us: float
+
+    @property
+    def solution(self) -> tuple[str, str]:
+        return self.sol_type, self.sol_id
+
+
+class TunedFile:
+    def __init__(self, path: str | Path, format_: Format) -> None:
+        self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises on an unknown user)
+        self.format = format_
+        self._target = Path(os.path.realpath(self.path))  # replacing a link would leave its file behind
+
+    def entries(self) -> list[Entry]:
+        """The rows that hold a solution and a valid time. None, if the file does not exist yet."""
+        return [entry for row, case in self._rows(self._read()) if (entry := _entry(row, case))]
+
+    def tuned_for(self, arch: str) -> dict[str, Entry]:
+        """By the case's name. Of a problem's repeated rows, the fastest."""
+        best: dict[str, Entry] = {}
+        for entry in self.entries():
+            if entry.arch == arch and entry.time_us <= best.get(entry.case.name, entry).time_us:
+                best[entry.case.name] = entry
+        return best
+
+    def require_writable(self) -> None:
+        """Before any long work."""
+        try:
+            self._target.parent.mkdir(parents=True, exist_ok=True)
+            if self._target.exists():
+                self._target.open("r+b").close()
+            with self._lock():
+                self._partial.touch()
+                self._partial.unlink()
+        except OSError as error:
+            raise InputError(
+                f"cannot write {self.path}: {error.strerror}. Choose another --tuned-file."
+            ) from None
+
+    def record(self, entry: Entry) -> None:
+        """Into the rows that this arch has for the problem, or else a new one."""
+        cells = {column: str(value) for column, value in self.format.cells_of(entry.case).items()}
+        with self._lock():
+            text = self._read()  # anew, for what another tuner has written since
+            text.add_columns(list(dict.fromkeys([*self.format.columns, *cells])))
+            usual_mark = "," if text.table.delimiter == ";" else "."
+            time_us = f"{entry.time_us:.4f}".replace(".", text.table.decimal_mark("time_us") or usual_mark)
+            result = dict(zip(RESULT_COLUMNS, (*entry.solution, time_us), strict=True))
+            key = entry.arch, entry.case.name
+            same = [row for row, case in self._rows(text) if (row.text("arch"), case.name) == key]
+            text.put(result if same else {"arch": entry.arch, **cells, **result}, same)
+            self._replace(text.content())
+
+    def _read(self) -> TableText:
+        form = self.format
+        try:
+            if self._target.exists() and not self._target.is_file():
+                raise InputError(f"{self.path} is not a plain file. Name a CSV file with --tuned-file.")
+            content = self._target.read_bytes() if self._target.exists() else b""
+            return TableText(content, self.path, form.columns, form.required, form.aliases)
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}.") from None
+        except MissingColumns as error:
+            raise InputError(
+                f"{error} So it is no tuned {form.op} file; to use its shapes, give it as --shapes."
+            ) from None
+
+    def _rows(self, text: TableText) -> Iterator[tuple[Row, Case]]:
+        """A row that states no problem, such as the old tuner's with zero tokens, is kept and means nothing."""
+        for row in text.table:
+            with contextlib.suppress(InputError):
+                yield row, self.format.case_of(row)
+
+    def _replace(self, content: bytes) -> None:
+        """In one step, so that a kill or a full disk leaves the old file whole."""
+        try:
+            with self._partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                shutil.copymode(self._target, self._partial)
+                os.chown(self._partial, -1, self._target.stat().st_gid)
+            self._partial.replace(self._target)
+        finally:
+            self._partial.unlink(missing_ok=True)
+
+    def _lock(self) -> FileLock:
+        return FileLock(self._target.with_name(f".{self._target.name}.lock"))
+
+    @property
+    def _partial(self) -> Path:
+        return self._target.with_name(f".{self._target.name}.partial")
+
+
+def _entry(row: Row, case: Case) -> Entry | None:
+    sol_type, sol_id = row.text("sol_type").lower(), row.text("sol_id")
+    try:
+        time_us = row.number("time_us")
+    except InputError:  # empty, inf or Null
+        return None
+    if time_us <= 0 or sol_type in _NO_SOLUTION or sol_id.lower() in _NO_SOLUTION:
+        return None
+    return Entry(row.text("arch"), case, sol_type, sol_id, time_us)

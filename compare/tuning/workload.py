@@ -1,0 +1,161 @@
+"""Tuning as a workload: each problem is one case, which is searched and then confirmed by the engine."""
+
+import importlib.util
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from compare.analysis.results import analyse_case
+from compare.backends.registry import Contender, choose_contenders, known_backends
+from compare.backends.spec import Spec
+from compare.errors import InputError
+from compare.measure.context import Context
+from compare.measure.engine import Engine, Progress
+from compare.measure.machine import Machine
+from compare.measure.workload import Workload
+from compare.ops.gemm.workload import GemmWorkload
+from compare.ops.moe.workload import MoeWorkload
+from compare.store.records import Case, CaseResult, Json, Measurement
+from compare.store.run_folder import RunFolder
+from compare.tuning.arch import arch_of
+from compare.tuning.trials import Screening, Trial
+from compare.tuning.tuned_file import Entry, TunedFile
+from compare.tuning.winners import finalists, solution_of, winner_of
+
+_LEAST_BUDGET_S = 0.2  # a sweep's share may be too short to part close finalists
+_SEARCH_SHARE = 0.7  # of a case's progress bar
+
+
+class Tuning(Workload[Any]):
+    fresh_processes = False
+
+    def __init__(
+        self,
+        op: Workload[Any],
+        file: TunedFile,
+        tolerance_pct: float,
+        retune: bool = False,
+        exhaustive: bool = False,
+        resumed: Collection[str] = (),
+    ) -> None:
+        """`resumed` names the cases that this run finished earlier: they are in the file, and still its own."""
+        self.name, self.file = f"tune-{op.name}", file
+        self._op, self._tolerance_pct = op, tolerance_pct
+        self._retune, self._exhaustive, self._resumed = retune, exhaustive, resumed
+        self._on_gpu = False
+        self._recorded: dict[str, Entry] = {}
+        self._finalists: list[Trial] = []
+        self._facts: Json = {}
+        self.already_tuned: list[Entry] = []
+
+    def default_backends(self, machine: Machine) -> list[str]:
+        """Every provider, with each of its presets, that can run on the best device here."""
+        known, usable = known_backends(self.kind, self.backends), []
+        for name in dict.fromkeys([*self.backends, *known]):
+            if name == "aiter" and importlib.util.find_spec("aiter") is None:
+                continue
+            for first in _if_usable(name, known, machine):
+                texts = [f"{name}:{preset}" for preset in first.backend.presets] or [name]
+                usable += [each for text in texts for each in _if_usable(text, known, machine)]
+        on_gpu = [each for each in usable if each.backend.uses_gpu(each.spec, machine)]
+        return [each.spec.text for each in (on_gpu if machine.has_gpu and on_gpu else usable)]
+
+    def default_budget_s(self, on_gpu: bool) -> float:
+        return max(self._op.default_budget_s(on_gpu), _LEAST_BUDGET_S)
+
+    def cases(self, precisions: Sequence[str], specs: Sequence[Spec], on_gpu: bool) -> list[Case]:
+        machine, self._on_gpu = Machine(), on_gpu
+        for spec in specs:
+            self._require_recordable(spec, machine)
+        cases = [replace(case, kind="tune") for case in self._op.cases(precisions, specs, on_gpu)]
+        self.arch = arch_of(machine, on_gpu, specs[0])
+        self._recorded = self.file.tuned_for(self.arch)
+        done = set() if self._retune else self._recorded.keys() - self._resumed
+        self.already_tuned = [self._recorded[case.name] for case in cases if case.name in done]
+        return [case for case in cases if case.name not in done]
+
+    def _require_recordable(self, spec: Spec, machine: Machine) -> None:
+        if spec.name == "tuned":
+            raise InputError(f"-b {spec.text} has nothing to search. Use --retune to challenge a tuned file.")
+        if spec.precision or not spec.check:
+            key = "precision=" if spec.precision else "check=off"
+            raise InputError(
+                f"-b {spec.text}: with {key}, its row would not hold for the problem. Remove it."
+            )
+        (provider,) = _if_usable(spec.text, known_backends(self.kind, self.backends), machine) or [None]
+        if provider and provider.backend.uses_gpu(spec, machine) != self._on_gpu:
+            raise InputError(
+                f"-b {spec.text} runs on another device than the first -b. Tune one device at a time."
+            )
+
+    def settings(self) -> Json:
+        return {"tuned_file": self.file.path.name, "retune": self._retune, "exhaustive": self._exhaustive}
+
+    def problem(self, case: Case, spec: Spec, context: Context) -> Any:
+        return self._op.problem(case, spec, context)
+
+    def error_floor(self, case: Case, precision: str) -> float:
+        return self._op.error_floor(case, precision)
+
+    def measure_case(self, engine: Engine, case: Case, folder: RunFolder, progress: Progress) -> CaseResult:
+        context, entry = engine.context, self._recorded.get(case.name)
+        arch = arch_of(context.machine, self._on_gpu, engine.contenders[0].spec)
+        recorded = entry.solution if entry and entry.arch == arch else None
+        screening = Screening(engine, case, lambda share, doing: progress(_SEARCH_SHARE * share, doing))
+        screening.run(self._exhaustive, recorded)
+        self._finalists = finalists(screening.trials, recorded)
+        self._facts = {
+            "arch": arch,
+            "recorded": list(recorded or ()),
+            "solutions": screening.offered,
+            "trials": [vars(trial) for trial in screening.trials],
+        }
+        if not self._finalists:
+            result = CaseResult(case, _failures(screening.trials), context.machine.host, facts=self._facts)
+            folder.save(result)
+            return result
+        contenders = [screening.contenders[trial.backend] for trial in self._finalists]
+        confirming = Engine(self, contenders, context, engine.budget_s, engine.tolerance_pct)
+        return confirming.measure(
+            case, folder, lambda share, _: progress(_SEARCH_SHARE + (1 - _SEARCH_SHARE) * share, "confirming")
+        )
+
+    def annotate(self, result: CaseResult, context: Context) -> None:
+        result.facts |= self._facts
+        for measurement, trial in zip(result.measurements, self._finalists, strict=True):
+            measurement.columns |= {"sol_type": trial.sol_type, "sol_id": trial.sol_id}
+
+    def case_saved(self, result: CaseResult) -> None:
+        winner = winner_of(analyse_case(result, self._tolerance_pct))
+        if winner and winner.time:
+            self.file.record(
+                Entry(result.facts["arch"], result.case, *solution_of(winner), 1e3 * winner.time.value)
+            )
+
+
+class MoeTuning(Tuning):
+    kind = MoeWorkload.kind
+    backends: ClassVar = MoeWorkload.backends
+
+
+class GemmTuning(Tuning):
+    kind = GemmWorkload.kind
+    backends: ClassVar = GemmWorkload.backends
+
+
+def _if_usable(text: str, known: dict[str, str], machine: Machine) -> list[Contender]:
+    try:
+        return choose_contenders([text], known, machine)
+    except InputError:
+        return []
+
+
+def _failures(trials: Sequence[Trial]) -> list[Measurement]:
+    """One for each provider: its first failure, or else its first refusal."""
+    telling: dict[str, Trial] = {}
+    for trial in sorted(trials, key=lambda trial: trial.status == "skipped"):
+        telling.setdefault(trial.sol_type, trial)
+    return [
+        Measurement(trial.backend, trial.status, rel_error=trial.rel_error, notes=[trial.note])
+        for trial in telling.values()
+    ]
