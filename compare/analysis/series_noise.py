@@ -81,7 +81,7 @@ def find_one_offs(values: Floats) -> OneOffs:
 
 def _leap_rate(gaps: Floats, limit: Floats | float) -> float:
     """The share of far-off runs that explains the gaps over `limit`. Each makes two; one may be a step."""
-    leaps = max(np.count_nonzero(gaps > limit) - 1, 0)
+    leaps = max(int(np.count_nonzero(gaps > limit)) - 1, 0)
     return (1 - math.sqrt(max(1 - 2 * leaps / (len(gaps) + 1), 0))) / 2
 
 
@@ -90,8 +90,8 @@ def _second_mode_rate(gaps: Floats) -> float:
     moved = gaps[gaps > 0]  # rounded times tie often
     if len(moved) < len(gaps) / 4:
         return 0.0
-    small_gap = max(float(np.quantile(moved, 0.3)), NOISE_FLOOR)
-    return _leap_rate(gaps, 10 * small_gap)
+    small_gap = float(np.quantile(moved, 0.3))
+    return _leap_rate(gaps, 10 * max(small_gap, NOISE_FLOOR))
 
 
 def _local_scale(gaps: Floats, usual: float) -> Floats:

@@ -42,7 +42,7 @@ def test_an_entrys_keys_become_its_commands_flags(tmp_path):
         """
         [defaults]
         int8 = true
-        shape = { x = "2x3" }
+        layout = "nt"
         backend = ["torch", "ort"]
 
         [[entry]]
@@ -59,8 +59,8 @@ def test_an_entrys_keys_become_its_commands_flags(tmp_path):
         """,
     )
     assert [" ".join(entry.arguments) for entry in suite.entries] == [
-        "model my net.onnx --shape=x=2x3 --backend=ort:fused --batch=1 --batch=64 --dim=width=3 --random-weights",
-        "gemm --int8 --backend=torch --backend=ort --sizes=64 --sizes=256",
+        "model my net.onnx --backend=ort:fused --batch=1 --batch=64 --dim=width=3 --random-weights",
+        "gemm --int8 --layout=nt --backend=torch --backend=ort --sizes=64 --sizes=256",
     ]
 
 
