@@ -43,7 +43,8 @@ class MoeProblem:
     @classmethod
     def of(cls, case: Case) -> Self:
         values: dict[str, Any] = {field.name: case.columns[field.name] for field in fields(cls)}
-        return cls(**values | {name: bool(values[name]) for name in ("gate_only", "weight_first")})
+        values |= {name: bool(values[name]) for name in ("gate_only", "weight_first")}
+        return cls(**values)
 
     def case(self) -> Case:
         sizes = f"hidden={self.hidden_size} inter={self.inter_size} experts={self.experts} topk={self.topk}"

@@ -12,6 +12,7 @@ from compare.measure.machine import Machine
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.providers import GpuProvider, TorchProvider, TritonProvider, thread_count
 from compare.store.records import Json
+from compare.tuning.shipped import shipped_solution
 
 SOLUTION_KEY: Mapping[str, KeyParser] = {"sol": nonempty}
 
@@ -34,8 +35,10 @@ class TritonMoe(TritonProvider[MoeProblem]):
     keys: ClassVar[Mapping[str, KeyParser]] = SOLUTION_KEY
 
     def job(self, spec: Spec, problem: MoeProblem, context: Context) -> Job:
+        config = runner_config(spec, problem)
+        config["sol"] = config["sol"] or shipped_solution(problem.case(), "triton", context.machine)
         runner = "compare.ops.moe.triton_runner:TritonMoeRunner"
-        return self.torch_job(runner, spec, context.machine, runner_config(spec, problem), call_bytes=0)
+        return self.torch_job(runner, spec, context.machine, config, call_bytes=0)
 
 
 class AiterMoe(GpuProvider[MoeProblem]):

@@ -87,8 +87,14 @@ def _write_plot(panels: Sequence[list[CaseAnalysis]], path: Path) -> None:
             for side, first in enumerate(cases[0].summaries):
                 points = [(n, t.value) for n, case in by_tokens.items() if (t := case.summaries[side].time)]
                 if points:
-                    style = {"color": _COLOURS[side % len(_COLOURS)], "label": label(first.backend)}
-                    axes.plot(*zip(*points, strict=True), marker="o", markersize=4, **style)
+                    colour = _COLOURS[side % len(_COLOURS)]
+                    axes.plot(
+                        *zip(*points, strict=True),
+                        "o-",
+                        markersize=4,
+                        color=colour,
+                        label=label(first.backend),
+                    )
             floors = {n: [ms for s in case.summaries if (ms := floor_ms(s))] for n, case in by_tokens.items()}
             if points := [(n, min(each)) for n, each in floors.items() if each]:
                 axes.plot(*zip(*points, strict=True), "k_--", linewidth=1, label="floor")
