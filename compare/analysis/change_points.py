@@ -175,7 +175,8 @@ class _FittedSeries:
             limit = max(noise * max(_JUMP_DEVIATIONS, stdtrit(len(recent) - 1, 0.995)), self.smallest)
             offsets = self.values[first:] - before
             direction = np.sign(offsets[-1])
-            if (direction * offsets).min() < limit:
+            # A run that is off the level, but nearer to it than to the new one, is not part of the jump.
+            if (direction * offsets).min() < max(limit, abs(float(np.median(offsets))) / 2):
                 continue
             taken = [measurements.get(run, [math.exp(self.values[run])]) for run in range(first, count)]
             beyond = direction * (np.log(np.concatenate(taken)) - before) >= limit

@@ -99,6 +99,13 @@ def test_measuring_again_confirms_a_jump_at_once(again, is_confirmed):
     assert jump.confirmed is is_confirmed
 
 
+@pytest.mark.parametrize("nights", [1, 2])
+@pytest.mark.parametrize("history", [3, 40])
+def test_a_poor_night_just_before_a_jump_is_not_blamed_for_it(history, nights):
+    (jump,) = changes([*noisy(history, noise=0.002), 11, *[30] * nights])
+    assert jump.first == history + 1
+
+
 def test_rounded_times():
     assert [step.first for step in changes([5.0] * 30 + [5.5] * 30)] == [30]
     assert confirmed(np.round(noisy(120, noise=0.02) / 800, 3)) == []
