@@ -76,7 +76,13 @@ def find_one_offs(values: Floats) -> OneOffs:
     longest = min(longest, (count - 1) // 2)
     medians = np.sort(sliding_window_view(values, 2 * longest + 1), axis=1)[:, longest]
     distance = np.abs(values - np.pad(medians, longest, mode="edge"))
-    return OneOffs(distance > _ONE_OFF_DEVIATIONS * usual * scale, rate, longest, scale)
+    limits = _ONE_OFF_DEVIATIONS * usual * scale
+    mask = distance > limits
+    # A lone run between the old level and a fresh jump is its own median, but it is no plateau.
+    kept = np.flatnonzero(~mask)
+    if len(kept) > 2 and mask[-1] and abs(values[kept[-1]] - values[kept[-2]]) > 2 * limits[-1]:
+        mask[kept[-1]] = True
+    return OneOffs(mask, rate, longest, scale)
 
 
 def _leap_rate(gaps: Floats, limit: Floats | float) -> float:
