@@ -6,7 +6,7 @@ import click
 
 from compare.backends.spec import PRECISIONS
 from compare.cli.measuring import measure, measuring_flags
-from compare.cli.model import _by_name, _shape, _size
+from compare.cli.model_flags import dim_flag, shape_flag
 from compare.cli.op_flags import sizes_flag
 from compare.cli.tuned_flag import tuned_cases, tuned_file_flag, with_tuned_backend
 from compare.errors import InputError
@@ -31,22 +31,8 @@ if TYPE_CHECKING:
 @click.option(
     "--seq", type=click.IntRange(min=1), metavar="N", help="With --from-model: the sequence length."
 )
-@click.option(
-    "--dim",
-    "dims",
-    multiple=True,
-    callback=_by_name(_size, "sequence_length=128"),
-    metavar="NAME=N",
-    help="With --from-model: a named dimension.",
-)
-@click.option(
-    "--shape",
-    "input_shapes",
-    multiple=True,
-    callback=_by_name(_shape, "images=1x3x224x224"),
-    metavar="INPUT=2x3",
-    help="With --from-model: an input's shape.",
-)
+@dim_flag("With --from-model: a named dimension.")
+@shape_flag("With --from-model: an input's shape.")
 @click.option(
     "--layout",
     type=click.Choice(["best", "nn", "nt", "tn", "tt"], case_sensitive=False),

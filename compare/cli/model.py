@@ -1,43 +1,13 @@
 """`compare model`."""
 
-import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from compare.cli.measuring import measure, measuring_flags
+from compare.cli.model_flags import dim_flag, shape_flag
 from compare.cli.types import SIZES
-
-Value = TypeVar("Value")
-
-
-def _size(text: str) -> int:
-    if not re.fullmatch(r"\s*[0-9]{1,18}\s*", text):
-        raise ValueError(text)
-    return int(text)
-
-
-def _shape(text: str) -> list[int]:
-    sizes = text.strip("[]() ").rstrip(",")
-    return [] if sizes == "scalar" else [_size(size) for size in re.split("[xX,\u00d7]", sizes)]
-
-
-def _by_name(parse: Callable[[str], Value], example: str) -> Callable[..., dict[str, Value]]:
-    def read(_context: click.Context, _flag: click.Parameter, texts: tuple[str, ...]) -> dict[str, Value]:
-        values: dict[str, Value] = {}
-        for text in texts:
-            name, _, given = text.rpartition("=")  # a name may hold any character
-            try:
-                value = parse(given if name else "")
-            except ValueError:
-                raise click.BadParameter(f"expected something like {example}, not {text!r}.") from None
-            if values.setdefault(name, value) != value:
-                raise click.BadParameter(f"{name!r} is given twice. Keep one.")
-        return values
-
-    return read
 
 
 @click.command()
@@ -51,22 +21,8 @@ def _by_name(parse: Callable[[str], Value], example: str) -> Callable[..., dict[
     metavar="N",
     help="Sequence length.  [default: the model's own; 384 for bert]",
 )
-@click.option(
-    "--dim",
-    "dims",
-    multiple=True,
-    callback=_by_name(_size, "sequence_length=128"),
-    metavar="NAME=N",
-    help="The size of a named dimension. Repeatable.",
-)
-@click.option(
-    "--shape",
-    "shapes",
-    multiple=True,
-    callback=_by_name(_shape, "images=1x3x224x224"),
-    metavar="INPUT=2x3",
-    help="The whole shape of an input. Repeatable.",
-)
+@dim_flag("The size of a named dimension. Repeatable.")
+@shape_flag("The whole shape of an input. Repeatable.")
 @click.option(
     "--inputs",
     type=click.Path(path_type=Path),
@@ -83,7 +39,7 @@ def command(
     batches: tuple[tuple[int, ...], ...],
     seq: int | None,
     dims: dict[str, int],
-    shapes: dict[str, list[int]],
+    input_shapes: dict[str, list[int]],
     inputs: Path | None,
     random_weights: bool,
     no_mask: bool,
@@ -97,5 +53,5 @@ def command(
     from compare.workloads.model import ModelOptions
     from compare.workloads.workload import ModelWorkload
 
-    options = ModelOptions(seq, random_weights, not no_mask, dims, shapes, inputs)
+    options = ModelOptions(seq, random_weights, not no_mask, dims, input_shapes, inputs)
     return measure(ModelWorkload(name, [batch for given in batches for batch in given], options), flags)
