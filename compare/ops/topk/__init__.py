@@ -1,0 +1,1 @@
+"""Row-wise top-k: its problem, exact check, providers and Triton kernels."""

@@ -1,0 +1,79 @@
+"""Which method our top-k uses for a problem, and with which sizes. It sees only numbers.
+
+The constants were measured on Hopper. There is no tuning at run time, as the best choice would depend on the data.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Method = Literal["short", "grouped", "split"]
+
+MAX_K = 2048
+MAX_HELD = 16384  # candidates in the registers of one program
+
+_GROUPS = (4, 8, 16, 32, 64, 128)
+_WORD = 32  # a selection packs its flags into whole words
+_MAX_WARPS = 16
+_MOST_PER_WARP, _LEAST_PER_WARP = 1024, 256  # more would spill; fewer are not worth another warp's barriers
+_READING_WARPS = 4  # keep enough loads of a long row in flight
+_READ_PER_WARP = 8192
+_RESIDENT_WARPS = 16  # on one multiprocessor
+_LONG_ROW = 32768  # beyond it, one program takes longer to read a row than two more launches do
+_SPLIT_BLOCK = 4096
+# Costs, where selecting directly costs 1 for each value held.
+_MAXIMUM_COST, _READ_COST = 1.4, 0.25
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`short` selects directly. `grouped` goes by groups, in one launch. `split` shares a row among programs."""
+
+    method: Method
+    warps: int
+    group: int = 1
+    block: int = 0  # values that a program reads at a time, to find their groups' maxima
+    is_full: bool = False  # its warps hold as many candidates as they can
+
+    def __str__(self) -> str:
+        return self.method + (f"-g{self.group}" if self.group > 1 else "") + f"-w{self.warps}"
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def held(candidates: int) -> int:
+    """How many a selection holds in registers, to have room for `candidates`."""
+    return max(power_of_two(candidates), _WORD)
+
+
+def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
+    def sizes(group: int) -> tuple[int, int]:
+        """What the selections among the maxima, and among the chosen groups' values, hold."""
+        return held(-(-cols // group)), power_of_two(k) * group
+
+    def cost(group: int) -> float:
+        maxima, gathered = sizes(group)
+        return _MAXIMUM_COST * maxima + gathered + _READ_COST * cols
+
+    def warps(size: int, streamed: int) -> int:
+        """The fewest that hold `size` values, or more where the rows alone would leave the GPU idle."""
+        reading = _READING_WARPS if streamed >= _LONG_ROW else streamed // _READ_PER_WARP
+        fewest = max(size // _MOST_PER_WARP, reading, 1)
+        filling = _RESIDENT_WARPS * multiprocessors // rows
+        useful = max(size // _LEAST_PER_WARP, streamed // _MOST_PER_WARP)
+        return min(power_of_two(max(fewest, min(filling, useful))), _MAX_WARPS)
+
+    def plan(method: Method, size: int, group: int = 1) -> Plan:
+        count = warps(size, cols if method == "grouped" else 0)
+        block = _SPLIT_BLOCK if method == "split" else min(count * _MOST_PER_WARP, power_of_two(cols))
+        return Plan(method, count, group, block, is_full=size == count * _MOST_PER_WARP)
+
+    usable = [group for group in _GROUPS if _WORD <= sizes(group)[1] <= MAX_HELD and k * group < cols]
+    group = min(usable, key=cost, default=0)
+    if not group or held(cols) <= min(max(cost(group), _LEAST_PER_WARP), MAX_HELD):
+        return plan("short", held(cols))
+    maxima, gathered = sizes(group)
+    if maxima > MAX_HELD or (rows < multiprocessors and cols > _LONG_ROW):
+        return plan("split", gathered, group)
+    return plan("grouped", max(maxima, gathered), group)
