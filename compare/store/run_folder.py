@@ -1,8 +1,10 @@
 """A run on disk: run.json and results.jsonl, from which every table and plot can be rebuilt."""
 
+import gzip
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, fields
 from datetime import datetime
@@ -63,6 +65,8 @@ class RunFolder:
     def resume(cls, path: Path, info: RunInfo) -> Self:
         """Go on with the run in `path`, which must have been started with the same settings."""
         earlier = read_info(path)
+        if (path / (RECORDS_FILE + ".gz")).exists():
+            raise InputError(f"cannot resume {path} while its records are compressed. Run gunzip on them.")
         then, now = {**earlier.settings, **earlier.versions}, {**info.settings, **info.versions}
         if changed := [key for key in sorted(then.keys() & now.keys()) if then[key] != now[key]]:
             differences = "; ".join(f"{key} was {then[key]}, now {now[key]}" for key in changed)
@@ -199,9 +203,10 @@ def _assemble(closing: Json, records: list[Json]) -> CaseResult:
 
 
 def _records(path: Path) -> Iterator[Json]:
-    file = path / RECORDS_FILE
+    file, archived = path / RECORDS_FILE, path / (RECORDS_FILE + ".gz")
+    is_archived = archived.exists() and not file.exists()
     try:
-        with file.open("rb") as lines:
+        with gzip.open(archived) if is_archived else file.open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 try:
                     record = json.loads(line) if line.strip() else None
@@ -215,6 +220,8 @@ def _records(path: Path) -> Iterator[Json]:
                     ) from None
                 if record is not None:
                     yield record
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{archived} is damaged. Restore the file, or measure again.") from error
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}.") from error
 

@@ -1,5 +1,6 @@
 """From saved records to tables, sentences and exit statuses."""
 
+import gzip
 import json
 
 import pytest
@@ -42,6 +43,13 @@ def saved(tmp_path):
 
 
 def test_records_come_back_as_they_were_saved(saved):
+    assert read_run(saved[0]) == Run(INFO, [saved[1]])
+
+
+def test_gzipped_records_are_read_too(saved):
+    records = saved[0] / "results.jsonl"
+    records.with_suffix(".jsonl.gz").write_bytes(gzip.compress(records.read_bytes()))
+    records.unlink()
     assert read_run(saved[0]) == Run(INFO, [saved[1]])
 
 

@@ -27,10 +27,11 @@ class Recording:
 
     def __init__(self) -> None:
         self.rounds: list[int] = []  # the calls of each
+        self.warm_ups = 0  # the runs before them
 
     def begin(self, warm_ups: int = 1) -> dict[str, object]:
         """The options of the session to record."""
-        self.rounds, self._warm_ups = [], warm_ups
+        self.rounds, self.warm_ups = [], warm_ups
         self._folder = tempfile.TemporaryDirectory(prefix="compare-ort-")
         return {"enable_profiling": True, "profile_file_prefix": str(Path(self._folder.name) / "profile")}
 
@@ -40,7 +41,7 @@ class Recording:
             self._folder,
             Path(session.end_profiling()).open(encoding="utf-8", errors="replace", newline="\n") as file,
         ):
-            runs = islice(profiled_runs(read_events(file, names)), self._warm_ups, None)
+            runs = islice(profiled_runs(read_events(file, names)), self.warm_ups, None)
             return [list(islice(runs, calls)) for calls in self.rounds]
 
 

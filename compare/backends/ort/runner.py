@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,10 +20,12 @@ from compare.readers.ort_profile import GPU_PROVIDERS, ProfiledRun
 from compare.store.records import Json, Kernel
 
 _CUDA_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx")
+# Against a call this long the profiler's few milliseconds vanish, while warming up a second session does not.
+ALWAYS_PROFILED_S = 5.0
 
 
 class OrtRunner(ModelRunner):
-    """The timed session has no profiler. A second one takes its place once timing is over."""
+    """The timed session has no profiler, unless calls are very long. A second one replaces it after timing."""
 
     def __init__(self, config: Json) -> None:
         super().__init__(config)
@@ -35,6 +38,8 @@ class OrtRunner(ModelRunner):
         self._call: Callable[[], object] = list
         self._recording = Recording()
         self._profiled: list[ProfiledRun] = []
+        self._timed_session_records = False
+        self._session_runs = 0
         if self._settings.provider == "cpu":  # any other may tune its kernels, which is for `prepare`
             self._open()
 
@@ -49,12 +54,24 @@ class OrtRunner(ModelRunner):
         )
 
     def run(self, copy: int) -> None:
+        self._session_runs += 1
         try:
             self._call()
         except Exception as error:
             raise _cannot_run(error) from error
 
     def infer(self, inputs: Arrays) -> Sequence[np.ndarray]:
+        self._session_runs += 1
+        started = time.perf_counter()
+        outputs = self._outputs(inputs)
+        share = _size(inputs) / _size(self.inputs)
+        # A check on a few rows foretells the whole batch, before that has warmed anything.
+        if share < 1 and (time.perf_counter() - started) / share > ALWAYS_PROFILED_S:
+            self._open(**self._recording.begin())
+            self._timed_session_records = True
+        return outputs
+
+    def _outputs(self, inputs: Arrays) -> Sequence[np.ndarray]:
         try:
             if not self._on_cuda:
                 return self._session.run(None, inputs)
@@ -68,6 +85,9 @@ class OrtRunner(ModelRunner):
             raise _cannot_run(error) from error
 
     def start_profiling(self) -> None:
+        if self._timed_session_records and self._session_runs:
+            self._recording.warm_ups, self._timed_session_records = self._session_runs, False
+            return
         self._open(**self._recording.begin(warm_ups=1 + self._settings.memory_pattern))
         self._plan_memory()
         self.run(0)
@@ -107,6 +127,7 @@ class OrtRunner(ModelRunner):
     def _open(self, **attributes: object) -> None:
         # The old session goes first, so that the two never need memory at once.
         self._session, self._call, self._binding = None, list, None
+        self._session_runs = 0
         self._session = open_session(self.config["model"], self._settings, **attributes)
         if self._on_cuda:
             self._bind()
@@ -135,6 +156,10 @@ class OrtRunner(ModelRunner):
     def _copy_to_device(self, inputs: Arrays) -> None:
         for name, array in inputs.items():
             self._on_device[name].update_inplace(array)
+
+
+def _size(arrays: Arrays) -> int:
+    return sum(array.size for array in arrays.values()) or 1
 
 
 def _cannot_run(error: Exception) -> StepFailed:
