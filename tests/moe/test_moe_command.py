@@ -117,6 +117,7 @@ def test_aiters_rows_and_those_that_cannot_run(tmp_path):
         ("no_quant,f16,1,256.9,128,4,2,0,0", "whole number"),
         ("no_quant,f16,1,64,128,4,5,0,0", "line 2: top-k is 5"),
         ("no_quant,f17,1,64,128,4,2,0,0", "unknown type"),
+        ("Total,,3,128,256,8,4,0,0", "adds up the others"),
         ("", "no shapes"),
     ],
 )
@@ -131,7 +132,7 @@ def test_bad_rows(tmp_path, row, words):
     {
         "hygon_untuned_fmoe_ck": 30, "hygon_tuned_fmoe_ck_noarch": 30, "hygon_tuned_fmoe_ck_int8_w8a8_group": 59,
         "hygon_tuned_fmoe_asm_w4a8_group": 20, "aiter_untuned_fmoe": 13, "aiter_tuned_fmoe": 60,
-        "aiter_glm5_fp4_tuned_fmoe": 60,
+        "aiter_glm5_fp4_tuned_fmoe": 60, "aiter_a8w8_blockscale_tuned_fmoe_glm5_1": 31,
     }.items(),
 )  # fmt: skip
 def test_real_files(name, rows):

@@ -54,6 +54,8 @@ def read_moe_table(path: str) -> Table:
 
 
 def shape_of(row: Row) -> Shape:
+    if row.cells[0].lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+        raise row.error("this row adds up the others, and is no layer. Delete it.")
     shape: Shape = {name: row.integer(name, minimum=1) for name in SIZES}
     if mistake := MoeProblem(**shape).mistake:
         raise row.error(mistake)

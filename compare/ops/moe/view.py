@@ -99,7 +99,7 @@ def _write_plot(panels: Sequence[list[CaseAnalysis]], path: Path) -> None:
             if points := [(n, min(each)) for n, each in floors.items() if each]:
                 axes.plot(*zip(*points, strict=True), "k_--", linewidth=1, label="floor")
             title = cases[0].result.case.name.split(maxsplit=2)[2]
-            axes.set(title=label(title, 44), xlabel="tokens", ylabel="time")
+            axes.set(title=label(title, 34, lines=3), xlabel="tokens", ylabel="time")
             ticks = list(by_tokens)[:: math.ceil(len(by_tokens) / 7)]
             axes.set_xticks(ticks, map(str, ticks))
             axes.xaxis.minorticks_off()
