@@ -61,11 +61,11 @@ def command(**flags: Any) -> int:
     batches = () if flags["from_model"] else flags["batch"]
     rule = None if flags["rule"] is None else load_rule(flags["rule"])
     options = GemmOptions(batches, flags["layout"], flags["epilogue"], not flags["no_profile"], rule)
-    workload = GemmWorkload(_shapes(flags), options)
+    workload = GemmWorkload(shapes_of(flags), options)
     return measure(workload, with_tuned_backend(workload, flags))
 
 
-def _shapes(flags: dict[str, Any]) -> "list[Shape]":
+def shapes_of(flags: dict[str, Any]) -> "list[Shape]":
     from compare.ops.gemm import shapes
 
     grid_flags = [name for name in ("sizes", "m", "n", "k") if flags[name]]

@@ -60,6 +60,7 @@ def _tuning_flags(op: str, output_variable: str | None = None) -> Callable[[Any]
         click.option(
             "--exhaustive", is_flag=True, help="Time every solution, not one part of an id at a time."
         ),
+        click.option("--mp", type=click.IntRange(0), metavar="N", help="Accepted; a tuner uses one GPU."),
     ]
 
     def decorate(function: Any) -> Any:
@@ -108,7 +109,7 @@ def tune_gemm(**flags: Any) -> int:
     from compare.tuning.workload import GemmTuning
 
     options = GemmOptions(() if flags["from_model"] else flags["batch"], flags["layout"], flags["epilogue"])
-    shapes = gemm._shapes(flags | {"tuned_file": None})
+    shapes = gemm.shapes_of(flags | {"tuned_file": None})
     return tune(GemmTuning, GemmWorkload(shapes, options), flags)
 
 

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from compare.analysis.gates import Exit, Outcome, outcome
@@ -42,7 +41,11 @@ def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
         )
         return 0
     file.require_writable()
-    run.measure = partial(_measure, run, tuning)  # type: ignore[method-assign]
+    if (flags["mp"] or 1) > 1:
+        say(
+            messages,
+            f"--mp {flags['mp']}: one GPU is used. For more, start a tuner on each, with the same tuned file.",
+        )
     folder = execute(run)
     for result in earlier:  # a kill may have come between the run folder and the file
         tuning.case_saved(result)
@@ -55,20 +58,6 @@ def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
     if ending.reason:
         say(messages, f"compare: {ending.reason}")
     return int(ending.status)
-
-
-def _measure(run: Any, tuning: Tuning, folder: Any, progress: Any, announce: Any) -> None:
-    from compare.measure.context import Context
-    from compare.measure.engine import Engine
-
-    context = Context(run.machine, folder.logs, run.options.timeout_s, announce)
-    engine = Engine(tuning, run.contenders, context, run.budget_s, run.options.tolerance_pct)
-    try:
-        for index, case in enumerate(run.cases):
-            if case.name not in folder.committed:
-                tuning.case_saved(tuning.measure_case(engine, case, folder, partial(progress, index)))
-    finally:
-        context.close()
 
 
 def _outcome(analysis: Analysis, some_were_tuned: bool, flags: dict[str, Any]) -> Outcome:

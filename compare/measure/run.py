@@ -88,7 +88,8 @@ class PlannedRun:
         try:
             for index, case in enumerate(self.cases):
                 if case.name not in folder.committed:
-                    engine.measure(case, folder, partial(progress, index))
+                    result = self.workload.measure_case(engine, case, folder, partial(progress, index))
+                    self.workload.case_saved(result)
         finally:
             context.close()
 

@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Generic
+from typing import TYPE_CHECKING, ClassVar, Generic
 
 from compare.backends.base import Problem
 from compare.backends.spec import Spec
 from compare.measure.context import Context
 from compare.measure.machine import Machine
 from compare.store.records import Case, CaseResult, Json
+from compare.store.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from compare.measure.engine import Engine, Progress
 
 
 class Workload(ABC, Generic[Problem]):
@@ -49,6 +53,15 @@ class Workload(ABC, Generic[Problem]):
     def settings(self) -> Json:
         """What else a resumed run must repeat, for run.json. Asked after `cases`."""
         return {}
+
+    def measure_case(
+        self, engine: "Engine", case: Case, folder: RunFolder, progress: "Progress"
+    ) -> CaseResult:
+        """Everything that one case does on the device, up to its commit."""
+        return engine.measure(case, folder, progress)
+
+    def case_saved(self, result: CaseResult) -> None:
+        """Called once the case is in the run folder."""
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         """Add the case's notes and facts, after its jobs are planned and before anything is timed."""

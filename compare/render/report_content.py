@@ -37,6 +37,8 @@ def title(analysis: Analysis) -> str:
 
 
 def findings(analysis: Analysis) -> list[Finding]:
+    if analysis.cases and analysis.cases[0].result.case.kind == "tune":
+        return []  # each problem has finalists of its own; its view sums them up
     if len(analysis.cases) > FEW_CASES:
         return list(_tallies(analysis))
     budget_s, found = analysis.info.settings.get("budget_s"), []

@@ -22,7 +22,7 @@ RECORDS_FILE = "results.jsonl"
 DEFAULT_PARENT = Path("compare-runs")
 _OUTPUT_FILES = (
     INFO_FILE, RECORDS_FILE, "summary.csv", "diff.csv", "kernels.csv", "kernel_diff.csv", "report.html",
-    "summary.md", "kernel_diff_expanded.csv",
+    "summary.md", "kernel_diff_expanded.csv", "search.csv",
 )  # fmt: skip
 
 Record = TypeVar("Record", Case, CaseResult, Kernel, Measurement, Round, RunInfo)

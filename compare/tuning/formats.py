@@ -48,7 +48,7 @@ def _moe_cells(case: Case) -> dict[str, object]:
 
 
 def _gemm_case(row: Row) -> Case:
-    shape = gemm_shapes._shape(row, read_precision=True)
+    shape = gemm_shapes.shape_of(row, read_precision=True)
     if shape.precision is None:
         raise row.error("precision is empty.")
     options = shape.layout or BEST_LAYOUT, shape.epilogue or "none"

@@ -15,6 +15,7 @@ from compare.measure.machine import Machine
 from compare.measure.workload import Workload
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
+from compare.plugins import resolve
 from compare.store.records import Case, CaseResult, Json, Measurement
 from compare.store.run_folder import RunFolder
 from compare.tuning.arch import arch_of
@@ -42,7 +43,7 @@ class Tuning(Workload[Any]):
         self.name, self.file = f"tune-{op.name}", file
         self._op, self._tolerance_pct = op, tolerance_pct
         self._retune, self._exhaustive, self._resumed = retune, exhaustive, resumed
-        self._on_gpu = False
+        self.arch = ""
         self._recorded: dict[str, Entry] = {}
         self._finalists: list[Trial] = []
         self._facts: Json = {}
@@ -64,9 +65,9 @@ class Tuning(Workload[Any]):
         return max(self._op.default_budget_s(on_gpu), _LEAST_BUDGET_S)
 
     def cases(self, precisions: Sequence[str], specs: Sequence[Spec], on_gpu: bool) -> list[Case]:
-        machine, self._on_gpu = Machine(), on_gpu
+        machine = Machine()
         for spec in specs:
-            self._require_recordable(spec, machine)
+            self._require_recordable(spec, machine, on_gpu)
         cases = [replace(case, kind="tune") for case in self._op.cases(precisions, specs, on_gpu)]
         self.arch = arch_of(machine, on_gpu, specs[0])
         self._recorded = self.file.tuned_for(self.arch)
@@ -74,7 +75,7 @@ class Tuning(Workload[Any]):
         self.already_tuned = [self._recorded[case.name] for case in cases if case.name in done]
         return [case for case in cases if case.name not in done]
 
-    def _require_recordable(self, spec: Spec, machine: Machine) -> None:
+    def _require_recordable(self, spec: Spec, machine: Machine, on_gpu: bool) -> None:
         if spec.name == "tuned":
             raise InputError(f"-b {spec.text} has nothing to search. Use --retune to challenge a tuned file.")
         if spec.precision or not spec.check:
@@ -82,8 +83,8 @@ class Tuning(Workload[Any]):
             raise InputError(
                 f"-b {spec.text}: with {key}, its row would not hold for the problem. Remove it."
             )
-        (provider,) = _if_usable(spec.text, known_backends(self.kind, self.backends), machine) or [None]
-        if provider and provider.backend.uses_gpu(spec, machine) != self._on_gpu:
+        backend = resolve(known_backends(self.kind, self.backends)[spec.name])()
+        if backend.uses_gpu(spec, machine) != on_gpu:
             raise InputError(
                 f"-b {spec.text} runs on another device than the first -b. Tune one device at a time."
             )
@@ -99,13 +100,12 @@ class Tuning(Workload[Any]):
 
     def measure_case(self, engine: Engine, case: Case, folder: RunFolder, progress: Progress) -> CaseResult:
         context, entry = engine.context, self._recorded.get(case.name)
-        arch = arch_of(context.machine, self._on_gpu, engine.contenders[0].spec)
-        recorded = entry.solution if entry and entry.arch == arch else None
+        recorded = entry.solution if entry else None
         screening = Screening(engine, case, lambda share, doing: progress(_SEARCH_SHARE * share, doing))
         screening.run(self._exhaustive, recorded)
         self._finalists = finalists(screening.trials, recorded)
         self._facts = {
-            "arch": arch,
+            "arch": self.arch,
             "recorded": list(recorded or ()),
             "solutions": screening.offered,
             "trials": [vars(trial) for trial in screening.trials],

@@ -136,7 +136,7 @@ def test_the_old_flags_and_their_defaults(invoke):
     flags = (
         "--tokens 2 --inter_size 128 --hidden_size 256 --experts 4 --topk 3 --quant_type int8_w8a8_channel"
     )
-    (row,) = listed(invoke, "moe", *flags.split(), "--indtype", "int8", "--tuned_file", "t.csv")
+    (row,) = listed(invoke, "moe", *flags.split(), "--indtype", "int8", "--mp", 8, "--tuned_file", "t.csv")
     assert row["case"] == "moe tokens=2 hidden=256 inter=128 experts=4 topk=3 fp16 int8_w8a8_channel"
 
 

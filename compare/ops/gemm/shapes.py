@@ -48,13 +48,13 @@ def read_shapes(name: str, read_precision: bool = True) -> list[Shape]:
     """A file's shapes, or a named set's. Without `read_precision`, a type that we lack is no error."""
     path = shape_files.shape_file("gemm", name)
     table = read_table(path, required=["m", "n", "k"], aliases=_ALIASES)
-    shapes = [replace(_shape(row, read_precision), source=Path(path).stem) for row in table]
+    shapes = [replace(shape_of(row, read_precision), source=Path(path).stem) for row in table]
     if not shapes:
         raise InputError(f"{name} has a header but no shapes. Add a row under it.")
     return shapes
 
 
-def _shape(row: Row, read_precision: bool) -> Shape:
+def shape_of(row: Row, read_precision: bool) -> Shape:
     b = row.integer("b", minimum=1) if "b" in row.table else None
     count = row.integer("count", minimum=0) if row.text("count") else None
     m, n, k = (row.integer(name, minimum=1) for name in "mnk")
