@@ -1,6 +1,7 @@
 """The runner on small programs, in this process. Without a GPU, Triton's interpreter runs our kernels."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,12 @@ from torch import nn
 from torch.nn import functional
 
 from compare.backends.model_runner import relative_error
+from compare.backends.spec import parse_spec
+from compare.backends.torch.backend import TorchBackend
 from compare.backends.torch.runner import TorchRunner
 from compare.errors import Unsupported
+from compare.workloads.model import ModelOptions, ModelProblem
+from compare.workloads.program_model import ProgramModel
 
 DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {
     "graph": True,
@@ -182,3 +187,40 @@ def test_another_input_shape_is_refused(build, tmp_path):
     np.savez(tmp_path / "long.npz", x=np.ones((3, 9, 32), np.float32), mask=np.ones((3, 9), np.int64))
     with pytest.raises(Unsupported, match=r"\[3, 8, 32\], not \[3, 9, 32\]"):
         build(Encoder, "vendor", "fp32", inputs=str(tmp_path / "long.npz"))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_no_step_that_a_rewrite_adds_lacks_source_nodes(build, precision):
+    runner = build(Encoder, "vendor", precision, device="cpu")
+    runner.start_profiling()
+    assert [kernel.name for kernel in runner.profile(1) if not kernel.nodes] == []
+
+
+def test_compiling_on_a_cpu_is_done_before_any_call_is_timed(build, monkeypatch):
+    ran = []
+    monkeypatch.setattr(torch, "compile", lambda module, **_: lambda *inputs: ran.append(inputs))
+    build(Encoder, "compile", "fp32", device="cpu")
+    assert len(ran) == 1
+
+
+@pytest.fixture
+def half_program(tmp_path):
+    layers, x = nn.Sequential(nn.Linear(32, 32), nn.ReLU()).half(), torch.randn(4, 32).half()
+    torch.export.save(torch.export.export(layers, (x,)), tmp_path / "half.pt2")
+    np.savez(tmp_path / "half.npz", x=x.numpy())
+    files = {"program": str(tmp_path / "half.pt2"), "inputs": str(tmp_path / "half.npz")}
+    return files, layers(x).detach().numpy()
+
+
+def test_a_program_saved_in_fp16_gives_its_linear_layers_to_triton(build, half_program):
+    runner = build(Encoder, "triton", "fp16", fuse=True, **half_program[0])
+    assert calls(runner) == {"triton_linear": 1}
+    assert relative_error(runner.infer(runner.inputs)[0], half_program[1]) < LIMITS["fp16"]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_a_program_saved_in_fp16_is_not_timed_under_another_precision(half_program, precision):
+    model = ProgramModel(Path(half_program[0]["program"]), ModelOptions())
+    spec = parse_spec("torch", TorchBackend.presets, TorchBackend.keys)
+    with pytest.raises(Unsupported, match="already in fp16"):
+        TorchBackend().job(spec, ModelProblem(model, None, precision, None, []), None)

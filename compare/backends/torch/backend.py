@@ -67,7 +67,11 @@ class TorchBackend(Backend[ModelProblem]):
             raise Unsupported(
                 f"{Path(rule).name} has no rule for {problem.precision}; sweep with --{problem.precision}"
             )
-        program = problem.model.program(context)
+        program, stored = problem.model.program(context), problem.model.stored_precision
+        if stored not in ("fp32", problem.precision):
+            raise Unsupported(
+                f"the file is already in {stored}, and only fp32 files are converted to {problem.precision}"
+            )
         config = problem.runner_config() | {
             "program": str(program.path),
             "preset": spec.preset,

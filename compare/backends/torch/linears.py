@@ -163,10 +163,11 @@ class _Rewriter:
                 from compare.backends.torch import row_kernels
 
                 function = row_kernels.quantize
-            pair = self._graph.call(function, layer.x, origin=Origin(sources_of(layer.nodes), "quantize"))
+            origin = Origin(sources_of(layer.nodes), "quantize")
+            pair = self._graph.call(function, layer.x, origin=origin)
             self._quantized[layer.x] = (
-                self._graph.call(operator.getitem, pair, 0),
-                self._graph.call(operator.getitem, pair, 1),
+                self._graph.call(operator.getitem, pair, 0, origin=origin),
+                self._graph.call(operator.getitem, pair, 1, origin=origin),
             )
         return self._quantized[layer.x]
 
@@ -176,7 +177,9 @@ class _Rewriter:
             return [result]
         starts = [sum(layer.widths[:index]) for index in range(len(layer.widths))]
         return [
-            self._graph.call(aten.narrow.default, result, -1, start, width, like=node)
+            self._graph.call(
+                aten.narrow.default, result, -1, start, width, origin=Origin(sources_of([node])), like=node
+            )
             for node, start, width in zip(layer.nodes, starts, layer.widths, strict=True)
         ]
 
@@ -195,7 +198,9 @@ def _as_layer(graph: Graph, node: fx.Node) -> _Layer | None:
     else:
         return None
     bias, shape = graph.value_of(bias_node), shape_of(x)
-    if weight is None or weight.ndim != 2 or weight.dtype != torch.float32 or not shape or 0 in shape:
+    if weight is None or weight.ndim != 2 or not shape or 0 in shape:
+        return None
+    if weight.dtype not in (torch.float32, graph.dtype):
         return None
     if bias_node is not None and (bias is None or bias.shape != weight.shape[:1]):
         return None

@@ -52,8 +52,10 @@ class TorchRunner(ModelRunner):
         self._gemm_ms: Counter[str] = Counter()
 
     def prepare(self) -> None:
-        if self._on_gpu:  # tunes and compiles, which cannot be done under capture
+        # Tunes and compiles, which cannot be done under capture and must not pass for the time of a call.
+        if self._on_gpu or self._preset == "compile":
             self.run(0)
+        if self._on_gpu:
             torch.cuda.synchronize()
 
     def run(self, copy: int) -> None:
