@@ -42,6 +42,10 @@ class FedModel(Model):
         """All of them: nothing says that a file's rows are independent, and under dynamic quantization they are not."""
         return None
 
+    def least_bytes(self, shapes: Shapes) -> tuple[int, int]:
+        """Lower bounds on the size of one call's outputs, and of the values that it holds at once."""
+        return 0, 0
+
     def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
         options, sizes = self.options, self.resolve(batch)
         input_files.refuse_oversized(self.signature.parameters, sizes.shapes)

@@ -1,5 +1,6 @@
 """A model of the transformers library: its weights, exports and references, each built once and cached."""
 
+import math
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,16 @@ from compare.workloads.weights import Weights, hub_weights, remember_download
 # Raise it when the exported graph changes. Library versions are left out of the ONNX file's key on purpose: a new
 # export alone can move the time, so the file must outlive upgrades for results to stay comparable.
 _RECIPE = 1
+_WIDTH_KEYS = (
+    "hidden_size",
+    "intermediate_size",
+    "dim",
+    "hidden_dim",
+    "n_embd",
+    "n_inner",
+    "d_model",
+    "d_ff",
+)
 _TASKS = "compare.workloads.export"
 
 
@@ -86,6 +97,12 @@ class TransformersModel(FedModel):
         return {
             name: Use((0, config.get(key) or 1)) for name, key in tables.items() if name in self._entry.inputs
         }
+
+    def least_bytes(self, shapes: Shapes) -> tuple[int, int]:
+        """A layer's input, and the wider values of its feed-forward block."""
+        config, tokens = self._entry.config, math.prod(shapes.get("input_ids", [0]))
+        widths = [config[key] for key in _WIDTH_KEYS if isinstance(config.get(key), int)]
+        return 0, tokens * sum(widths) * 4
 
     def checked_rows(self, case: Case) -> list[int] | None:
         return checked_rows(int(case.columns["batch"] or 1))

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+import psutil
+
 from compare.backends.migraphx.driver import driver_path
 from compare.backends.spec import Spec
 from compare.errors import InputError
@@ -22,6 +24,7 @@ from compare.workloads.substitute import Substitute
 from compare.workloads.transformers_model import TransformersModel
 
 ERROR_FLOORS = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 1e-1, "int8": 0.5}
+_BEYOND_ANY_GPU_BYTES = 1 << 40
 
 
 class ModelWorkload(Workload[ModelProblem]):
@@ -71,6 +74,7 @@ class ModelWorkload(Workload[ModelProblem]):
             for precision in precisions or [default]:
                 name = " ".join([self.name, *sizes, precision, *words])
                 cases.append(Case(name, self.kind, {"model": self.name, **columns, "precision": precision}))
+            self._refuse_oversized(cases[-1], on_gpu)
         for text in dict.fromkeys(spec.model for spec in specs if spec.model is not None):
             self._substitutes[text] = self._open_substitute(text, cases)
         return cases
@@ -125,6 +129,16 @@ class ModelWorkload(Workload[ModelProblem]):
                 side.notes.append(f"runs in {problem.precision}, as its file is stored")
         result.facts |= self.model.facts(context)
         record_source_graphs(result, self._problems, context)
+
+    def _refuse_oversized(self, case: Case, on_gpu: bool) -> None:
+        outputs, held = self.model.least_bytes(self.model.shapes(case))
+        memory = psutil.virtual_memory().total
+        # Outputs come to the host to be checked. The rest stays on the device.
+        if outputs > memory or held > (_BEYOND_ANY_GPU_BYTES if on_gpu else memory):
+            raise InputError(
+                f"{case.name} would take at least {held / 2**30:,.0f} GiB, too much for this machine. "
+                "Lower --batch or the other sizes."
+            )
 
     def _model_of(self, spec: Spec) -> FedModel:
         return self.model if spec.model is None else self._substitutes[spec.model].model

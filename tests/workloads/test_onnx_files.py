@@ -3,6 +3,8 @@ import os
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 from compare.backends.model_runner import load_arrays
@@ -81,6 +83,16 @@ def test_an_input_that_cannot_be_fed(onnx_file, plan):
 def test_an_input_too_large_for_the_machine(onnx_file, plan):
     with pytest.raises(InputError, match="GiB"):
         plan(onnx_file(LINEAR, w=WEIGHTS), batch=10**13)
+
+
+def test_a_small_input_that_grows_too_large_for_the_machine(onnx_file, plan, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=16 << 30))
+    with pytest.raises(InputError, match="at least 112 GiB"):
+        plan(onnx_file(LINEAR, w=WEIGHTS), batch=10**8, on_gpu=True)
+    for batch, on_gpu in ((8192, False), (10**6, True)):
+        with pytest.raises(InputError, match=r"at least [\d,]+ GiB"):
+            plan("bert", batch=batch, on_gpu=on_gpu, random_weights=True)
+    assert plan("bert", batch=8192, on_gpu=True, random_weights=True)
 
 
 def test_an_unknown_operator_is_named_and_tried_once(onnx_file, plan, context):
@@ -198,3 +210,26 @@ def test_a_malformed_size(cli, flag):
 def test_an_opset_that_is_too_new_is_named(onnx_file, fed):
     with pytest.raises(StepFailed, match="opset 99 is too new"):
         fed(onnx_file(LINEAR, opset=99, w=WEIGHTS))
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_file_in_the_newest_opset_and_ir_version_runs(onnx_file, plan, context, external):
+    text = "g (float[batch, 8] x) => (float[batch, 300] y) { h = Gemm(x, w) y = Cast<to=1>(h) }"
+    newest = {"opset": onnx.defs.onnx_opset_version(), "ir_version": onnx.IR_VERSION + 1}
+    workload, case = plan(onnx_file(text, external=external, w=WEIGHTS, **newest))
+    inputs = load_arrays(workload.model.inputs(case, context).path)
+    (output,) = onnxruntime.InferenceSession(workload.model.onnx(context).path).run(None, inputs)
+    np.testing.assert_allclose(output, inputs["x"] @ WEIGHTS, atol=1e-5)
+
+
+def test_a_file_that_onnx_runtime_cannot_run_has_a_reference_for_the_other_back_ends(
+    onnx_file, plan, context
+):
+    path = onnx_file(
+        "g (double[1, 1, 4] x) => (double[1, 1, 4] y) { y = Conv(x, w) }", w=np.full((1, 1, 1), 3.0)
+    )
+    with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+        onnxruntime.InferenceSession(path)
+    workload, case = plan(path)
+    (check,) = workload.model.checks(case, context)
+    np.testing.assert_allclose(load_arrays(check.reference)["arr_0"], 3 * load_arrays(check.inputs)["x"])
