@@ -1,5 +1,6 @@
 """The `-b` flag: `name[:preset][,key=value]...`."""
 
+import contextlib
 import math
 import os
 import re
@@ -17,6 +18,7 @@ PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 # Turns a key's text into its value. A ValueError's message says what the key expects.
 KeyParser = Callable[[str], Any]
 
+_THREADS_ALWAYS_ALLOWED = 1024
 _KEY_START = re.compile(r",\s*(?=[A-Za-z_][\w.-]*=)")
 
 
@@ -60,7 +62,7 @@ def parse_spec(text: str, presets: Sequence[str], keys: Mapping[str, KeyParser])
     values: dict[str, Any] = {}
     for key, _, value in (pair.partition("=") for pair in pairs):
         family, dot, member = key.partition(".")
-        parser = parsers.get(family + dot if member else key.rstrip("."))
+        parser = None if dot and not member else parsers.get(family + dot)
         if parser is None:
             raise unknown(f"{name} key", key, (k + "NAME" if k.endswith(".") else k for k in parsers))
         if key in values:
@@ -100,6 +102,14 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def thread_count(text: str) -> int:
+    """Runtimes start as many as they are told to, until the machine has none left."""
+    most = max(_THREADS_ALWAYS_ALLOWED, os.cpu_count() or 1)
+    if (count := positive_int(text)) > most:
+        raise ValueError(f"at most {most}")
+    return count
+
+
 def one_of(*choices: str) -> KeyParser:
     def parse(text: str) -> str:
         if text.lower() not in choices:
@@ -131,16 +141,16 @@ def program(text: str) -> str:
 
 
 def _check(text: str) -> bool | float:
+    """Every number is a limit, so that check=0 cannot turn the check off for one who wanted it exact."""
     try:
-        return on_off(text)
+        floor = float(text)
     except ValueError:
-        pass
-    try:
-        if 0 < (floor := float(text)) < math.inf:
+        with contextlib.suppress(ValueError):
+            return on_off(text)
+    else:
+        if 0 < floor < math.inf:
             return floor
-    except ValueError:
-        pass
-    raise ValueError("on, off, or the largest relative error to accept")
+    raise ValueError("on, off, or the largest relative error to accept, above 0")
 
 
 _SHARED_KEYS: dict[str, KeyParser] = {

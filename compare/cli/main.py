@@ -94,6 +94,8 @@ def main() -> NoReturn:
             "interrupted.",
             128 + (signal.SIGTERM if isinstance(error.__cause__, _Terminated) else signal.SIGINT),
         )
+    except MemoryError:
+        _stop("out of memory. Lower the sizes, or free some.", _MEASUREMENT_FAILED)
     except OSError as error:
         _stop(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", _MEASUREMENT_FAILED)
     sys.exit(status if isinstance(status, int) else 0)

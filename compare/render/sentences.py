@@ -84,6 +84,12 @@ def _cause(comparison: Comparison) -> str:
         return "No kernel category accounts for it: the difference lies outside the kernels."
     name = _CATEGORY_NAMES.get(largest.category, largest.category)
     change = "less" if diff_ms < 0 else "more"
+    outside_ms = diff_ms - sum(row.diff_ms for row in comparison.categories)
+    if outside_ms / diff_ms > largest.diff_ms / diff_ms:
+        return (
+            f"The largest part, {duration(abs(outside_ms))}, lies outside the profiled kernels; {name} kernels "
+            f"take {duration(abs(largest.diff_ms))} {change} (the whole difference is {duration(abs(diff_ms))})."
+        )
     return (
         f"The largest part is in {name} kernels, which take {duration(abs(largest.diff_ms))} {change} "
         f"(the whole difference is {duration(abs(diff_ms))})."

@@ -157,3 +157,12 @@ def test_the_gate_is_corrected_for_the_number_of_cases():
     level = [case(side("a", 10), side("b", 10), name=str(number)) for number in range(20)]
     assert outcome(analysed(marginal), 5, False).status == Exit.GATE_TRIPPED
     assert outcome(analysed(marginal, *level), 5, False).status == Exit.DONE
+
+
+def test_no_category_is_called_the_largest_part_when_more_lies_outside_the_kernels():
+    slow = side("b", 20)
+    slow.profiles = side("b", 11).profiles
+    (comparison,) = analysed(case(side("a", 10), slow)).comparisons
+    assert "The largest part, 9.00 ms, lies outside the profiled kernels; GEMM kernels take 1.00 ms more" in (
+        conclusion(comparison)
+    )

@@ -3,13 +3,13 @@ import sys
 import pytest
 
 from compare.backends.registry import choose_contenders
-from compare.backends.spec import parse_spec, positive_int
+from compare.backends.spec import parse_spec, thread_count
 from compare.errors import InputError
 from compare.measure.machine import Machine
 
 
 def parse(text):
-    return parse_spec(text, ("fused", "unfused"), {"threads": positive_int, "option.": str})
+    return parse_spec(text, ("fused", "unfused"), {"threads": thread_count, "option.": str})
 
 
 def test_shared_keys_are_taken_out_and_the_rest_parsed():
@@ -38,6 +38,9 @@ def test_defaults_and_key_families():
         ("ort:threads=2", r"name\[:preset\]"),
         ("ort,env=1", "env.NAME"),
         ("ort,env.=1", "env.NAME"),
+        ("ort,threads=1000000", "expects at most"),
+        ("ort,threads.=2", "Did you mean 'threads'"),
+        ("ort,check=0", "above 0"),
         ("ort,check=nan", "on, off, or"),
         ("ort,python=/no/such/python", "a program that exists"),
         ("ort,label=", "some text"),
@@ -46,6 +49,10 @@ def test_defaults_and_key_families():
 def test_bad_specs_name_the_fix(text, message):
     with pytest.raises(InputError, match=message):
         parse(text)
+
+
+def test_a_check_of_one_is_a_limit():
+    assert parse("ort,check=1").error_floor == 1
 
 
 def test_labels_are_unique():

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, nonempty, positive_int
+from compare.backends.spec import KeyParser, Spec, nonempty, thread_count
 from compare.errors import InputError, Unsupported
 from compare.measure.context import Context
 from compare.measure.machine import Machine
@@ -20,7 +20,7 @@ _RESERVED = {
 
 
 class OpenvinoBackend(Backend[ModelProblem]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": positive_int, "option.": nonempty}
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": thread_count, "option.": nonempty}
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         if spec.python is None and importlib.util.find_spec("openvino") is None:

@@ -13,7 +13,7 @@ from typing import ClassVar
 from compare import cache
 from compare.backends.base import Backend, Job
 from compare.backends.ort.session import COMPILING_PROVIDERS, LEVELS, Settings, cause_of
-from compare.backends.spec import KeyParser, Spec, nonempty, on_off, one_of, positive_int
+from compare.backends.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count
 from compare.errors import InputError, StepFailed, Unsupported
 from compare.measure.context import Context
 from compare.measure.machine import Machine
@@ -36,7 +36,7 @@ class OrtBackend(Backend[ModelProblem]):
         "provider": lambda text: provider_word(nonempty(text).strip()),
         "option.": str,
         "config.": str,
-        "threads": positive_int,
+        "threads": thread_count,
         "optimize": one_of(*LEVELS),
         "memory-pattern": on_off,
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int
+from compare.backends.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int, thread_count
 from compare.cache import file_hash
 from compare.errors import InputError, Unsupported
 from compare.measure.context import Context
@@ -32,7 +32,7 @@ class TorchBackend(Backend[ModelProblem]):
         "blas": one_of("rocblas", "hipblaslt", "ck", "cublas", "cublaslt"),
         "graph": on_off,
         "device": one_of("cpu", "gpu"),
-        "threads": positive_int,
+        "threads": thread_count,
     }
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
