@@ -27,6 +27,8 @@ def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
     tuning = kind(op, file, flags["tolerance"], flags["retune"], flags["exhaustive"], resumed)
     run = plan_run(tuning, flags)
     console, messages = new_console(), new_console(stderr=True)
+    if file.warning:
+        say(messages, file.warning, "yellow")
     if kept := tuning.already_tuned:
         say(
             messages,

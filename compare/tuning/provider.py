@@ -43,14 +43,18 @@ class Tuned(Backend[Any]):
             )
         self._arch = arch_of(machine, self.uses_gpu(spec, machine), spec)
         self.entries = file.tuned_for("") | file.tuned_for(self._arch)
+        self._warning = file.warning
         if not self.entries:
             others = ", ".join(dict.fromkeys(entry.arch for entry in file.entries()))
             raise InputError(
                 f"{name} has no valid row for {self._arch}{others and f', only for {others}'}. "
-                f"Tune its problems here with compare tune {self.op.kind} --shapes {name}."
+                f"Tune its problems here with compare tune {self.op.kind} --shapes {name}. {file.warning}".rstrip()
             )
 
     def job(self, spec: Spec, problem: Any, context: Context) -> Job:
+        if self._warning:
+            context.say(self._warning)
+            self._warning = ""
         entry = self.entries.get(problem.case().name)
         if entry is None:
             raise Unsupported(f"the tuned file has no valid row for this problem on {self._arch}")

@@ -35,6 +35,7 @@ class TunedFile:
     def __init__(self, path: str | Path, format_: Format) -> None:
         self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises on an unknown user)
         self.format = format_
+        self._ignored: list[str] = []
         self._target = Path(os.path.realpath(self.path))  # replacing a link would leave its file behind
 
     def entries(self) -> list[Entry]:
@@ -48,6 +49,13 @@ class TunedFile:
             if entry.arch == arch and entry.time_us <= best.get(entry.case.name, entry).time_us:
                 best[entry.case.name] = entry
         return best
+
+    @property
+    def warning(self) -> str:
+        """About the rows that the last reading left out."""
+        if not self._ignored:
+            return ""
+        return f"{self._ignored[0]} Rows that cannot be read are kept and ignored: {len(self._ignored):,}."
 
     def require_writable(self) -> None:
         """Before any long work."""
@@ -93,9 +101,12 @@ class TunedFile:
 
     def _rows(self, text: TableText) -> Iterator[tuple[Row, Case]]:
         """A row that states no problem, such as the old tuner's with zero tokens, is kept and means nothing."""
+        self._ignored = []
         for row in text.table:
-            with contextlib.suppress(InputError):
+            try:
                 yield row, self.format.case_of(row)
+            except InputError as error:
+                self._ignored.append(str(error))
 
     def _replace(self, content: bytes) -> None:
         """In one step, so that a kill or a full disk leaves the old file whole."""

@@ -94,6 +94,7 @@ def test_of_repeated_rows_the_fastest_counts_and_none_outlives_a_retune(file):
 def test_rows_that_state_no_problem_are_kept(file):
     zero_tokens = OLD_ROW.replace("float16,1,", "float16,0,")
     assert recorded(file, f"{HEADER}\n{zero_tokens}\n").decode().splitlines()[1:] == [zero_tokens, NEW_ROW]
+    assert "line 2: tokens is '0'" in file.warning
 
 
 def test_what_the_old_columns_cannot_say_gets_a_column(file):
