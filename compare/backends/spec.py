@@ -126,8 +126,9 @@ def nonempty(text: str) -> str:
 
 
 def existing_file(text: str) -> str:
-    path = Path(text).expanduser()
-    if not path.is_file():
+    # Path's own methods raise for an unknown user, a forbidden folder or too long a name.
+    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    if not os.path.isfile(path):  # noqa: PTH113
         raise ValueError("the path of a file that exists")
     return str(path.absolute())
 

@@ -13,6 +13,7 @@ _NO_TIME = {
     "timeout": "timed out",
     "skipped": "was skipped",
 }
+_DISTORTED_PROFILE = 1.5
 _CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
 
 
@@ -31,6 +32,17 @@ def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
         _errors(baseline, candidate),
     )
     return " ".join(part for part in parts if part)
+
+
+def profile_warning(summary: Summary) -> str:
+    """Empty unless the kernels took far longer in the profiled rounds than a whole timed call did."""
+    total_ms = sum(kernel.time_ms for kernel in summary.kernels)
+    if summary.time is None or total_ms <= _DISTORTED_PROFILE * summary.time.value:
+        return ""
+    return (
+        f"its kernel times add up to {ratio(total_ms / summary.time.value)} its time; "
+        "profiling or other work on the machine inflated them, or they overlap"
+    )
 
 
 def _verdict(comparison: Comparison, speedup: Estimate, budget_s: float | None) -> str:

@@ -8,7 +8,7 @@ from rich.text import Text
 from compare.analysis.groups import GroupDiff
 from compare.analysis.results import CaseAnalysis, Comparison, Summary
 from compare.render.kernel_diff import kernels_only_in, top_groups
-from compare.render.sentences import conclusion
+from compare.render.sentences import conclusion, profile_warning
 from compare.render.text import duration, error_text, plus_minus, printable, ratio, significant
 
 _STYLES = {
@@ -51,6 +51,8 @@ def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> 
     for summary in case.summaries:
         for note in summary.notes:
             say(console, f"note: {summary.backend}: {note}", "yellow")
+        if result.case.kind == "model" and (warning := profile_warning(summary)):
+            say(console, f"note: {summary.backend}: {warning}", "yellow")
     for comparison in case.comparisons:
         console.print()
         _print_groups(console, comparison)

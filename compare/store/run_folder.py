@@ -69,7 +69,12 @@ class RunFolder:
             raise InputError(f"cannot resume {path} while its records are compressed. Run gunzip on them.")
         then, now = {**earlier.settings, **earlier.versions}, {**info.settings, **info.versions}
         if changed := [key for key in sorted(then.keys() & now.keys()) if then[key] != now[key]]:
-            differences = "; ".join(f"{key} was {then[key]}, now {now[key]}" for key in changed)
+            differences = "; ".join(
+                "its cases had other sizes or precisions"
+                if key == "cases_hash"
+                else f"{key} was {then[key]}, now {now[key]}"
+                for key in changed
+            )
             raise InputError(
                 f"cannot resume {path} with other settings: {differences}. "
                 "Repeat its command, or choose another --out."

@@ -1,6 +1,7 @@
 """`hf:ID`: a catalogue entry made from a model's config.json, on the hub or in a folder."""
 
 import json
+import os
 from pathlib import Path
 
 from compare.errors import InputError
@@ -24,8 +25,8 @@ def open_hub_model(given: str, options: ModelOptions) -> TransformersModel:
     source = given.removeprefix("hf:").removeprefix("https://huggingface.co/")
     if not source.strip():
         raise InputError("hf: needs a model after it, such as hf:distilbert/distilgpt2.")
-    folder = Path(source).expanduser().absolute()
-    if (folder / hub.CONFIG).is_file():
+    folder = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
+    if os.path.isfile(folder / hub.CONFIG):  # noqa: PTH113 (and for a forbidden folder)
         config, name = folder / hub.CONFIG, folder.resolve().name
         weights = Weights() if options.random_weights else folder_weights(folder)
     elif source.startswith((".", "/", "~")):

@@ -11,7 +11,7 @@ from compare.errors import InputError
 from compare.measure.machine import Machine
 from compare.measure.run import new_run_info
 from compare.render.outputs import write_outputs
-from compare.render.sentences import conclusion
+from compare.render.sentences import conclusion, profile_warning
 from compare.store.records import Case, CaseResult, Kernel, Measurement, Profile, Round, Run
 from compare.store.run_folder import RunFolder, read_run
 
@@ -166,3 +166,10 @@ def test_no_category_is_called_the_largest_part_when_more_lies_outside_the_kerne
     assert "The largest part, 9.00 ms, lies outside the profiled kernels; GEMM kernels take 1.00 ms more" in (
         conclusion(comparison)
     )
+
+
+def test_kernel_times_far_above_the_latency_get_a_warning():
+    disturbed = side("b", 10)
+    disturbed.profiles = side("b", 21).profiles
+    quiet, loud = map(profile_warning, analysed(case(side("a", 10), disturbed)).cases[0].summaries)
+    assert not quiet and "add up to 2.00x its time" in loud

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from compare.backends.registry import choose_contenders
-from compare.backends.spec import parse_spec, thread_count
+from compare.backends.spec import existing_file, parse_spec, thread_count
 from compare.errors import InputError
 from compare.measure.machine import Machine
 
@@ -53,6 +53,12 @@ def test_bad_specs_name_the_fix(text, message):
 
 def test_a_check_of_one_is_a_limit():
     assert parse("ort,check=1").error_floor == 1
+
+
+@pytest.mark.parametrize("path", ["~no-such-user/rule.json", "a" * 300])
+def test_a_path_that_cannot_be_looked_up(path):
+    with pytest.raises(InputError, match="a file that exists"):
+        parse_spec(f"torch,rule={path}", (), {"rule": existing_file})
 
 
 def test_labels_are_unique():

@@ -224,3 +224,8 @@ def test_a_program_saved_in_fp16_is_not_timed_under_another_precision(half_progr
     spec = parse_spec("torch", TorchBackend.presets, TorchBackend.keys)
     with pytest.raises(Unsupported, match="already in fp16"):
         TorchBackend().job(spec, ModelProblem(model, None, precision, None, []), None)
+
+
+def test_a_program_with_an_upper_case_suffix(build, half_program, tmp_path):
+    files = half_program[0] | {"program": str((tmp_path / "half.pt2").rename(tmp_path / "HALF.PT2"))}
+    assert calls(build(Encoder, "vendor", "fp16", **files))["vendor_linear"] == 1

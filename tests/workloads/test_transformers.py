@@ -204,3 +204,8 @@ def test_a_faulty_catalogue_entry(tmp_path, old, new, cause):
     (tmp_path / "m.toml").write_text(TINY.replace(old, new, 1))
     with pytest.raises(InputError, match=cause):
         read_entry(tmp_path / "m.toml")
+
+
+def test_a_folder_in_the_home_of_an_unknown_user(plan):
+    with pytest.raises(InputError, match=r"has no config\.json"):
+        plan("hf:~no-such-user/model")

@@ -88,7 +88,7 @@ class _Rewriter:
                 function, extra = (
                     (steps.triton_linear, [graph.dtype]) if triton else (steps.vendor_linear, [])
                 )
-                result = graph.call(function, *arguments, *extra, origin=origin)  # type: ignore[arg-type]
+                result = graph.call(function, *arguments, *extra, origin=origin)
             pieces = self._split(layer, result)
         for node, piece in zip(layer.nodes, pieces, strict=True):
             for old in filter(None, [activation_node, node]):

@@ -53,7 +53,7 @@ class GpuProfiler:
         graph, launches = self._graph, self._launches
         if graph is None or not launches:
             return []
-        events = device_events(lambda: [graph.replay() for _ in range(2 * calls)])
+        events = device_events(lambda: [graph.replay() for _ in range(2 * calls)])  # type: ignore[func-returns-value]
         if len(events) != 2 * calls * len(launches):
             return []
         # The first half brings the clocks to where they are under load.

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,7 @@ class TorchRunner(ModelRunner):
     def _build(self) -> tuple[torch.fx.GraphModule, Outcome]:
         config = self.config
         shapes = [array.shape for array in self.inputs.values()]
-        graph = specialize(torch.export.load(config["program"]), shapes, self._device, self._dtype)
+        graph = specialize(_load_program(Path(config["program"])), shapes, self._device, self._dtype)
         simplify_masks(graph)
         policy = Policy(
             int8=config["precision"] == "int8",
@@ -205,6 +206,13 @@ class TorchRunner(ModelRunner):
             f"{name} {time_ms / total_ms:.0%}" for name, time_ms in self._gemm_ms.most_common()
         )
         return [f"{outcome.triton_layers} of {outcome.layers} linear layers use Triton; GEMM time: {shares}"]
+
+
+def _load_program(path: Path) -> torch.export.ExportedProgram:
+    if path.suffix == ".pt2":
+        return torch.export.load(str(path))
+    with path.open("rb") as file:  # given a path, torch insists on a lower-case suffix
+        return torch.export.load(file)
 
 
 def _is_native(precision: str, on_gpu: bool) -> bool:

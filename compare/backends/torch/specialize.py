@@ -90,10 +90,10 @@ class _Specializer:
         elif node.target == aten.dropout.default and not arguments_of(node)["train"]:
             self._nodes[node] = self._convert(node.args[0])
         else:
-            args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), self._convert)  # type: ignore[misc]
+            args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), self._convert)
             # Rewrites change strides, which `view` may refuse; `reshape` is the same view wherever one exists.
             target: Any = aten.reshape.default if node.target == aten.view.default else node.target
-            self._adopt(node, self._graph.fx.create_node("call_function", target, args, kwargs, node.name))  # type: ignore[arg-type]
+            self._adopt(node, self._graph.fx.create_node("call_function", target, args, kwargs, node.name))
 
     def _is_constant(self, node: fx.Node) -> bool:
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
