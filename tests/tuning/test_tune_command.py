@@ -1,6 +1,6 @@
 import csv
 import io
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import psutil
 import pytest
@@ -13,8 +13,11 @@ from compare.measure.machine import Machine
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.gemm.torch_runners import TritonGemmRunner
 from compare.ops.gemm.workload import GemmWorkload
+from compare.ops.moe.problem import MoeProblem
+from compare.ops.moe.triton_solutions import Solution
 from compare.tuning import in_worker
 from compare.tuning.arch import arch_of
+from compare.tuning.shipped import shipped_solution
 
 OLD_INPUT = "quant_type,indtype,token,inter_dim,model_dim,expert,topk,q_size_n,q_size_k\n"
 GEMM_HEADER = "arch,b,m,n,k,precision,layout,epilogue,sol_type,sol_id,time_us\n"
@@ -200,3 +203,16 @@ def test_each_triton_gemm_solution_can_be_listed_compiled_and_run():
         assert (
             pinned.check().rel_error < problem.error_floor and pinned.describe().columns["sol_id"] == solution
         )
+
+
+def test_a_shipped_row_holds_only_for_its_gpu_problem_and_provider():
+    def machine_with(name):
+        machine = Machine()
+        vars(machine).update(nvidia_gpus=[{"name": name}], torch_has_gpu=True, has_amd_gpu=False)
+        return machine
+
+    h200, problem = machine_with("NVIDIA H200"), MoeProblem(4096, 2048, 768, 128, 8, "bf16")
+    assert Solution.parse(shipped_solution(problem.case(), "triton", h200)).sorts
+    assert shipped_solution(problem.case(), "torch", h200) is None
+    assert shipped_solution(replace(problem, tokens=4095).case(), "triton", h200) is None
+    assert shipped_solution(problem.case(), "triton", machine_with("NVIDIA H20")) is None
