@@ -48,7 +48,7 @@ class Tuned(Backend[Any]):
             others = ", ".join(dict.fromkeys(entry.arch for entry in file.entries()))
             raise InputError(
                 f"{name} has no valid row for {self._arch}{others and f', only for {others}'}. "
-                f"Tune its problems here with compare tune {self.op.kind} --shapes {name}. {file.warning}".rstrip()
+                f"Tune its problems here with compare tune {self.op.kind} --shapes {file.path}. {file.warning}".rstrip()
             )
 
     def job(self, spec: Spec, problem: Any, context: Context) -> Job:
