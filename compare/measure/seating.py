@@ -32,7 +32,7 @@ class Seating:
 
     @property
     def in_one_process(self) -> bool:
-        return not (self._fresh or self._alone) and len(set(map(_worker_key, self.sides))) == 1
+        return not (self._fresh or self._alone) and len(set(map(worker_key, self.sides))) == 1
 
     def seat_first(self, processes: int, warm_up: Callable[[Side], None]) -> None:
         """Load and prepare the first process of each side, one at a time wherever timing could be involved."""
@@ -130,8 +130,8 @@ class Seating:
         if self._fresh or self._alone:
             worker = self._context.worker(("side", spec.label, process), spec.label, spec)
         else:
-            worker = self._context.worker(_worker_key(side), "providers", spec)
-            side.shares_worker = [_worker_key(other) for other in self.sides].count(_worker_key(side)) > 1
+            worker = self._context.worker(worker_key(side), "providers", spec)
+            side.shares_worker = [worker_key(other) for other in self.sides].count(worker_key(side)) > 1
         self._loaded[side, process] = worker
         worker.send("load", slot=spec.label, runner=side.job.runner, config=side.job.config)
         return worker
@@ -169,6 +169,6 @@ class Seating:
         self._unseat(list(self._loaded))
 
 
-def _worker_key(side: Side) -> Hashable:
+def worker_key(side: Side) -> Hashable:
     """Sides with the same key share a long-lived worker."""
     return "shared", environment_of(side.spec), side.spec.label if side.job.own_worker else None

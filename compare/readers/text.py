@@ -63,7 +63,7 @@ def _guess_encoding(sample: bytes) -> str:
     return "utf-8"
 
 
-def _text_codec(sample: bytes, path: Path) -> tuple[str, str]:
+def text_codec(sample: bytes, path: Path) -> tuple[str, str]:
     """The encoding and error handler for a file that starts with `sample`."""
     for magic, advice in _BINARY_FORMATS.items():
         if sample.startswith(magic):
@@ -92,7 +92,7 @@ def open_text(path: str | Path) -> Iterator[TextIO]:
         try:
             if stream.peek().startswith(b"\x1f\x8b"):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _SAMPLE_BYTES)
-            encoding, errors = _text_codec(stream.peek(), path)
+            encoding, errors = text_codec(stream.peek(), path)
             yield io.TextIOWrapper(stream, encoding, errors)
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compare.errors import InputError
 from compare.readers.table import Aliases, Row, Table
-from compare.readers.text import _text_codec
+from compare.readers.text import text_codec
 
 _SAMPLE_BYTES = 1 << 16
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -26,7 +26,7 @@ class TableText:
         self._is_gzip = content.startswith(b"\x1f\x8b")
         try:
             content = gzip.decompress(content) if self._is_gzip else content
-            self._encoding = _text_codec(content[:_SAMPLE_BYTES], path)[0]
+            self._encoding = text_codec(content[:_SAMPLE_BYTES], path)[0]
             text = content.decode(self._encoding, "surrogateescape")
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise InputError(f"{path} is damaged ({error}). Restore it, or name another file.") from None

@@ -11,7 +11,7 @@ from compare.backends.registry import Contender
 from compare.errors import StepFailed, Unsupported
 from compare.measure.engine import Engine, Progress
 from compare.measure.runner import Check
-from compare.measure.seating import Seating, _worker_key
+from compare.measure.seating import Seating, worker_key
 from compare.measure.side import Side
 from compare.measure.worker import Worker
 from compare.store.records import Case, Status
@@ -151,7 +151,7 @@ class Screening:
     @contextlib.contextmanager
     def _resting_after(self, side: Side) -> Iterator[Worker]:
         """On a CPU, a worker's idle threads would spin while the next one is timed."""
-        worker = self._context.worker(_worker_key(side), "providers", side.spec)
+        worker = self._context.worker(worker_key(side), "providers", side.spec)
         try:
             yield worker
         finally:

@@ -25,7 +25,7 @@ def select_blas(name: str) -> None:
         torch.backends.cuda.preferred_blas_library(names[name])
     except RuntimeError as error:
         raise Unsupported(f"this PyTorch refuses blas={name}: {str(error).splitlines()[0]}") from error
-    in_use = str(torch.backends.cuda.preferred_blas_library()).rpartition(".")[2].lower()  # type: ignore[attr-defined]
+    in_use = str(torch.backends.cuda.preferred_blas_library()).rpartition(".")[2].lower()
     if in_use != names[name]:
         shown = next((ours for ours, theirs in names.items() if theirs == in_use), in_use)
         raise StepFailed(f"blas={name} was asked for, but PyTorch fell back to {shown} on this GPU")
