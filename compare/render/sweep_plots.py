@@ -71,7 +71,7 @@ def _draw_panel(axes: Axes, cells: dict[tuple[int, int], Comparison], scale: Sca
             text = _MARKS.get(comparison.verdict, "") if has_room else ""
         else:
             image[row, column] = scale.to_rgba(np.log2([comparison.speedup.value]))[0]
-            number = f"{comparison.speedup.value:.2f}"[:4].rstrip(".") if has_room else ""
+            number = _cell_number(comparison.speedup.value) if has_room else ""
             text = f"({number})" if undecided else number
         if text:
             colour = "white" if image[row, column, :3].mean() < 0.5 else "#555555" if undecided else "black"
@@ -83,6 +83,10 @@ def _draw_panel(axes: Axes, cells: dict[tuple[int, int], Comparison], scale: Sca
     axes.tick_params(length=0, labelsize=7)
     axes.tick_params(axis="x", labelrotation=90 if max(xs) > 9999 or not has_room else 0)
     axes.spines[:].set_visible(False)
+
+
+def _cell_number(speedup: float) -> str:
+    return f"{speedup:.{2 if speedup < 9.995 else 1 if speedup < 99.95 else 0}f}"
 
 
 def write_scatter(comparisons: Sequence[Comparison], columns: Sequence[str], title: str, path: Path) -> Path:
