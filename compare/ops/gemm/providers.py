@@ -11,7 +11,7 @@ from compare.measure.context import Context
 from compare.measure.machine import Machine
 from compare.ops.gemm.problem import ROCM_LIBRARIES, GemmProblem
 from compare.ops.providers import (
-    GpuProvider,
+    AmdProvider,
     TorchProvider,
     TritonProvider,
     require_host_memory,
@@ -51,14 +51,7 @@ class TritonGemm(TritonProvider[GemmProblem]):
         return self.torch_job(f"{_RUNNERS}:TritonGemmRunner", spec, context.machine, config, problem.bytes)
 
 
-class AiterGemm(GpuProvider[GemmProblem]):
-    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
-        if not machine.has_amd_gpu:
-            raise InputError(
-                f"-b {spec.text} needs an AMD GPU, and this machine has none. Choose another provider."
-            )
-        super().validate(spec, all_specs, machine)
-
+class AiterGemm(AmdProvider[GemmProblem]):
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
         runner = "compare.ops.gemm.aiter_runner:AiterGemmRunner"
         job = self.torch_job(runner, spec, context.machine, _config(problem), problem.bytes)
