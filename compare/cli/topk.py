@@ -24,10 +24,10 @@ from compare.errors import InputError
 @click.option(
     "--data",
     type=click.Choice(
-        ["shuffled", "normal", "ascending", "descending", "ties", "equal"], case_sensitive=False
+        ["shuffled", "normal", "sorted", "ascending", "descending", "ties", "equal"], case_sensitive=False
     ),
     multiple=True,
-    help="What the rows hold. Repeatable.  [default: shuffled]",
+    help="What the rows hold; sorted means ascending. Repeatable.  [default: shuffled]",
 )
 @measuring_flags(("fp32", "fp16", "bf16"))
 def command(**flags: Any) -> int:
@@ -46,7 +46,9 @@ def command(**flags: Any) -> int:
     else:
         overridden = any(flags[name] for name in PRECISIONS)
         chosen = [shape for name in flags["shapes"] for shape in shapes.read_shapes(name, not overridden)]
-    order = {} if flags["smallest"] is None else {"largest": not flags["smallest"]}
+    order: dict[str, Any] = {} if flags["smallest"] is None else {"largest": not flags["smallest"]}
     order |= {} if flags["sorted"] is None else {"sorted": flags["sorted"]}
-    variants = [order | {"data": data} for data in flags["data"]] or [order]
+    variants = [order | {"data": "ascending" if data == "sorted" else data} for data in flags["data"]] or [
+        order
+    ]
     return measure(TopkWorkload(chosen, variants), flags)

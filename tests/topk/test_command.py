@@ -56,8 +56,10 @@ def test_a_dry_run_is_a_shape_file_and_flags_override_it(cli, tmp_path):
     assert (
         planned(cli, "--shapes", "cases.csv")[0]["case"] == "topk rows=3 cols=9 k=2 bf16 smallest sorted ties"
     )
-    overridden = planned(cli, "--shapes", "cases.csv", "--fp16", "--largest", "--unsorted", "--data", "equal")
-    assert overridden[0]["case"] == "topk rows=3 cols=9 k=2 fp16 equal"
+    overridden = planned(
+        cli, "--shapes", "cases.csv", "--fp16", "--largest", "--unsorted", "--data", "sorted"
+    )
+    assert overridden[0]["case"] == "topk rows=3 cols=9 k=2 fp16 ascending"
 
 
 def test_shape_files(tmp_path):

@@ -1,6 +1,8 @@
 """Seeded rows to select from, and the right answer for them. Worker side."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -77,8 +79,8 @@ class Inputs:
     def integers(self, rows: int, cols: int) -> Array:
         return self._generator.integers(TIED_VALUES, size=(rows, cols))
 
-    def empty(self, rows: int, cols: int, dtype: object) -> Array:
-        return np.empty((rows, cols), dtype)  # type: ignore[call-overload]
+    def empty(self, rows: int, cols: int, dtype: Any) -> Array:
+        return np.empty((rows, cols), dtype)
 
     def flip(self, vector: Array) -> Array:
         return vector[::-1]
@@ -94,13 +96,13 @@ def _end(ascending: Array, count: int, largest: bool) -> Array:
     return ascending[:, -count:] if largest else ascending[:, :count]
 
 
-def shared_inputs(kind: type[Inputs], arrays: Arrays, problem: TopkProblem, copies: int) -> Inputs:
+def shared_inputs(kind: Callable[..., Inputs], arrays: Arrays, problem: TopkProblem, copies: int) -> Inputs:
     """A sweep goes through every k and provider before it changes the matrix, so the last one is kept."""
     return _last_inputs(kind, arrays, problem.rows, problem.cols, problem.precision, problem.data, copies)
 
 
 @lru_cache(maxsize=1)
 def _last_inputs(
-    kind: type[Inputs], arrays: Arrays, rows: int, cols: int, precision: str, data: str, copies: int
+    kind: Callable[..., Inputs], arrays: Arrays, rows: int, cols: int, precision: str, data: str, copies: int
 ) -> Inputs:
     return kind(arrays, rows, cols, precision, data, copies)

@@ -29,10 +29,11 @@ def grid(rows: Sequence[int], cols: Sequence[int], ks: Sequence[int]) -> list[Sh
     limit = min(lengths) if cols else max(lengths)
     if ks and max(ks) > limit:
         raise InputError(f"k = {max(ks)} is above the row length, {limit}. Lower --k or raise --cols.")
-    refuse_too_many(len(set(rows) or [None]) * len(lengths) * len(counts))
+    heights: list[int | None] = [*dict.fromkeys(rows)] or [None]
+    refuse_too_many(len(heights) * len(lengths) * len(counts))
     return [
         _stated(rows=height, cols=length, k=k)
-        for height, length, k in product(list(dict.fromkeys(rows)) or [None], lengths, counts)
+        for height, length, k in product(heights, lengths, counts)
         if k <= length
     ]
 

@@ -13,7 +13,7 @@ import triton.language as tl
 _NAN_KEY = tl.constexpr(0x7F800001)  # just above infinity, where torch puts every NaN
 _NO_KEY = tl.constexpr(-(2**31))  # below the key of any value
 _TOP_KEY = tl.constexpr(2**31 - 1)
-_INTERPOLATED_STEPS = tl.constexpr(16)  # then bisection, which ends within 32 more on any data
+_INTERPOLATED_STEPS = tl.constexpr(16)  # then bisection, which ends in about 32 more on any data
 
 
 @triton.jit
@@ -117,7 +117,7 @@ def _count_bits(words: tl.tensor) -> tl.tensor:
 def _store_slots(slots: tl.tensor, kept: tl.tensor) -> None:
     """Lists where `kept` holds, for all the program's threads to read.
 
-    Packed into words first: a running sum over every flag takes three times the instructions.
+    Packed into words first: a running sum over every flag takes far more instructions.
     """
     WORDS: tl.constexpr = kept.shape[0] // 32
     bits = (1 << tl.arange(0, 32).to(tl.uint32))[None, :]

@@ -43,7 +43,7 @@ class TopkWorkload(OpWorkload[TopkProblem]):
                 raise InputError(
                     f"-b {spec.text}: top-k runs in {', '.join(PRECISIONS)}. Choose one of them."
                 )
-        types = [{"precision": precision} for precision in precisions] or [{}]
+        types: list[Shape] = [{"precision": precision} for precision in precisions] or [{}]
         refuse_too_many(len(types) * len(self._variants) * len(self._shapes))
         self._has_fewer_rows = not on_gpu and any("rows" not in shape for shape in self._shapes)
         defaults: Shape = {"rows": GPU_ROWS if on_gpu else CPU_ROWS}
