@@ -92,7 +92,7 @@ def _case(case: CaseAnalysis, with_heading: bool) -> Iterator[str]:
 def _sweep(analysis: Analysis) -> Iterator[str]:
     cases = content.by_concern(analysis.cases)[:_LISTED_CASES]
     if len(cases) < len(analysis.cases):
-        yield f"The {len(cases)} cases of most concern; `report.html` and `diff.csv` have more."
+        yield f"The first {len(cases)} cases: broken, then slower, then faster. `diff.csv` has all of them."
     rows = ([case.result.case.name, *row] for case in cases for row in _side_rows(case))
     yield _table(["Case", "Back end"], _SIDE_HEADINGS, rows)
     if notes := content.common_notes(analysis):

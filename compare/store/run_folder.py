@@ -22,7 +22,8 @@ RECORDS_FILE = "results.jsonl"
 DEFAULT_PARENT = Path("compare-runs")
 _OUTPUT_FILES = (
     INFO_FILE, RECORDS_FILE, "summary.csv", "diff.csv", "kernels.csv", "kernel_diff.csv", "report.html",
-    "summary.md", "kernel_diff_expanded.csv", "search.csv",
+    "summary.md", "kernel_diff_expanded.csv", "search.csv", "topk.md", "topk_plain.csv", "rule.json",
+    "prediction.csv",
 )  # fmt: skip
 
 Record = TypeVar("Record", Case, CaseResult, Kernel, Measurement, Round, RunInfo)
