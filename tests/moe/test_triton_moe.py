@@ -1,19 +1,27 @@
 """These run on the GPU where there is one, and through Triton's interpreter elsewhere."""
 
+import os
+import subprocess
+import sys
 from dataclasses import asdict, replace
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 pytest.importorskip("triton")
 
+from compare.backends.spec import parse_spec
 from compare.errors import Unsupported
 from compare.measure.gpu_timers import capture
+from compare.ops.moe import providers
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.quant import QUANTS
 from compare.ops.moe.torch_runners import TorchMoeRunner
 from compare.ops.moe.triton_runner import TritonMoeRunner
 from compare.ops.moe.triton_solutions import Solution, solutions
+from compare.tuning import shipped
 
 ON_GPU = torch.cuda.is_available()
 # No size is a multiple of a tile or of a group, and the hidden size spans several of each.
@@ -106,6 +114,28 @@ def test_the_space_is_small_and_separable(quant_type, is_hopper):
         assert all(Solution.parse(each).sorts == (tokens > 16) for each in ids)
         parts = {tuple(each.split("+")) for each in ids}
         assert parts == {(a, up, down) for a, up, _ in parts for b, _, down in parts if a == b}
+
+
+@pytest.mark.parametrize("target", ["hopper", "gfx942"])
+def test_it_compiles(target):
+    command = [sys.executable, Path(__file__).with_name("compile_for_gpus.py"), target]
+    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert len(set(done.stdout.split())) == 5
+
+
+@pytest.mark.parametrize(("arch", "is_tuned"), [("NVIDIA_H200", True), ("gfx942", False)])
+def test_the_shipped_table_is_the_default_on_its_own_gpu(monkeypatch, arch, is_tuned):
+    monkeypatch.setattr(shipped, "arch_of", lambda *_, **__: arch)
+    context = Mock(machine=Mock(cores=1))
+
+    def solution(text, problem):
+        spec = parse_spec(text, (), providers.TritonMoe.keys)
+        return providers.TritonMoe().job(spec, problem, context).config["sol"]
+
+    assert (solution("triton", MoeProblem()) in solutions(MoeProblem(), is_hopper=True)) == is_tuned
+    assert solution("triton", MoeProblem(tokens=17)) is None
+    assert solution(f"triton,sol={FEW}", MoeProblem()) == FEW
 
 
 @pytest.mark.gpu

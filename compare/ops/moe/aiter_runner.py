@@ -7,9 +7,11 @@ point: `auto`, `auto-mN` with a row tile of N, or `asm` for the one-stage assemb
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compare.errors import InputError, Unsupported
+from compare.measure.runner import Check
 from compare.ops.moe.runner import Call
 from compare.ops.moe.torch_runners import TensorMoeRunner
 from compare.plugins import resolve
@@ -49,6 +51,11 @@ class AiterMoeRunner(TensorMoeRunner):
         is_plain = not problem.quant.weights and problem.gate_only and problem.activation == "gelu"
         has_asm = (is_plain or problem.quant.scaling == "channel") and not problem.weight_first
         return ["auto", *(f"auto-m{rows}" for rows in _ROW_TILES), *["asm"] * has_asm]
+
+    def check(self) -> Check:
+        # aiter allocates its output, and the allocator hands this block out again.
+        self.arrays.poison(torch.empty_like(self.operands.out))
+        return super().check()
 
     def call(self, solution: str, ids: Tensor) -> Call:
         problem, operands, layer = self.problem, self.operands, self.operands.layer

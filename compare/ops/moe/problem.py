@@ -11,8 +11,8 @@ PRECISIONS = ("fp32", "fp16", "bf16")
 ACTIVATIONS = ("silu", "gelu")
 ROUTINGS = ("uniform", "skewed")
 
-# By the coarsest type that activations pass through: five times what rounding costs, and for 8 bits one and a
-# half times. All are under 0.1, so that an output scaled by 1.1 fails.
+# By the coarsest type that activations pass through: at least three times what rounding costs, and for 8 bits
+# one and a half times. All are under 0.1, so that an output scaled by 1.1 fails.
 _ERROR_FLOORS = {"fp32": 2e-5, "fp16": 3e-3, "bf16": 1.5e-2, "int8": 6e-2, "fp8": 7e-2}
 
 

@@ -1,16 +1,14 @@
 """The MoE providers that run inside a worker, from the parent's side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import ClassVar
 
 from compare.backends.base import Backend, Job
 from compare.backends.spec import KeyParser, Spec, nonempty, positive_int
-from compare.errors import InputError
 from compare.measure.context import Context
-from compare.measure.machine import Machine
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.providers import GpuProvider, TorchProvider, TritonProvider, thread_count
+from compare.ops.providers import AmdProvider, TorchProvider, TritonProvider, thread_count
 from compare.store.records import Json
 from compare.tuning.shipped import shipped_solution
 
@@ -41,15 +39,8 @@ class TritonMoe(TritonProvider[MoeProblem]):
         return self.torch_job(runner, spec, context.machine, config, call_bytes=0)
 
 
-class AiterMoe(GpuProvider[MoeProblem]):
+class AiterMoe(AmdProvider[MoeProblem]):
     keys: ClassVar[Mapping[str, KeyParser]] = SOLUTION_KEY
-
-    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
-        if not machine.has_amd_gpu:
-            raise InputError(
-                f"-b {spec.text} needs an AMD GPU, and this machine has none. Choose another provider."
-            )
-        super().validate(spec, all_specs, machine)
 
     def job(self, spec: Spec, problem: MoeProblem, context: Context) -> Job:
         runner = "compare.ops.moe.aiter_runner:AiterMoeRunner"

@@ -144,7 +144,7 @@ def _tile(
     if F.gated:
         value, up = tl.split(tl.permute(tl.reshape(value, (pair.shape[0], 2, width)), (0, 2, 1)))
     if F.first:
-        value = value * tl.sigmoid(value) if F.activation == "silu" else activate(value, F.activation, False)
+        value = value * tl.sigmoid(value) if F.activation == "silu" else activate(value, "gelu", False)
     if F.gated:
         value *= up
     column = (tile * width + tl.arange(0, width))[None, :]

@@ -16,6 +16,7 @@ from compare.render.text import duration
 
 _PANELS_PER_FILE = 12
 _MAX_FILES = 8
+_MAX_BARS = 64
 _MAX_STAGE_TABLES = 2
 _COLOURS = ("#555555", "#EE7733", "#009988", "#EE3377", "#33BBEE")
 _STAGES = ("sort", "quantize", "gate_up", "activation", "down", "sum")
@@ -42,6 +43,9 @@ class MoeView(SweepView):
         for case in analysis.cases:
             if any(summary.time for summary in case.summaries):
                 layers.setdefault(replace(MoeProblem.of(case.result.case), tokens=1), []).append(case)
+        timed = [case for cases in layers.values() for case in cases]
+        if 0 < len(timed) == len(layers) <= _MAX_BARS:  # no layer has a curve to draw
+            return [_write_bars(timed, folder / "tokens.png")]
         panels, written = list(layers.values())[: _PANELS_PER_FILE * _MAX_FILES], []
         for page, start in enumerate(range(0, len(panels), _PANELS_PER_FILE), 1):
             written.append(folder / ("tokens.png" if page == 1 else f"tokens-page{page}.png"))
@@ -71,6 +75,37 @@ def _stage_times(summary: Summary) -> dict[str, float]:
     return times
 
 
+def _least_floor_ms(case: CaseAnalysis) -> float | None:
+    return min(filter(None, map(floor_ms, case.summaries)), default=None)
+
+
+def _write_bars(cases: Sequence[CaseAnalysis], path: Path) -> Path:
+    from compare.render.figures import figure, label  # matplotlib is slow to load
+
+    sides = len(cases[0].summaries)
+    with figure(path, 10, 1.4 + len(cases) * (0.12 + 0.2 * sides)) as drawing:
+        axes = drawing.add_subplot()
+        for side, first in enumerate(cases[0].summaries):
+            shift = 0.8 * ((side + 0.5) / sides - 0.5)
+            times = {
+                row + shift: t.value for row, case in enumerate(cases) if (t := case.summaries[side].time)
+            }
+            colour = _COLOURS[side % len(_COLOURS)]
+            axes.barh(
+                list(times), list(times.values()), 0.8 / sides, color=colour, label=label(first.backend)
+            )
+        if floors := {row: ms for row, case in enumerate(cases) if (ms := _least_floor_ms(case))}:
+            axes.plot(list(floors.values()), list(floors), "kD", markeredgecolor="white", label="floor")
+        axes.set_yticks(
+            range(len(cases)), [label(c.result.case.name.removeprefix("moe "), 80) for c in cases]
+        )
+        axes.set(xlabel="time in ms", ylim=(len(cases) - 0.5, -0.5))
+        axes.grid(axis="x")
+        drawing.legend(loc="outside lower right", ncols=sides + 1)
+        drawing.suptitle(label(f"Expert layer on {cases[0].result.device}", 80), weight="bold", size=11)
+    return path
+
+
 def _write_plot(panels: Sequence[list[CaseAnalysis]], path: Path) -> None:
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter  # matplotlib is slow to load
 
@@ -95,8 +130,7 @@ def _write_plot(panels: Sequence[list[CaseAnalysis]], path: Path) -> None:
                         color=colour,
                         label=label(first.backend),
                     )
-            floors = {n: [ms for s in case.summaries if (ms := floor_ms(s))] for n, case in by_tokens.items()}
-            if points := [(n, min(each)) for n, each in floors.items() if each]:
+            if points := [(n, ms) for n, case in by_tokens.items() if (ms := _least_floor_ms(case))]:
                 axes.plot(*zip(*points, strict=True), "k_--", linewidth=1, label="floor")
             title = cases[0].result.case.name.split(maxsplit=2)[2]
             axes.set(title=label(title, 34, lines=3), xlabel="tokens", ylabel="time")
