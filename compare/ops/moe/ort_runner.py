@@ -1,7 +1,6 @@
 """The `ort` MoE provider, on ONNX Runtime's CPU kernels. Worker side."""
 
-import base64
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 import numpy as np
 import onnxruntime
@@ -11,6 +10,7 @@ from compare.errors import Unsupported
 from compare.ops.arrays import numpy_arrays
 from compare.ops.moe.runner import Call, MoeRunner
 from compare.ops.moe.weights import PerExpert, Projection, as_fp32
+from compare.ops.ort_sessions import cpu_session, place
 from compare.store.records import Json
 
 _NEVER_CHOSEN = -1e4  # a logit
@@ -50,11 +50,11 @@ class OrtMoeRunner(MoeRunner):
             inputs |= {"ids": ids, "route_weights": operands.route_weights}
             for name, matrices in {"w1": self._matrices("w1", layer.w1), "w2": w2}.items():
                 inputs |= {f"{name}.{expert}": matrix for expert, matrix in enumerate(matrices)}
-        session = _session(self.config["models"][solution], self.config["threads"])
+        session = cpu_session(self.config["models"][solution], self.config["threads"])
         binding = session.io_binding()
         for name, array in inputs.items():
             binding.bind_cpu_input(name, array)
-        binding.bind_output("out", "cpu", 0, np.float32, self._out.shape, self._out.ctypes.data)
+        binding.bind_output("out", *place(self._out))
         self.arrays.poison(self._out)
         return partial(_run, session, binding, inputs)
 
@@ -84,11 +84,3 @@ def _run(session: onnxruntime.InferenceSession, binding: onnxruntime.IOBinding, 
 def _has_operator() -> bool:
     kernels = _pybind_state.get_all_opkernel_def()
     return any((kernel.op_name, kernel.provider) == ("MoE", "CPUExecutionProvider") for kernel in kernels)
-
-
-@lru_cache(maxsize=4)
-def _session(model: str, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # the sizes inside change with the routes
-    return onnxruntime.InferenceSession(base64.b64decode(model), options, providers=["CPUExecutionProvider"])
