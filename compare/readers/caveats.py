@@ -75,6 +75,12 @@ def _unlike(
         for label, own, other in pairs
         if own is not None and other is not None and own != other
     ]
+    made, theirs_made = (side.facts.get("node_shapes", {}) for side in (candidate, baseline))
+    if node := next((name for name in made if theirs_made.get(name, made[name]) != made[name]), None):
+        notes.append(
+            f"warning: its batch size or input shape is not the baseline's: {node} makes {made[node]}, "
+            f"not {theirs_made[node]}"
+        )
     layouts = {side.facts.get("layout") for side in (candidate, baseline)} - {None}
     if len(layouts) > 1 and ours.get("m") == theirs.get("n") != ours.get("n") == theirs.get("m"):
         notes.append("one tool is column-major and the other row-major, so swapped m and n are the same GEMM")

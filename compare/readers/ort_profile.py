@@ -22,6 +22,7 @@ class NodeTime:
     provider: str
     shape: str = ""
     result_type: str = ""
+    result_shape: str = ""
     within: str = ""  # the control-flow node whose body it is in
     calls: int = 0
     host_us: float = 0.0  # less the nodes inside it, if it is control flow
@@ -88,9 +89,9 @@ class _Tally:
             provider = provider_word(arguments.get("provider", ""))
             node = self.nodes[key] = NodeTime(key[0].removesuffix(NODE_SUFFIX), key[1], provider)
             node.shape = _gemm_shape(node.operator, arguments)
-            node.result_type = next(
-                (name for made in arguments.get("output_type_shape") or [] for name in made), ""
-            )
+            results = (pair for made in arguments.get("output_type_shape") or [] for pair in made.items())
+            node.result_type, sizes = next(results, ("", []))
+            node.result_shape = "x".join(map(str, sizes))
         elif node.shape and node.shape != _gemm_shape(node.operator, arguments):
             node.shape = ""  # it changes from one turn of a loop to the next
         node.calls += 1

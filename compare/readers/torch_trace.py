@@ -16,6 +16,11 @@ _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 _OPERATORS = {"cpu_op", "operator"}
 _DEVICE_NAME = re.compile(r'"deviceProperties"\s*:\s*\[\s*\{[^}]*?"name"\s*:\s*"([^"]*)"')
 _ATEN: NameRules = (
+    # These only choose another operator, which does the work and is listed too.
+    (
+        "overhead",
+        r"^aten::(linear|matmul|conv\dd|_?convolution|layer_norm|softmax|scaled_dot_product_attention)$",
+    ),
     ("attention", r"attention"),
     ("convolution", r"conv(?!ert)"),
     ("gemm", r"(::|_)(b?mm|addb?mm|baddbmm|matmul|q?linear|mv|addmv|dot)(_|$)"),

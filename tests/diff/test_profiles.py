@@ -4,6 +4,7 @@ import pytest
 
 from compare.errors import InputError
 from compare.readers import recognise
+from compare.readers.pairing import pair_files
 
 
 def event(cat, name, ts, dur, **args):
@@ -153,3 +154,30 @@ def test_an_onnx_runtime_profile_is_one_run_without_its_warm_up(figures):
     assert "cut off" in notes
     with pytest.raises(InputError, match="never ran"):
         figures(ort_profile())
+
+
+def ort_profile_at(*batches):
+    events = []
+    for index, batch in enumerate(batches):
+        made = {"op_name": "Relu", "output_type_shape": [{"float": [batch, 8]}]}
+        events += [
+            event("Node", "act_kernel_time", 100 * index, 10, **made),
+            event("Session", "model_run", 100 * index, 20),
+        ]
+    return json.dumps(events)
+
+
+@pytest.mark.parametrize(
+    ("batches", "warning"),
+    [((1, 1, 1), ""), ((4, 4, 4), "Relu act makes 4x8, not 1x8"), ((1, 1, 4), "2 different sets of shapes")],
+)
+def test_ort_profiles_of_other_or_mixed_batch_sizes_draw_a_warning(read, batches, warning):
+    (result,) = pair_files(["a", "b"], [read(ort_profile_at(1, 1, 1)), read(ort_profile_at(*batches))])
+    warnings = [note for note in result.measurements[1].notes if note.startswith("warning")]
+    assert [warning in note for note in warnings] == [True] * bool(warning)
+
+
+def test_an_operator_that_only_dispatches_is_no_gemm(read):
+    events = [event("cpu_op", "aten::linear", 0, 1000), event("cpu_op", "aten::addmm", 100, 800)]
+    kernels = read(trace(events))[0].measurement.profiles[0].kernels
+    assert {k.name: k.category for k in kernels} == {"aten::linear": "overhead", "aten::addmm": "gemm"}
