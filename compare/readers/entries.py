@@ -101,8 +101,14 @@ def _of_log(path: Path) -> list[Entry]:
 
     def pool(run: LoggedRun) -> None:
         # Switches are often not logged, but a change of GEMM provider still shows in the kernels.
-        told_by = (run.facts.get(key) for key in ("gemm_providers", "settings", "versions", "inputs"))
-        key = (run.tool, run.status, run.identity, run.variant, *run.problem.items(), *map(str, told_by))
+        fact = run.facts.get
+        told_by = (
+            fact("gemm_providers"),
+            fact("settings"),
+            *fact("versions", {}).items(),
+            *fact("inputs", {}).items(),
+        )
+        key = (run.tool, run.status, run.identity, run.variant, *run.problem.items(), told_by)
         alike = groups.setdefault(key, [])
         repeats = next((repeats for repeats in alike if repeats.accepts(run)), None)
         if repeats is None:

@@ -48,6 +48,9 @@ _WORDS_OF_INTEREST = (
     "already compiled", "gfx", "driver", *_FAILURE_WORDS,
 )  # fmt: skip
 _RESULTS = frozenset({"summary", "batch", "rate", "total"})
+# Every report has these and nothing is read from them, so they are spared the searches.
+_SUMMARY_STATISTICS = ("Percentiles (", "Overhead time: ", "Overhead: ")
+_PROGRESS = frozenset({"", "Compiling ... ", "Allocating params ... ", "Running performance report ... "})
 _BATCH = 500
 _MOST_LISTED = 200_000  # bounds memory; the Summary holds the same times, grouped
 
@@ -75,10 +78,12 @@ class MigraphxLog:
 
     def _read(self, lines: list[str]) -> None:
         for line in lines:
-            if not line and self._usage_column is None:
+            if line in _PROGRESS and self._usage_column is None:
                 continue
             if " -> " in line and " = " in line:
                 self._instruction(line)
+            elif line.startswith(_SUMMARY_STATISTICS):
+                continue
             elif "ms" in line and ("%" in line or "=" in line) and (row := _ROW.search(line)):
                 self._row(line[: row.start()], row[1], row[2])
             elif landmark := _LANDMARK.search(line):
