@@ -1,13 +1,13 @@
 """From a run's records to the summaries and comparisons that every output shows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from compare.analysis import statistics
 from compare.analysis.groups import GroupDiff, category_diffs, group_diffs
 from compare.analysis.places import Places, places_of
 from compare.analysis.statistics import Estimate
-from compare.store.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Run, RunInfo
+from compare.store.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Profile, Run, RunInfo
 
 DEFAULT_TOLERANCE_PCT = 1.0
 
@@ -142,6 +142,10 @@ def _summarise(measurement: Measurement, result: CaseResult) -> Summary:
         return Summary(measurement, None, [], measurement.notes)
     time = statistics.time_ms(measurement.rounds) if measurement.rounds else None
     notes = [*measurement.notes, *_unlike_baseline(measurement, result.measurements[0])]
+    if time and not measurement.profiles and (sole := measurement.facts.get("sole_kernel")):
+        kernel = Kernel(**sole, calls=1, time_ms=time.value)
+        places = places_of(replace(measurement, profiles=[Profile(0, 0, [kernel])]))
+        return Summary(measurement, time, [kernel], notes, places)
     # Another tool's figures are shown as it gave them.
     places = places_of(measurement, cap_stalls=result.case.kind != "log")
     return Summary(measurement, time, _by_name(places), notes, places)

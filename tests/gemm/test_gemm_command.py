@@ -3,12 +3,18 @@ from itertools import product
 
 import pytest
 
+from compare.analysis.results import analyse_case
 from compare.analysis.sweeps import Rates
+from compare.backends.spec import parse_spec
 from compare.cli.measuring import conclude
+from compare.errors import InputError
 from compare.measure.machine import Machine
 from compare.measure.run import new_run_info
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.rule import load_rule
+from compare.ops.gemm.rule import Rule, load_rule
+from compare.ops.gemm.shapes import grid
+from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+from compare.ops.workload import OpWorkload
 from compare.store.records import CaseResult, Measurement, Round
 from compare.store.run_folder import RunFolder
 
@@ -145,3 +151,23 @@ def test_bad_input(cli, tmp_path, arguments, cause):
     (tmp_path / "rule.json").write_text(json.dumps(stored))
     assert cause in cli("gemm", *arguments, status=2, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
     assert not (tmp_path / "compare-runs").exists()
+
+
+def test_a_rule_between_two_forms_of_one_provider_refuses_them_swapped():
+    texts = ["migraphx:rocblas", "migraphx:ck"]
+    rule = Rule("migraphx", "migraphx", "", {"fp16": True}, tuple(texts))
+    workload = GemmWorkload(grid([8], [8], [8]), GemmOptions(rule=rule))
+    specs = [parse_spec(text, ["rocblas", "ck"], {}) for text in texts]
+    assert workload.cases(["fp16"], specs, True)[0].params["rule"] is True
+    with pytest.raises(InputError, match="Give -b migraphx:rocblas -b migraphx:ck"):
+        workload.cases(["fp16"], specs[::-1], True)
+
+
+@pytest.mark.parametrize(("epilogue", "gemm_ms"), [("none", pytest.approx(2.0)), ("gelu", None)])
+def test_a_bare_product_on_a_cpu_is_its_own_kernel(monkeypatch, epilogue, gemm_ms):
+    monkeypatch.setattr(OpWorkload, "annotate", lambda *_: None)  # it would measure the ceilings
+    workload = GemmWorkload(grid([8], [8], [8]), GemmOptions(epilogues=[epilogue]))
+    (case,) = workload.cases(["fp32"], [parse_spec("torch", [""], {})], False)
+    side = Measurement("torch", facts={"timer": "host"}, rounds=[Round(0, 0, [1.0]), Round(0, 1, [4.0])])
+    workload.annotate(result := CaseResult(case, [side]), None)
+    assert analyse_case(result, 1.0).summaries[0].gemm_ms == gemm_ms

@@ -44,6 +44,7 @@ class Rule:
     candidate: str
     device: str  # on which it was measured
     trees: dict[str, Tree]  # by precision
+    specs: tuple[str, ...] = ()  # both sides in full, where a sweep wrote it
 
     @property
     def precisions(self) -> tuple[str, ...]:
@@ -63,7 +64,9 @@ def load_rule(path: str | Path) -> Rule:
         trees = {name: _tree_from(entry["tree"]) for name, entry in stored["precisions"].items()}
         if not trees:
             raise ValueError("it holds no precision")
-        return Rule(str(stored["baseline"]), str(stored["candidate"]), str(stored.get("device", "")), trees)
+        baseline, candidate = str(stored["baseline"]), str(stored["candidate"])
+        specs = tuple(map(str, stored.get("specs", ())))
+        return Rule(baseline, candidate, str(stored.get("device", "")), trees, specs)
     except KeyError as error:
         raise InputError(f"{path} is not a dispatch rule: it lacks {error}. {remedy}") from None
     except ValueError as error:

@@ -1,6 +1,7 @@
 """The GEMM sweep as a workload of the engine."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from compare.ops.gemm.problem import BEST_LAYOUT, GemmProblem
 from compare.ops.gemm.rule import Rule
 from compare.ops.gemm.shapes import Shape
 from compare.ops.workload import OpWorkload, refuse_too_many
-from compare.store.records import Case
+from compare.store.records import Case, CaseResult
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,12 @@ class GemmWorkload(OpWorkload[GemmProblem]):
     def _check_rule(self, precisions: set[str]) -> None:
         if (rule := self._options.rule) is None:
             return
-        if [spec.name for spec in self.specs] != [rule.baseline, rule.candidate]:
-            raise InputError(
-                f"--rule chooses between two other providers. Give -b {rule.baseline} -b {rule.candidate}."
-            )
+        wanted, given = [rule.baseline, rule.candidate], [spec.name for spec in self.specs]
+        if rule.baseline == rule.candidate and rule.specs:  # only presets and keys tell its sides apart
+            wanted, given = list(rule.specs), [spec.text for spec in self.specs]
+        if given != wanted:
+            flags = " ".join(f"-b {shlex.quote(text)}" for text in wanted)
+            raise InputError(f"--rule chooses between two other providers. Give {flags}.")
         if missing := sorted(precisions - set(rule.precisions)):
             raise InputError(
                 f"--rule has no rule for {missing[0]}, only for {', '.join(rule.precisions)}. Run in that."
@@ -104,6 +107,20 @@ class GemmWorkload(OpWorkload[GemmProblem]):
     def problem(self, case: Case, spec: Spec, context: Context) -> GemmProblem:
         problem = GemmProblem.of(case)
         return replace(problem, precision=spec.precision or problem.precision, profile=self._options.profile)
+
+    def annotate(self, result: CaseResult, context: Context) -> None:
+        super().annotate(result, context)
+        problem = GemmProblem.of(result.case)
+        for spec, measurement in zip(self.specs, result.measurements, strict=True):
+            # On a CPU a bare product is one library call, which a profile would only time again.
+            if measurement.facts.get("timer") == "host" and not problem.has_bias:
+                shape = f"{problem.b * problem.m}x{problem.n}x{problem.k}"
+                measurement.facts["sole_kernel"] = {
+                    "name": "gemm",
+                    "category": "gemm",
+                    "provider": spec.name,
+                    "shape": shape,
+                }
 
     def work(self, case: Case, precision: str) -> tuple[int, int]:
         problem = replace(GemmProblem.of(case), precision=precision)
