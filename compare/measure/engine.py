@@ -10,12 +10,13 @@ from compare.analysis.statistics import MIN_PROCESSES
 from compare.backends.registry import Contender
 from compare.errors import StepFailed
 from compare.measure import schedule
+from compare.measure.contention import Contention
 from compare.measure.context import Context
 from compare.measure.runner import Check
 from compare.measure.seating import Seating
 from compare.measure.side import SharedWorkerLost, Side
 from compare.measure.workload import Workload
-from compare.store.records import Case, CaseResult, Json, Kernel, Profile, Round
+from compare.store.records import CORE_WAIT_FACT, Case, CaseResult, Json, Kernel, Profile, Round
 from compare.store.run_folder import CaseWriter, RunFolder
 
 Progress = Callable[[float, str], None]  # the share of the case that is done, and what is happening
@@ -131,14 +132,23 @@ class _Attempt:
                 "the back ends do not fit in memory together, so each was loaded for its turn"
             )
         plan = schedule.plan(self._engine.budget_s, [side.call_s for side in sides], replace_processes)
-        rounds = None
+        rounds, contention = None, Contention()
         for process in range(plan.processes):
             if process:
                 seating.seat_next()
-            rounds = self._time(plan, process, rounds)
+            with contention.watching(self._host_timed_processes()):
+                rounds = self._time(plan, process, rounds)
             self._profile(plan, process)
             if not seating.sides or (process + 1 >= MIN_PROCESSES and self._is_precise(self._result.design)):
                 break
+        if shares := contention.shares():
+            self._result.facts[CORE_WAIT_FACT] = shares
+
+    def _host_timed_processes(self) -> dict[str, int]:
+        if self._seating.taking_turns:
+            return {}
+        sides = (side for side in self._seating.sides if side.measurement.facts["timer"] == "host")
+        return {side.spec.label: side.worker.pid for side in sides}
 
     def _time(self, plan: schedule.Schedule, process: int, rounds: int | None) -> int:
         """The first process finds how many rounds are needed; the others repeat it, so that all weigh alike."""

@@ -105,6 +105,10 @@ class Worker:
         self._signal(signal.SIGSTOP)
         self._paused = True
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def memory_bytes(self) -> int:
         try:
             return psutil.Process(self._process.pid).memory_info().rss

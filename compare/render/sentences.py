@@ -6,6 +6,7 @@ from compare.analysis import statistics
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.statistics import Estimate
 from compare.render.text import duration, error_text, ratio, ratio_range
+from compare.store.records import CORE_WAIT_FACT
 
 _NO_TIME = {
     "wrong": "gave a wrong result",
@@ -14,6 +15,7 @@ _NO_TIME = {
     "skipped": "was skipped",
 }
 _DISTORTED_PROFILE = 1.5
+_STARVED = 0.2
 _CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
 
 
@@ -30,6 +32,7 @@ def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
         _verdict(comparison, comparison.speedup, budget_s),
         _cause(comparison),
         _errors(baseline, candidate),
+        _contention(comparison),
     )
     return " ".join(part for part in parts if part)
 
@@ -116,6 +119,19 @@ def _errors(baseline: Summary, candidate: Summary) -> str:
     if baseline.measurement.checked == candidate.measurement.checked == "unchecked":
         return "Outputs were not checked."
     return f"Output error: {shown(candidate)}, against {shown(baseline)} for the baseline."
+
+
+def _contention(comparison: Comparison) -> str:
+    shares = comparison.result.facts.get(CORE_WAIT_FACT, {})
+    share, name = max(
+        (shares.get(side.backend, 0.0), side.backend) for side in (comparison.baseline, comparison.candidate)
+    )
+    if share < _STARVED:
+        return ""
+    return (
+        f"Take care: the threads of {name} waited for a core {share:.0%} of the time. "
+        "Measure again on an idle machine, or with fewer threads."
+    )
 
 
 def _rounded_up(value: float) -> float:

@@ -13,6 +13,8 @@ Category = Literal[
     "overhead", "other",
 ]  # fmt: skip
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+# In a case's facts: by back end, the share of its timed rounds that its threads spent waiting for a core.
+CORE_WAIT_FACT = "core_wait"
 GEMM_CATEGORIES: tuple[Category, ...] = ("gemm", "pack")
 
 

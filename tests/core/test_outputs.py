@@ -173,3 +173,11 @@ def test_kernel_times_far_above_the_latency_get_a_warning():
     disturbed.profiles = side("b", 21).profiles
     quiet, loud = map(profile_warning, analysed(case(side("a", 10), disturbed)).cases[0].summaries)
     assert not quiet and "add up to 2.00x its time" in loud
+
+
+@pytest.mark.parametrize(("share", "warned"), [(0.03, False), (0.45, True)])
+def test_a_side_that_was_starved_of_cores_is_named(share, warned):
+    result = case(side("a", 10), side("b", 20))
+    result.facts["core_wait"] = {"a": 0.01, "b": share}
+    assert ("of b waited for a core 45%" in conclusion(analysed(result).comparisons[0])) == warned
+    assert ("waited" in conclusion(analysed(result).comparisons[0])) == warned
