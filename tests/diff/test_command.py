@@ -140,3 +140,19 @@ def test_a_detailed_log_lines_up_with_a_plain_one(pair):
     detailed = [(f"{name}<half_type(1x8)>", time_ms, calls) for name, time_ms, calls in ROWS]
     (result,) = pair(perf_report(), perf_report(rows=detailed))
     assert result.measurements[1].notes == []
+
+
+def test_files_of_many_runs_are_summed_up_and_drawn_on_one_page(cli, read_csv, tmp_path):
+    def log(slowest_ms):
+        times = [1.0] * 29 + [slowest_ms]
+        return "".join(
+            f"Batch size: {n}\nRate: {1000 * n / ms}/sec\nTotal time: {ms}ms\n"
+            for n, ms in enumerate(times, 1)
+        )
+
+    (tmp_path / "a.log").write_text(log(1.0))
+    (tmp_path / "b.log").write_text(log(2.0))
+    shown = cli("diff", "a.log", "b.log", "--out", "out").stdout
+    assert "first 3 of 30 cases" in shown and "batch=30" in shown and len(shown.splitlines()) < 50
+    assert [path.name for path in (tmp_path / "out").glob("*.png")] == ["latency.png"]
+    assert len(read_csv(tmp_path / "out/diff.csv")) == 30
