@@ -102,7 +102,7 @@ def _cause(comparison: Comparison) -> str:
     outside_ms = diff_ms - sum(row.diff_ms for row in comparison.categories)
     if outside_ms / diff_ms > largest.diff_ms / diff_ms:
         return (
-            f"The largest part, {duration(abs(outside_ms))}, lies outside the profiled kernels; {name} kernels "
+            f"The largest part lies outside the profiled kernels; {name} kernels "
             f"take {duration(abs(largest.diff_ms))} {change} (the whole difference is {duration(abs(diff_ms))})."
         )
     return (

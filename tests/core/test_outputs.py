@@ -163,7 +163,7 @@ def test_no_category_is_called_the_largest_part_when_more_lies_outside_the_kerne
     slow = side("b", 20)
     slow.profiles = side("b", 11).profiles
     (comparison,) = analysed(case(side("a", 10), slow)).comparisons
-    assert "The largest part, 9.00 ms, lies outside the profiled kernels; GEMM kernels take 1.00 ms more" in (
+    assert "The largest part lies outside the profiled kernels; GEMM kernels take 1.00 ms more" in (
         conclusion(comparison)
     )
 
