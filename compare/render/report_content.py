@@ -18,7 +18,9 @@ FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candid
 BROKEN = ("wrong", "failed", "timeout")
 _BY_CONCERN = (*BROKEN, "slower", "faster", "undecided", "skipped", "same")
 # Results and bookkeeping, as opposed to conditions.
-_NOT_CONDITIONS = {SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report", "rate"}
+_NOT_CONDITIONS = {
+    SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report", "rate", "node_shapes", "sole_kernel",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,7 @@ def test_a_real_sweep_goes_on_past_a_refusal(cli, read_csv, tmp_path):
     assert [row["status"] for row in rows] == ["skipped", "ok", "ok", "ok"]
     for row in rows[1:]:
         assert (row["checked"], row["rel_error"]) == ("checked", "0")
+        assert row["gemm_ms"] == row["time_ms"]
         assert float(row["tflops"]) * float(row["time_ms"]) == pytest.approx(
             int(row["b"]) * 2 * 200 * 96 * 160 / 1e9
         )
@@ -168,6 +169,6 @@ def test_a_bare_product_on_a_cpu_is_its_own_kernel(monkeypatch, epilogue, gemm_m
     monkeypatch.setattr(OpWorkload, "annotate", lambda *_: None)  # it would measure the ceilings
     workload = GemmWorkload(grid([8], [8], [8]), GemmOptions(epilogues=[epilogue]))
     (case,) = workload.cases(["fp32"], [parse_spec("torch", [""], {})], False)
-    side = Measurement("torch", facts={"timer": "host"}, rounds=[Round(0, 0, [1.0]), Round(0, 1, [4.0])])
+    side = Measurement("torch", facts={"on_gpu": False}, rounds=[Round(0, 0, [1.0]), Round(0, 1, [4.0])])
     workload.annotate(result := CaseResult(case, [side]), None)
     assert analyse_case(result, 1.0).summaries[0].gemm_ms == gemm_ms

@@ -113,7 +113,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         problem = GemmProblem.of(result.case)
         for spec, measurement in zip(self.specs, result.measurements, strict=True):
             # On a CPU a bare product is one library call, which a profile would only time again.
-            if measurement.facts.get("timer") == "host" and not problem.has_bias:
+            if measurement.facts.get("on_gpu") is False and not problem.has_bias:
                 shape = f"{problem.b * problem.m}x{problem.n}x{problem.k}"
                 measurement.facts["sole_kernel"] = {
                     "name": "gemm",
