@@ -76,8 +76,13 @@ def compare_outputs(
 def relative_error(output: np.ndarray, reference: np.ndarray) -> float:
     """The norm of the difference over the norm of the reference; the plain norm if the reference is zero."""
     expected = reference.astype(np.float64)
-    difference = float(np.linalg.norm(output.astype(np.float64) - expected))
-    return difference / (float(np.linalg.norm(expected)) or 1.0)
+    difference = _norm(output.astype(np.float64) - expected)
+    return difference / (_norm(expected) or 1.0)
+
+
+def _norm(values: np.ndarray) -> float:
+    """Not through BLAS, whose threads would go on spinning into the first timed rounds."""
+    return float(np.sqrt(np.square(values).sum()))
 
 
 def _batch_size(inputs: Arrays) -> int:

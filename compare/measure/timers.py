@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from compare.measure.runner import Runner
 from compare.plugins import resolve
 
+_NAP_S = 0.001
 MAX_SAMPLES = 64  # a round keeps no more; quick calls are timed in batches
 
 
@@ -35,6 +36,9 @@ class HostTimer(Timer):
             self.call_s = min(self._time(1), self._time(1))
 
     def round(self, seconds: float) -> list[float]:
+        # A resumed worker's threads tend to wake on one core, as the parent still holds the other. Without this
+        # nap, which gets this thread placed again, they share it for several ticks of the scheduler.
+        time.sleep(_NAP_S)
         batch = max(1, int(seconds / MAX_SAMPLES / self.call_s))
         if self.call_s < self.runner.long_call_s:
             self._time(math.ceil(seconds / 10 / self.call_s))
