@@ -3,6 +3,7 @@
 import math
 
 from compare.analysis import statistics
+from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.statistics import Estimate
 from compare.render.text import duration, error_text, ratio, ratio_range
@@ -94,21 +95,36 @@ def _cause(comparison: Comparison) -> str:
     diff_ms = comparison.diff_ms
     if comparison.verdict not in ("faster", "slower") or not comparison.categories or diff_ms is None:
         return ""
-    largest = max(comparison.categories, key=lambda row: row.diff_ms * math.copysign(1, diff_ms))
-    if largest.diff_ms * diff_ms <= 0:
+    changes = _changes_by_category(comparison)
+    category, largest_ms = max(changes.items(), key=lambda item: item[1] * math.copysign(1, diff_ms))
+    if largest_ms * diff_ms <= 0:
         return "No kernel category accounts for it: the difference lies outside the kernels."
-    name = _CATEGORY_NAMES.get(largest.category, largest.category)
+    name = _CATEGORY_NAMES.get(category, category)
     change = "less" if diff_ms < 0 else "more"
-    outside_ms = diff_ms - sum(row.diff_ms for row in comparison.categories)
-    if outside_ms / diff_ms > largest.diff_ms / diff_ms:
+    outside_ms = diff_ms - sum(changes.values())
+    if outside_ms / diff_ms > largest_ms / diff_ms:
         return (
             f"The largest part lies outside the profiled kernels; {name} kernels "
-            f"take {duration(abs(largest.diff_ms))} {change} (the whole difference is {duration(abs(diff_ms))})."
+            f"take {duration(abs(largest_ms))} {change} (the whole difference is {duration(abs(diff_ms))})."
         )
     return (
-        f"The largest part is in {name} kernels, which take {duration(abs(largest.diff_ms))} {change} "
+        f"The largest part is in {name} kernels, which take {duration(abs(largest_ms))} {change} "
         f"(the whole difference is {duration(abs(diff_ms))})."
     )
+
+
+def _changes_by_category(comparison: Comparison) -> dict[str, float]:
+    """Fusing attention moves products out of `gemm`, which saves nothing. Only aligned groups can tell."""
+    rows = comparison.categories
+    fused_on_one_side = any(
+        row.category == "attention" and not (row.baseline_ms and row.candidate_ms) for row in rows
+    )
+    if fused_on_one_side:
+        rows = [row for row in comparison.groups if row.group != UNATTRIBUTED] or rows
+    changes: dict[str, float] = {}
+    for row in rows:
+        changes[row.category] = changes.get(row.category, 0.0) + row.diff_ms
+    return changes
 
 
 def _errors(baseline: Summary, candidate: Summary) -> str:

@@ -114,6 +114,26 @@ def test_the_conclusion_gives_winner_size_sureness_cause_and_error():
     )
 
 
+def test_products_that_only_moved_into_fused_attention_are_not_called_a_saving():
+    def with_kernels(label, *kernels):
+        measurement = side(label, sum(kernel.time_ms for kernel in kernels))
+        measurement.profiles = [Profile(p.process, p.index, list(kernels)) for p in measurement.profiles]
+        return measurement
+
+    plain = with_kernels(
+        "a",
+        Kernel("MatMul", "gemm", "cpu", 1, 5.0, ["scores"]),
+        Kernel("Gelu", "pointwise", "cpu", 1, 3.0, ["act"]),
+    )
+    fused = with_kernels(
+        "b",
+        Kernel("Mha", "attention", "cpu", 1, 5.0, ["scores"]),
+        Kernel("Gelu", "pointwise", "cpu", 1, 1.0, ["act"]),
+    )
+    (comparison,) = analysed(case(plain, fused)).comparisons
+    assert "The largest part is in pointwise kernels, which take 2.00 ms less" in conclusion(comparison)
+
+
 def test_an_undecided_conclusion_gives_bounds_and_a_budget():
     (comparison,) = analysed(case(side("a", 10), side("b", 9.7, scatter=0.03))).comparisons
     text = conclusion(comparison, budget_s=6)
