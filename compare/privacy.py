@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 HIDDEN = "<hidden>"
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|KEY|APIKEY|AUTH|CREDENTIALS?|PASS|PASSWD)(_|$)|PASSWORD", re.I)
@@ -32,9 +31,3 @@ def switches(extra: Mapping[str, str]) -> dict[str, str]:
     """The inherited variables that bear on speed, and the `extra` ones that the user set."""
     inherited = {name: value for name, value in os.environ.items() if name.startswith(_RELEVANT_PREFIXES)}
     return {name: safe_value(name, value) for name, value in sorted({**inherited, **extra}.items())}
-
-
-def short_path(path: Path) -> str:
-    """A path as the user would type it from here."""
-    absolute = path.absolute()
-    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else path)

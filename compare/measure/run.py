@@ -60,10 +60,7 @@ class PlannedRun:
             if name not in by_name:
                 raise InputError(f"this command has no case {name!r}. --dry-run lists those that it has.")
         self.cases: list[Case] = [by_name[name] for name in dict.fromkeys(options.only_cases or by_name)]
-        if len(self.cases) > MAX_CASES:
-            raise InputError(
-                f"{len(self.cases):,} cases are more than the limit of {MAX_CASES:,}. Split the run."
-            )
+        refuse_too_many(len(self.cases))
 
     def open_folder(self) -> RunFolder:
         settings = {
@@ -92,6 +89,12 @@ class PlannedRun:
                     self.workload.case_saved(result)
         finally:
             context.close()
+
+
+def refuse_too_many(count: int) -> None:
+    """Sweeps also ask before they build their cases, which for a mistyped grid would take all the memory."""
+    if count > MAX_CASES:
+        raise InputError(f"{count:,} cases are more than the limit of {MAX_CASES:,}. Split the run.")
 
 
 def new_run_info(settings: Json, machine: Machine, tags: dict[str, str] | None = None) -> RunInfo:

@@ -6,6 +6,7 @@ another interpreter. A runner prepares, runs, checks and lists its kernels; it n
 
 import contextlib
 import platform
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,3 +100,9 @@ def cpu_name() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+def cpu_has_vnni() -> bool:
+    with contextlib.suppress(OSError):
+        return re.search(r"\bavx(512)?_vnni\b", Path("/proc/cpuinfo").read_text()) is not None
+    return False

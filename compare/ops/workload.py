@@ -7,7 +7,7 @@ from compare.backends.base import Problem
 from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
-from compare.measure.run import MAX_CASES
+from compare.measure.machine import Machine
 from compare.measure.workload import Workload
 from compare.ops.ceilings import Ceilings
 from compare.store.records import Case, CaseResult
@@ -34,6 +34,9 @@ class OpWorkload(Workload[Problem]):
     def work(self, case: Case, precision: str) -> tuple[int, int]:
         """The operations of one call (0 if only memory bounds it), and the bytes that it must move at the least."""
 
+    def default_backends(self, machine: Machine) -> list[str]:
+        return ["torch", "triton" if machine.torch_has_gpu else "ort"]
+
     def default_budget_s(self, on_gpu: bool) -> float:
         least, most = _CASE_S[on_gpu]
         return round(min(max(_SWEEP_S[on_gpu] / self._shape_count, least), most), 2)
@@ -53,9 +56,3 @@ class OpWorkload(Workload[Problem]):
                 on_gpu = facts.get("on_gpu", context.machine.has_gpu)
                 precision = facts["precision"] if facts["flops"] else None
                 facts["ceilings"] = self._ceilings.of(spec, on_gpu, precision, context)
-
-
-def refuse_too_many(count: int) -> None:
-    """Before the cases are built, which for a mistyped grid would take all the memory."""
-    if count > MAX_CASES:
-        raise InputError(f"{count:,} cases are more than the limit of {MAX_CASES:,}. Split the run.")

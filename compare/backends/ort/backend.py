@@ -17,7 +17,7 @@ from compare.backends.spec import KeyParser, Spec, nonempty, on_off, one_of, thr
 from compare.errors import InputError, StepFailed, Unsupported
 from compare.measure.context import Context
 from compare.measure.machine import Machine
-from compare.measure.runner import cpu_name
+from compare.measure.runner import cpu_has_vnni, cpu_name
 from compare.measure.worker import Worker
 from compare.readers.ort_profile import GPU_PROVIDERS, provider_word
 from compare.store.records import Json
@@ -124,12 +124,8 @@ def _conversion(problem: ModelProblem, provider: str) -> str:
 
 def _weight_bits() -> int:
     """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which full-range weights overflow."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return 8
-    with contextlib.suppress(OSError):
-        if re.search(r"\bavx(512)?_vnni\b", Path("/proc/cpuinfo").read_text()):
-            return 8
-    return 7
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return 7 if is_x86 and not cpu_has_vnni() else 8
 
 
 def _node_map(

@@ -2,11 +2,11 @@
 
 import base64
 from functools import cache
-from pathlib import Path
 
 from onnx import TensorProto, helper
 
 from compare.errors import Unsupported
+from compare.measure.runner import cpu_has_vnni
 from compare.ops.gemm.problem import GemmProblem
 
 _TYPES = {
@@ -70,5 +70,4 @@ def _unsigned_operands() -> str:
 
     Unsigned by signed is the fastest, but without VNNI it saturates at 16 bits and gives wrong sums.
     """
-    cpu = Path("/proc/cpuinfo")
-    return "a" if cpu.exists() and "_vnni" in cpu.read_text() else "ab"
+    return "a" if cpu_has_vnni() else "ab"

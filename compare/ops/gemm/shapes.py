@@ -7,9 +7,9 @@ from itertools import product
 from pathlib import Path
 
 from compare.errors import InputError
+from compare.measure.run import refuse_too_many
 from compare.ops import shape_files
 from compare.ops.gemm.problem import BEST_LAYOUT, EPILOGUES, LAYOUTS
-from compare.ops.workload import refuse_too_many
 from compare.readers.table import Row, read_table
 
 DEFAULT_SIZES = (64, 256, 384, 768, 1024, 2048, 2304, 3072)

@@ -13,10 +13,11 @@ from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.machine import Machine
+from compare.measure.run import refuse_too_many
 from compare.ops.gemm.problem import BEST_LAYOUT, GemmProblem
 from compare.ops.gemm.rule import Rule
 from compare.ops.gemm.shapes import Shape
-from compare.ops.workload import OpWorkload, refuse_too_many
+from compare.ops.workload import OpWorkload
 from compare.store.records import Case, CaseResult
 
 
@@ -53,7 +54,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
     def default_backends(self, machine: Machine) -> list[str]:
         if machine.has_amd_gpu and driver_path():
             return ["migraphx:rocblas", "migraphx:ck"]
-        return ["torch", "triton" if machine.torch_has_gpu else "ort"]
+        return super().default_backends(machine)
 
     def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
         options = self._options

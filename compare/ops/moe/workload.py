@@ -11,10 +11,11 @@ from compare.backends.spec import Spec
 from compare.errors import InputError, Unsupported
 from compare.measure.context import Context
 from compare.measure.machine import Machine, free_memory_bytes
+from compare.measure.run import refuse_too_many
 from compare.ops.moe.problem import PRECISIONS, MoeProblem
 from compare.ops.moe.routing import routes_of
 from compare.ops.moe.shapes import Shape
-from compare.ops.workload import OpWorkload, refuse_too_many
+from compare.ops.workload import OpWorkload
 from compare.store.records import Case, CaseResult
 
 # Fields of MoeProblem, and the values that flags gave each. They multiply out, and override a shape's own.
@@ -70,9 +71,6 @@ class MoeWorkload(OpWorkload[MoeProblem]):
         super().__init__(len(problems_of(shapes, choices, "bf16")))
         self._on_gpu = False
         self._room: int | None = None
-
-    def default_backends(self, machine: Machine) -> list[str]:
-        return ["torch", "triton" if machine.torch_has_gpu else "ort"]
 
     def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
         for spec in self.specs:

@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any
 
 from compare.errors import InputError
+from compare.measure.run import refuse_too_many
 from compare.ops import shape_files
 from compare.ops.topk.problem import DATA_KINDS, PRECISIONS
-from compare.ops.workload import refuse_too_many
 from compare.readers.table import Row, read_table
 
 Shape = dict[str, Any]  # the fields of a TopkProblem that were stated

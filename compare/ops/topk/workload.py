@@ -8,10 +8,10 @@ from typing import ClassVar
 from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.measure.run import refuse_too_many
 from compare.ops.topk.problem import PRECISIONS, TopkProblem
 from compare.ops.topk.shapes import Shape
-from compare.ops.workload import OpWorkload, refuse_too_many
+from compare.ops.workload import OpWorkload
 from compare.store.records import Case, Json
 
 GPU_ROWS, CPU_ROWS = 3072, 64
@@ -33,9 +33,6 @@ class TopkWorkload(OpWorkload[TopkProblem]):
         self._shapes = shapes
         self._variants = variants
         self._has_fewer_rows = False
-
-    def default_backends(self, machine: Machine) -> list[str]:
-        return ["torch", "triton" if machine.torch_has_gpu else "ort"]
 
     def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
         for spec in self.specs:
