@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from compare.analysis.change_points import Change, Trend, find_trend
+from compare.analysis.results import FAILURES
 from compare.store.history_records import Alert, RunRecord, Series
 
-FAILURES = ("failed", "wrong", "timeout")
 _SLACK = 3  # runs by which later data may move a change beyond its stated range
 _WHOLE_DEVICE = 0.8  # this share of a device's series moving at once points at the device
 

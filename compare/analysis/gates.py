@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from compare.analysis import statistics
-from compare.analysis.results import Analysis, Comparison
+from compare.analysis.results import FAILURES, Analysis, Comparison
 
 
 class Exit(IntEnum):
@@ -23,7 +23,7 @@ class Outcome:
 
 def outcome(analysis: Analysis, fail_slower_pct: float | None, require_decision: bool) -> Outcome:
     statuses = [summary.measurement.status for case in analysis.cases for summary in case.summaries]
-    if bad := [status for status in statuses if status in ("wrong", "failed", "timeout")]:
+    if bad := [status for status in statuses if status in FAILURES]:
         return Outcome(
             Exit.MEASUREMENT_FAILED, f"{len(bad)} of {len(statuses)} measurements failed or were wrong."
         )

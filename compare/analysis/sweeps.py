@@ -61,6 +61,14 @@ def rates_of(summary: Summary) -> Rates | None:
     )
 
 
+def floor_ms(summary: Summary) -> float | None:
+    """The larger of its bytes over the device's bandwidth, and its operations over the compute ceiling."""
+    rates = rates_of(summary)
+    if summary.time is None or rates is None or rates.roofline_share is None:
+        return None
+    return summary.time.value * rates.roofline_share
+
+
 @dataclass(frozen=True)
 class Tally:
     """One candidate against the baseline, over many cases."""

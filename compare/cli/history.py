@@ -231,13 +231,13 @@ def writing_to(path: Path, db: Path) -> Iterator[None]:
 
 
 def _emit(pieces: Iterable[str], out: Path | None, db: Path) -> None:
-    from compare.render.html import write_whole
+    from compare.whole_files import write_whole
 
     if out is None or str(out) in ("-", "/dev/stdout"):
         sys.stdout.buffer.writelines(piece.encode() for piece in pieces)  # UTF-8 whatever the locale
     else:
         with writing_to(out, db):
-            write_whole(out, pieces)
+            write_whole(out, pieces, through_link=True)
 
 
 def _matching(all_series: "list[Series]", patterns: Sequence[str]) -> "list[Series]":

@@ -12,6 +12,7 @@ from compare.errors import InputError
 def command(folder: Path) -> None:
     """Rebuild the tables, plots and page of the run in DIR from its raw records."""
     from compare.render.outputs import write_outputs
+    from compare.render.report_content import unfinished
     from compare.render.terminal import new_console, say
     from compare.render.views import view_of
 
@@ -23,10 +24,6 @@ def command(folder: Path) -> None:
         ) from error
     messages = new_console(stderr=True)
     say(messages, f"Results are in {folder}", "dim")
-    planned = analysis.info.settings.get("case_count", 0)
-    if len(analysis.cases) < planned:
-        say(
-            messages,
-            f"Only {len(analysis.cases)} of its {planned} cases are finished. Repeat its command with --resume.",
-        )
+    if warning := unfinished(analysis):
+        say(messages, f"{warning} Repeat its command with --resume.")
     view_of(analysis).print(new_console(), analysis)

@@ -34,7 +34,7 @@ def write_dashboard(
         )
 
     write_page(
-        path,
+        path.resolve(),
         "history.html",
         series_count=len(reviews),
         latest=latest and run_text(latest),

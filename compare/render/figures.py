@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from compare.render.text import printable
 from compare.store.records import Category
+from compare.whole_files import replacing
 
 # From Paul Tol's palettes, which stay distinct under colour blindness.
 CATEGORY_COLOURS: dict[Category, str] = {
@@ -21,6 +22,7 @@ CATEGORY_COLOURS: dict[Category, str] = {
 }  # fmt: skip
 VERDICT_COLOURS = {"faster": "#0077BB", "slower": "#CC3311", "same": "#999999", "undecided": "#CCBB88"}
 BASELINE_COLOUR = "#555555"
+_SIDE_COLOURS = (BASELINE_COLOUR, "#EE7733", "#009988", "#EE3377", "#33BBEE")
 
 _STYLE: Any = {
     "text.parse_math": False,  # a name with dollar signs is text
@@ -43,7 +45,12 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         drawing = Figure(figsize=(width, height), layout="constrained")
         yield drawing
-        drawing.savefig(path, dpi=130)
+        with replacing(path) as file:
+            drawing.savefig(file, format="png", dpi=130)
+
+
+def side_colour(position: int) -> str:
+    return _SIDE_COLOURS[position % len(_SIDE_COLOURS)]
 
 
 def label(text: str, width: int = 32, lines: int = 2) -> str:

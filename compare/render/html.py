@@ -1,7 +1,5 @@
 """Static pages that need no server and no network. Templates extend page.html; every value is escaped."""
 
-import tempfile
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ from markupsafe import Markup
 
 from compare import __version__
 from compare.render import text
+from compare.whole_files import write_whole
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -34,13 +33,3 @@ def _environment() -> Environment:
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     write_whole(path, _environment().get_template(template).generate(values))
-
-
-def write_whole(path: Path, pieces: Iterable[str]) -> None:
-    """Replace `path` in one step, so that a reader never sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-        partial = Path(folder, path.name)
-        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            file.writelines(pieces)
-        partial.replace(path)

@@ -9,8 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Comparison, Summary
-from compare.render.report_content import signed_duration
-from compare.render.text import duration, time_unit
+from compare.render.text import duration, signed_duration, time_unit
 
 _STEPS = 10
 _SMALLEST_VISIBLE_SHARE = 0.25  # of the axis, for the steps; below it the axis does not start at zero

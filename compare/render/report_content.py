@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
+from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Comparison, Summary
 from compare.render.sentences import conclusion
 from compare.render.text import command_line, duration, error_text, ratio
 from compare.store.graph_table import SIDE_FACT
 from compare.store.records import Json
 
 FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candidate does
-BROKEN = ("wrong", "failed", "timeout")
-_BY_CONCERN = (*BROKEN, "slower", "faster", "undecided", "skipped", "same")
+_BY_CONCERN = (*FAILURES, "slower", "faster", "undecided", "skipped", "same")
 # Results and bookkeeping, as opposed to conditions.
 _NOT_CONDITIONS = {
     SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report", "rate", "node_shapes", "sole_kernel",
@@ -62,7 +61,7 @@ def by_concern(cases: Sequence[CaseAnalysis]) -> list[CaseAnalysis]:
 
     def rank(case: CaseAnalysis) -> tuple[int, float]:
         ranks = [(_BY_CONCERN.index(c.verdict), -_change(c)) for c in case.comparisons]
-        ranks += [(0, 0.0) for summary in case.summaries if summary.measurement.status in BROKEN]
+        ranks += [(0, 0.0) for summary in case.summaries if summary.measurement.status in FAILURES]
         return min(ranks, default=(len(_BY_CONCERN), 0.0))
 
     return sorted(cases, key=rank)
@@ -137,14 +136,6 @@ def reproduction(command: Sequence[str]) -> str:
     return command_line(kept)
 
 
-def signed_duration(ms: float) -> str:
-    return ("+" if ms > 0 else "") + duration(ms)
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def _tallies(analysis: Analysis) -> Iterator[Finding]:
     pairs: dict[tuple[str, str], list[Comparison]] = {}
     for comparison in analysis.comparisons:
@@ -167,7 +158,7 @@ def _tallies(analysis: Analysis) -> Iterator[Finding]:
     if not pairs:
         statuses = Counter(s.measurement.status for case in analysis.cases for s in case.summaries)
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-        worst = next((status for status in (*BROKEN, "ok") if status in statuses), "skipped")
+        worst = next((status for status in (*FAILURES, "ok") if status in statuses), "skipped")
         yield Finding(worst, "", f"One back end, so nothing to compare: {tally}.")
 
 

@@ -6,9 +6,17 @@ from pathlib import Path
 
 from compare.analysis.results import Analysis, CaseAnalysis
 from compare.render import report_content as content
-from compare.render.html import write_whole
 from compare.render.kernel_diff import top_groups
-from compare.render.text import duration, plus_minus, printable, ratio, ratio_range
+from compare.render.text import (
+    duration,
+    plus_minus,
+    printable,
+    ratio,
+    ratio_range,
+    shortened,
+    signed_duration,
+)
+from compare.whole_files import write_whole
 
 MAX_CHARACTERS = 60_000  # GitHub refuses a comment of over 65,536
 _LISTED_CASES = 10
@@ -23,7 +31,7 @@ _OPENS_A_BLOCK = re.compile(r"[-+=]+|\d+[.)]")
 
 
 def write_summary(analysis: Analysis, own_findings: Sequence[str], path: Path) -> None:
-    command = content.shortened(content.reproduction(analysis.info.command), 2 * _LONGEST_PARAGRAPH)
+    command = shortened(content.reproduction(analysis.info.command), 2 * _LONGEST_PARAGRAPH)
     fence = _fence(command, 3)
     closing = f"{fence}sh\n{command}\n{fence}\n"
     blocks, room = [], MAX_CHARACTERS - len(closing)
@@ -37,7 +45,7 @@ def write_summary(analysis: Analysis, own_findings: Sequence[str], path: Path) -
 
 def literal(text: str, length: int = _LONGEST_PARAGRAPH) -> str:
     """Risky words become code, since a backslash does not stop GitHub from notifying whoever is called @param."""
-    words = content.shortened(printable(text), length).split()
+    words = shortened(printable(text), length).split()
     safe = [word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in words]
     if safe and _OPENS_A_BLOCK.fullmatch(safe[0]):
         safe[0] = _code(safe[0])
@@ -72,7 +80,7 @@ def _case(case: CaseAnalysis, with_heading: bool) -> Iterator[str]:
                     group.group,
                     duration(group.baseline_ms),
                     duration(group.candidate_ms),
-                    content.signed_duration(group.diff_ms),
+                    signed_duration(group.diff_ms),
                     "" if group.half_width_ms is None else f"±{duration(group.half_width_ms)}",
                     group.verdict,
                 ]

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.sweeps import Rates, rates_of
-from compare.render.figures import BASELINE_COLOUR, VERDICT_COLOURS, figure, label
+from compare.render.figures import VERDICT_COLOURS, figure, label, side_colour
 from compare.render.text import significant
 
 PANELS_PER_FILE = 12
@@ -23,7 +23,6 @@ _MAX_NUMBERED_COLUMNS = 16
 _COLOURS = LinearSegmentedColormap.from_list(
     "speedup", [VERDICT_COLOURS["slower"], "#F7F7F7", VERDICT_COLOURS["faster"]]
 )
-_SIDE_COLOURS = (BASELINE_COLOUR, "#EE7733", "#009988", "#EE3377", "#33BBEE")
 _MARKS = {"skipped": "skip", "timeout": "time", "failed": "fail", "wrong": "wrong"}
 
 
@@ -122,7 +121,7 @@ def write_roofline(summaries: Sequence[Summary], title: str, path: Path) -> list
     with figure(path, 8, 5) as drawing:
         axes = drawing.add_subplot(xscale="log", yscale="log")
         for position, (backend, side) in enumerate(sides.items()):
-            colour = _SIDE_COLOURS[position % len(_SIDE_COLOURS)]
+            colour = side_colour(position)
             points = [rates.intensity for rates in side], [rates.tflops for rates in side]
             axes.scatter(*points, s=14, color=colour, alpha=0.6, linewidths=0, label=label(backend))
         for tflops, gbps in {

@@ -15,6 +15,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
 
 
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def significant(value: float, digits: int = 3) -> str:
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
@@ -31,6 +35,10 @@ def time_unit(ms: float) -> tuple[str, float]:
 def duration(ms: float) -> str:
     unit, per_ms = time_unit(ms)
     return f"{significant(ms * per_ms)} {unit}"
+
+
+def signed_duration(ms: float) -> str:
+    return ("+" if ms > 0 else "") + duration(ms)
 
 
 def ratio(value: float) -> str:

@@ -46,6 +46,13 @@ def test_the_history_is_never_overwritten(cli, history):
     assert len(history.series()) == 3
 
 
+@pytest.mark.parametrize("command", ["export", "report"])
+def test_a_link_given_as_out_stays_and_its_file_is_written(cli, tmp_path, command):
+    (tmp_path / "latest.html").symlink_to("published")
+    cli("history", command, "--out", "latest.html")
+    assert (tmp_path / "latest.html").is_symlink() and "gpt2" in (tmp_path / "published").read_text()
+
+
 def test_the_csv_export_imports_to_the_same_series(history, tmp_path):
     text = "".join(history_exports.history_csv(history.series()))
     (tmp_path / "all.csv").write_text(text)

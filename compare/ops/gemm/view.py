@@ -17,6 +17,7 @@ from compare.render.sweep_view import SweepView, plain_table
 from compare.render.terminal import say
 from compare.render.text import duration, ratio
 from compare.store.records import Json
+from compare.whole_files import write_whole
 
 
 class GemmView(SweepView):
@@ -28,9 +29,7 @@ class GemmView(SweepView):
         for position, candidate in enumerate(analysis.cases[0].summaries[1:], 1):
             own = [group for group in groups if group.candidate == candidate.backend]
             if (stored := _rule_json(analysis, position, own))["precisions"]:
-                (folder / _rule_file(position)).write_text(
-                    json.dumps(stored, indent=1) + "\n", encoding="utf-8"
-                )
+                write_whole(folder / _rule_file(position), [json.dumps(stored, indent=1), "\n"])
         if predictions := [prediction for group in groups for prediction in group.predictions]:
             write_csv(folder / "prediction.csv", [], map(_prediction_row, predictions))
         return super().write_files(analysis, folder)
@@ -57,54 +56,38 @@ class GemmView(SweepView):
 
     def print_group(self, console: Console, analysis: Analysis, comparisons: list[Comparison]) -> None:
         found = conclude(comparisons)
-        names = _policy_names(found)
         if found.losses:
-            rows = [
-                [
-                    names[policy],
-                    *(f"{pct:.1f}%" for pct in (loss.mean_pct, loss.total_pct, loss.worst_pct)),
-                    str(loss.unusable or ""),
-                ]
-                for policy, loss in found.losses.items()
-            ]
-            headings = [
-                "loss against always picking the winner",
-                "mean",
-                "summed time",
-                "worst case",
-                "unusable picks",
-            ]
-            console.print()
-            console.print(plain_table(headings, rows))
+            _print_losses(console, found)
         if found.derivation:
             position = [summary.backend for summary in analysis.cases[0].summaries].index(found.candidate)
             console.print()
             say(console, f"Best threshold: {_in_words(found.derivation.threshold, found, ' or ')}.")
-            for (
-                line
-            ) in f"Best tree ({_rule_file(position)}): {_in_words(found.derivation.tree, found, _OR)}.".split(
-                _BREAK
-            ):
+            tree = _in_words(found.derivation.tree, found, "\0  or when ")  # a label may hold a newline
+            for line in f"Best tree ({_rule_file(position)}): {tree}.".split("\0"):
                 say(console, line)
         elif not found.predictions:
             say(console, f"No rule: one needs {dispatch.MIN_SHAPES} shapes that both sides ran.", "dim")
         for source in dict.fromkeys(prediction.source for prediction in found.predictions):
-            own = [prediction for prediction in found.predictions if prediction.source == source]
-            rows = [
-                [names[p.policy], duration(p.gemm_ms), duration(p.saved_ms), ratio(p.speedup)] for p in own
-            ]
-            console.print()
-            console.print(plain_table([f"predicted for {source}", "GEMM time", "saved", "speed-up"], rows))
-            if own[0].left_out:
-                say(
-                    console,
-                    f"note: {own[0].left_out} of its shapes are left out, as a side has no time",
-                    "yellow",
-                )
+            _print_predictions(console, found, source)
 
 
-_BREAK = "\0"
-_OR = f"{_BREAK}  or when "
+def _print_losses(console: Console, found: Conclusions) -> None:
+    names, rows = _policy_names(found), []
+    for policy, loss in found.losses.items():
+        shares = (f"{pct:.1f}%" for pct in (loss.mean_pct, loss.total_pct, loss.worst_pct))
+        rows.append([names[policy], *shares, str(loss.unusable or "")])
+    figures = ["mean", "summed time", "worst case", "unusable picks"]
+    console.print()
+    console.print(plain_table(["loss against always picking the winner", *figures], rows))
+
+
+def _print_predictions(console: Console, found: Conclusions, source: str) -> None:
+    names, own = _policy_names(found), [p for p in found.predictions if p.source == source]
+    rows = [[names[p.policy], duration(p.gemm_ms), duration(p.saved_ms), ratio(p.speedup)] for p in own]
+    console.print()
+    console.print(plain_table([f"predicted for {source}", "GEMM time", "saved", "speed-up"], rows))
+    if left_out := own[0].left_out:
+        say(console, f"note: {left_out} of its shapes are left out, as a side has no time", "yellow")
 
 
 def _in_words(tree: rule.Tree, found: Conclusions, separator: str) -> str:

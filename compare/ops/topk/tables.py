@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
-from compare.analysis.sweeps import rates_of
+from compare.analysis.sweeps import floor_ms
 from compare.backends.spec import backend_name
 from compare.render.csv_files import Row
 from compare.render.summary_markdown import literal
@@ -11,16 +11,6 @@ from compare.render.text import ratio, significant
 
 _PLAIN_PROVIDERS = ("aiter", "torch", "triton")
 _PLAIN_SIZES = {"batch_size": "rows", "hiddensize": "cols", "topk": "k"}
-
-
-def floor_ms(summary: Summary) -> float | None:
-    """How long reading the input once takes, at the bandwidth measured on that side's device."""
-    rates = rates_of(summary)
-    return (
-        summary.measurement.facts["bytes"] / rates.ceiling_gbps / 1e6
-        if rates and rates.ceiling_gbps
-        else None
-    )
 
 
 def floor_multiple(summary: Summary) -> float | None:

@@ -6,13 +6,14 @@ from statistics import median
 from rich.console import Console
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
+from compare.analysis.sweeps import floor_ms
 from compare.ops.topk import tables
 from compare.ops.topk.workload import GPU_ROWS
 from compare.render.csv_files import Row, write_csv
-from compare.render.html import write_whole
 from compare.render.sweep_view import SweepView
 from compare.render.terminal import say
 from compare.render.text import significant
+from compare.whole_files import write_whole
 
 
 class TopkView(SweepView):
@@ -21,7 +22,7 @@ class TopkView(SweepView):
     has_scatter = False
 
     def summary_row(self, case: CaseAnalysis, summary: Summary) -> Row:
-        return super().summary_row(case, summary) | {"floor_ms": tables.floor_ms(summary)}
+        return super().summary_row(case, summary) | {"floor_ms": floor_ms(summary)}
 
     def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
         write_csv(folder / "topk_plain.csv", [], tables.plain_rows(analysis))
