@@ -1,6 +1,7 @@
 """Run an external program: no shell, everything logged, and nothing of it left after a time-out."""
 
 import contextlib
+import math
 import os
 import shlex
 import signal
@@ -15,6 +16,9 @@ from pathlib import Path
 
 from compare.errors import StepFailed, StepTimeout
 
+TIMEOUT_SHARE = 0.95  # of --timeout: just before the engine's, so that the message names the program's log
+_LEAST_TIMING_S = 0.1
+_MOST_ITERATIONS = 5000
 # Leads the program's process group, and ends that group if we die first: our death closes its stdin.
 _GUARD = f"import posix; posix.read(0, 1); posix.killpg(0, {signal.SIGKILL:d})"
 
@@ -70,6 +74,19 @@ def run_program(
             f"{Path(words[0]).name} was stopped after {timeout_s:.4g} s; raise --timeout, or see {_short(log)}"
         )
     return Launch(command, status, output, seconds, log)
+
+
+def timed_iterations(seconds: float, call_s: float) -> int:
+    """How many calls to ask a benchmark program for. It starts on an idle GPU, so a launch is never very short."""
+    return min(math.ceil(max(seconds, _LEAST_TIMING_S) / call_s), _MOST_ITERATIONS)
+
+
+def split_flags(text: str) -> list[str]:
+    """The parser of an `args=` key."""
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("flags with balanced quotes") from None
 
 
 def command_line(words: Sequence[str], variables: Mapping[str, str]) -> str:

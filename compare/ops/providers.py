@@ -7,7 +7,8 @@ from typing import ClassVar
 import psutil
 
 from compare.backends.base import Backend, Job, Problem
-from compare.backends.spec import KeyParser, Spec, one_of, positive_int
+from compare.backends.spec import KeyParser, Spec, one_of
+from compare.backends.spec import thread_count as parse_threads
 from compare.errors import InputError, Unsupported
 from compare.measure.machine import Machine, free_memory_bytes
 from compare.store.records import Json
@@ -18,7 +19,7 @@ _CHECK_OVERHEAD = 4  # the operands, and their copies in fp64
 class TorchProvider(Backend[Problem]):
     """A provider whose runner is a TorchRunner."""
 
-    keys: ClassVar[Mapping[str, KeyParser]] = {"device": one_of("cpu", "gpu"), "threads": positive_int}
+    keys: ClassVar[Mapping[str, KeyParser]] = {"device": one_of("cpu", "gpu"), "threads": parse_threads}
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return spec.options.get("device", "gpu" if torch_may_use_gpu(spec, machine) else "cpu") == "gpu"
@@ -33,7 +34,7 @@ class TorchProvider(Backend[Problem]):
     def torch_job(self, runner: str, spec: Spec, machine: Machine, config: Json, call_bytes: int) -> Job:
         on_gpu = self.uses_gpu(spec, machine)
         if not on_gpu:
-            require_host_memory(call_bytes)
+            _require_host_memory(call_bytes)
         config = {"on_gpu": on_gpu, "threads": thread_count(spec, machine), **config}
         # The thread count holds for a whole process.
         return Job(runner, config, facts={"on_gpu": on_gpu}, own_worker="threads" in spec.options)
@@ -66,6 +67,18 @@ class AmdProvider(GpuProvider[Problem]):
         super().validate(spec, all_specs, machine)
 
 
+class OrtProvider(Backend[Problem]):
+    """A provider on ONNX Runtime's CPU kernels."""
+
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": parse_threads}
+
+    def ort_job(self, runner: str, spec: Spec, machine: Machine, config: Json, call_bytes: int) -> Job:
+        _require_host_memory(call_bytes)
+        config = {"threads": thread_count(spec, machine), **config}
+        # Its idle threads spin, and only a process of its own can be paused while the others are timed.
+        return Job(runner, config, facts={"on_gpu": False}, own_worker=True)
+
+
 def torch_may_use_gpu(spec: Spec, machine: Machine) -> bool:
     """Under `python=`, only the worker can tell what its PyTorch was built for."""
     return machine.has_gpu if spec.python else machine.torch_has_gpu
@@ -76,7 +89,7 @@ def thread_count(spec: Spec, machine: Machine) -> int:
     return spec.options.get("threads") or min(machine.cores, psutil.cpu_count(logical=False) or machine.cores)
 
 
-def require_host_memory(call_bytes: int) -> None:
+def _require_host_memory(call_bytes: int) -> None:
     needed, free = _CHECK_OVERHEAD * call_bytes, free_memory_bytes()
     if needed > free:
         raise Unsupported(

@@ -4,15 +4,17 @@ import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from compare.errors import InputError
 from compare.measure.runner import Check, Description, Runner
 from compare.ops.arrays import Array, Arrays
 from compare.ops.check import unwritten
+from compare.plugins import resolve
 from compare.store.records import Json
 
-_CROWDED_SHARE = (
-    0.4  # pausing and waking a worker alone makes its threads wait for up to a third of a short case
-)
+# Pausing and waking a worker alone makes its threads wait for up to a third of a short case.
+_CROWDED_SHARE = 0.4
 
 
 class OpRunner(Runner):
@@ -54,6 +56,15 @@ class OpRunner(Runner):
 
     def close(self) -> None:
         self.calls = []
+
+
+def from_aiter(entry: str) -> Any:
+    try:
+        return resolve(entry)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"-b aiter: {error}. Install ROCm/aiter, or name its interpreter with python=."
+        ) from error
 
 
 def crowding_note(before: tuple[int, int], after: tuple[int, int]) -> str:

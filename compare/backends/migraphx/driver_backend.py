@@ -1,7 +1,6 @@
 """What the MIGraphX back end for models and the one for GEMMs share. Parent side."""
 
 import os
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from compare.backends.migraphx.commands import Commands
 from compare.backends.migraphx.driver import ROCM_6_1, ROCM_7_0, find_driver
 from compare.backends.migraphx.programs import Program
 from compare.backends.migraphx.switches import BRANCH_SWITCHES, PRESETS, preset_switches
+from compare.backends.program import TIMEOUT_SHARE, split_flags
 from compare.backends.spec import KeyParser, Spec, on_off, one_of, program
 from compare.cache import key_hash
 from compare.errors import InputError, Unsupported
@@ -23,9 +23,6 @@ from compare.measure.machine import Machine
 from compare.readers.migraphx_names import classify
 from compare.readers.provider_times import PROVIDER_NAMES
 from compare.store.records import Json
-
-# Our limit comes just before the engine's, so that the message names the driver's own log.
-_TIMEOUT_SHARE = 0.95
 
 
 @dataclass
@@ -41,13 +38,6 @@ class Source:
     precision_flags: list[str] = field(default_factory=list)
 
 
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:
-        raise ValueError("driver flags with balanced quotes") from None
-
-
 class DriverBackend(Backend[Problem]):
     presets = PRESETS
     keys: ClassVar[Mapping[str, KeyParser]] = {
@@ -55,7 +45,7 @@ class DriverBackend(Backend[Problem]):
         "target": one_of("gpu", "cpu", "ref"),
         "tune": on_off,
         "verify": on_off,
-        "args": _words,
+        "args": split_flags,
         "large-k": on_off,
         "fuse": on_off,
     }
@@ -135,7 +125,7 @@ class DriverBackend(Backend[Problem]):
             switches=self._preset_switches | from_keys | _less(own, ["MIGRAPHX_DRIVER"]),
             environment=_less(spec.env, list(own)),
             log=str(context.log_file(f"{source.name[-60:]}.{spec.label}")),
-            timeout_s=context.timeout_s * _TIMEOUT_SHARE,
+            timeout_s=context.timeout_s * TIMEOUT_SHARE,
         )
 
     def _refuse_second_name(

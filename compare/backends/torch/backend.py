@@ -11,6 +11,7 @@ from compare.errors import InputError, Unsupported
 from compare.measure.context import Context
 from compare.measure.machine import Machine
 from compare.ops.gemm.rule import load_rule
+from compare.ops.providers import torch_may_use_gpu
 from compare.store.records import Json
 from compare.workloads.model import ModelProblem
 
@@ -57,9 +58,7 @@ class TorchBackend(Backend[ModelProblem]):
             raise InputError(f"-b {spec.text} needs a GPU, and PyTorch has none here. {fix}.")
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
-        return spec.options.get("device") != "cpu" and (
-            machine.has_gpu if spec.python else machine.torch_has_gpu
-        )
+        return spec.options.get("device") != "cpu" and torch_may_use_gpu(spec, machine)
 
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
         options, rule = spec.options, spec.options.get("rule")

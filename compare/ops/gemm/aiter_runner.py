@@ -5,11 +5,10 @@ from functools import partial
 
 import torch
 
-from compare.errors import InputError
 from compare.measure.runner import Check
 from compare.ops.check import unwritten
 from compare.ops.gemm.torch_runners import GemmRunner
-from compare.plugins import resolve
+from compare.ops.runner import from_aiter
 from compare.store.records import Json
 
 
@@ -20,12 +19,7 @@ class AiterGemmRunner(GemmRunner):
         super().__init__(config)
         problem, device = self.problem, self.arrays.device
         self._is_8_bit = problem.precision in ("int8", "fp8")
-        try:
-            self._gemm = resolve("aiter:gemm_a8w8_CK" if self._is_8_bit else "aiter.tuned_gemm:gemm_a16w16")
-        except ModuleNotFoundError as error:
-            raise InputError(
-                f"-b aiter: {error}. Install ROCm/aiter, or name its interpreter with python=."
-            ) from error
+        self._gemm = from_aiter("aiter:gemm_a8w8_CK" if self._is_8_bit else "aiter.tuned_gemm:gemm_a16w16")
         self._output_type = self.arrays.types[
             "bf16" if problem.output_type == "int32" else problem.output_type
         ]

@@ -4,19 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, nonempty, one_of, positive_int
+from compare.backends.base import Job
+from compare.backends.spec import KeyParser, Spec, nonempty, one_of
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.machine import Machine
 from compare.ops.gemm.problem import ROCM_LIBRARIES, GemmProblem
-from compare.ops.providers import (
-    AmdProvider,
-    TorchProvider,
-    TritonProvider,
-    require_host_memory,
-    thread_count,
-)
+from compare.ops.providers import AmdProvider, OrtProvider, TorchProvider, TritonProvider
 from compare.store.records import Json
 
 _RUNNERS = "compare.ops.gemm.torch_runners"
@@ -61,21 +55,13 @@ class AiterGemm(AmdProvider[GemmProblem]):
         return job
 
 
-class OrtGemm(Backend[GemmProblem]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": positive_int}
-
+class OrtGemm(OrtProvider[GemmProblem]):
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
         from compare.ops.gemm.onnx_graph import encoded_model  # onnx is slow to import
 
-        require_host_memory(problem.bytes)
-        config = _config(problem) | {
-            "model": encoded_model(problem),
-            "threads": thread_count(spec, context.machine),
-        }
-        # Its idle threads spin, and only a process of its own can be paused while the others are timed.
-        return Job(
-            "compare.ops.gemm.ort_runner:OrtGemmRunner", config, facts={"on_gpu": False}, own_worker=True
-        )
+        runner = "compare.ops.gemm.ort_runner:OrtGemmRunner"
+        config = _config(problem) | {"model": encoded_model(problem)}
+        return self.ort_job(runner, spec, context.machine, config, problem.bytes)
 
 
 def _blas(spec: Spec) -> str | None:

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from pathlib import Path
 
-from compare.backends.program import Launch, run_program
+from compare.backends.program import Launch, run_program, timed_iterations
 from compare.errors import Unsupported
 from compare.measure.runner import Check, Description, Runner
 from compare.plugins import resolve
@@ -13,8 +13,6 @@ from compare.store.records import Json, Kernel
 
 ITERATIONS = "{iterations}"
 
-_LEAST_TIMING_S = 0.1  # a launch starts on an idle GPU, so it warms up for as long as it times
-_MOST_ITERATIONS = 5000
 _NO_KERNEL = ("does not support this problem", "NO solution found", "rocblas_status_not_implemented")
 
 
@@ -32,8 +30,7 @@ class ToolRunner(Runner):
         self.launch(0.0)
 
     def launch(self, seconds: float) -> list[float]:
-        iterations = min(math.ceil(max(seconds, _LEAST_TIMING_S) / self._call_s), _MOST_ITERATIONS)
-        launch, run = self._launch(self.config["timed"], iterations)
+        launch, run = self._launch(self.config["timed"], timed_iterations(seconds, self._call_s))
         if run.status != "ok" or launch.status or run.total_ms is None:
             raise launch.failure(next(iter(run.notes), f"{run.tool} {launch.ending}"))
         self._call_s = run.total_ms / 1e3
@@ -41,7 +38,7 @@ class ToolRunner(Runner):
         return [run.total_ms]
 
     def check(self) -> Check:
-        if self.config["verified"] is None:
+        if not self.config["verify"]:
             return Check(checked="unchecked")
         launch, run = self._launch(self.config["verified"], 1)
         errors = norm_errors(launch.output)

@@ -1,35 +1,22 @@
 """ROCm's own benchmark programs as GEMM providers: their command lines. tool_runner.py launches them."""
 
-import os
-import shlex
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.migraphx import rocm
-from compare.backends.spec import KeyParser, Spec, on_off, program
-from compare.errors import InputError, Unsupported
+from compare.backends.base import Job
+from compare.backends.program import split_flags
+from compare.backends.spec import KeyParser, Spec
+from compare.errors import Unsupported
 from compare.measure.context import Context
-from compare.measure.machine import Machine
 from compare.ops.gemm.problem import LAYOUTS, GemmProblem
 from compare.ops.gemm.tool_runner import ITERATIONS
+from compare.ops.program_provider import ProgramProvider
 
-_MAX_VERIFIED_FLOPS = 2e10  # their references run on the CPU, and take minutes on large shapes
-_TIMEOUT_SHARE = 0.95  # just before the engine's, so that the message names the program's own log
 _BLAS_TYPES = {"fp32": "f32_r", "fp16": "f16_r", "bf16": "bf16_r", "int8": "i8_r", "int32": "i32_r"}
 
 
-def _flags(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:
-        raise ValueError("flags with balanced quotes") from None
-
-
-class Tool(Backend[GemmProblem]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {"program": program, "verify": on_off}
-    program_name: ClassVar[str]
+class Tool(ProgramProvider[GemmProblem]):
     parser: ClassVar[str]
     epilogues: ClassVar[Sequence[str]] = ("none",)
 
@@ -40,44 +27,24 @@ class Tool(Backend[GemmProblem]):
     def notes(self, problem: GemmProblem) -> list[str]:
         return []
 
-    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
-        return True
-
-    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
-        environment = {**os.environ, **spec.env}
-        self._path = spec.options.get("program") or rocm.find_tool(self.program_name, environment)
-        if self._path is None:
-            raise InputError(
-                f"-b {spec.text} needs {self.program_name}, which is neither on PATH nor under ROCM_PATH. "
-                "Install it, or name it with program=FILE."
-            )
-        gpu = rocm.current_gpu(environment)
-        self._device = (gpu.name or gpu.arch) if gpu else "unknown AMD GPU"
-
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
         if problem.epilogue not in self.epilogues:
             raise Unsupported(f"{self.program_name} has no {problem.epilogue} epilogue")
         layout, extra = problem.layout_or("nt"), spec.options.get("args", [])
         timed, verified = (
-            [self._path, *map(str, self.arguments(spec, problem, layout, verify)), *extra]
+            [self.path, *map(str, self.arguments(spec, problem, layout, verify)), *extra]
             for verify in (False, True)
         )
-        verifies = spec.options.get("verify", problem.flops <= _MAX_VERIFIED_FLOPS)
         config = {
             "timed": timed,
-            "verified": verified if verifies else None,
+            "verified": verified,
             "parser": self.parser,
             "flops": problem.flops,
-            "device": self._device,
             "rotates": any(word.startswith(("--rotating", "--flush_")) for word in extra),
             "layout": layout,
-            "log": str(context.log_file(f"launches.{spec.label}")),
-            "timeout_s": context.timeout_s * _TIMEOUT_SHARE,
         }
-        notes = self.notes(problem)
-        if spec.check and not verifies and "verify" not in spec.options:
-            notes.append("unchecked: its reference on the CPU is slow at this size; verify=on runs it")
-        return Job("compare.ops.gemm.tool_runner:ToolRunner", config, notes, {"on_gpu": True})
+        runner = "compare.ops.gemm.tool_runner:ToolRunner"
+        return self.program_job(runner, spec, context, config, problem.flops, self.notes(problem))
 
 
 class CkProfiler(Tool):
@@ -112,7 +79,7 @@ class CkProfiler(Tool):
 
 
 class _BlasBench(Tool):
-    keys: ClassVar[Mapping[str, KeyParser]] = {**Tool.keys, "args": _flags}
+    keys: ClassVar[Mapping[str, KeyParser]] = {**Tool.keys, "args": split_flags}
     parser = "compare.readers.blas_bench:BlasBenchLog"
 
     def blas_arguments(self, problem: GemmProblem, layout: str, transpose_flag: str) -> list[object]:

@@ -5,16 +5,15 @@ point: `auto`, `auto-mN` with a row tile of N, or `asm` for the one-stage assemb
 """
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from compare.errors import InputError, Unsupported
+from compare.errors import Unsupported
 from compare.measure.runner import Check
 from compare.ops.moe.runner import Call
 from compare.ops.moe.torch_runners import TensorMoeRunner
-from compare.plugins import resolve
+from compare.ops.runner import from_aiter
 from compare.store.records import Json
 
 _QUANT_TYPES = {
@@ -23,19 +22,10 @@ _QUANT_TYPES = {
 _ROW_TILES = (32, 64, 128)
 
 
-def _from_aiter(entry: str) -> Any:
-    try:
-        return resolve(entry)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"-b aiter: {error}. Install ROCm/aiter, or name its interpreter with python=."
-        ) from error
-
-
 class AiterMoeRunner(TensorMoeRunner):
     def __init__(self, config: Json) -> None:
         super().__init__(config)
-        self._fused_moe = _from_aiter("aiter.fused_moe:fused_moe")
+        self._fused_moe = from_aiter("aiter.fused_moe:fused_moe")
 
     def solutions(self) -> list[str]:
         problem = self.problem
@@ -59,21 +49,21 @@ class AiterMoeRunner(TensorMoeRunner):
 
     def call(self, solution: str, ids: Tensor) -> Call:
         problem, operands, layer = self.problem, self.operands, self.operands.layer
-        shuffle = _from_aiter("aiter.ops.shuffle:shuffle_weight")
+        shuffle = from_aiter("aiter.ops.shuffle:shuffle_weight")
         # Its dispatch reads an attribute that the shuffle sets, so these very tensors must be passed.
         w1, w2 = layer.form(
             "aiter", lambda: [shuffle(self.stored(w), (16, 16)) for w in (layer.w1, layer.w2)]
         )
         tensors = operands.x, w1, w2, operands.route_weights, ids
-        activation = getattr(_from_aiter("aiter:ActivationType"), problem.activation.capitalize())
+        activation = getattr(from_aiter("aiter:ActivationType"), problem.activation.capitalize())
         if solution == "asm":
-            asm_moe = _from_aiter("aiter.fused_moe_bf16_asm:asm_moe")
+            asm_moe = from_aiter("aiter.fused_moe_bf16_asm:asm_moe")
             return self.keeping(
                 partial(asm_moe, *tensors, layer.w1.scales, layer.w2.scales, activation=activation)
             )
         options = {
             "activation": activation,
-            "quant_type": getattr(_from_aiter("aiter:QuantType"), _QUANT_TYPES[problem.quant_type]),
+            "quant_type": getattr(from_aiter("aiter:QuantType"), _QUANT_TYPES[problem.quant_type]),
             "doweight_stage1": problem.weight_first,
             "w1_scale": layer.w1.scales,
             "w2_scale": layer.w2.scales,

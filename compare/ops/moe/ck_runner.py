@@ -1,18 +1,15 @@
 """Launches `tile_example_fused_moe`, and reads its line. Worker side."""
 
-import math
 import re
 from pathlib import Path
 
-from compare.backends.program import Launch, run_program
+from compare.backends.program import Launch, run_program, timed_iterations
 from compare.errors import Unsupported
 from compare.measure.runner import Check
 from compare.ops.arrays import Array
 from compare.ops.moe.runner import Call, MoeRunner
 from compare.store.records import Json, Kernel
 
-_LEAST_TIMING_S = 0.1  # a launch starts on an idle GPU, so it warms up for as long as it times
-_MOST_ITERATIONS = 5000
 _TIMED = re.compile(r", q:\d+(?:, (?P<kernel>.+?))?, (?P<us>\d[\d.]*(?:e[+-]?\d+)?) us,")
 
 
@@ -48,7 +45,7 @@ class CkMoeRunner(MoeRunner):
         self.launch(0.0)
 
     def launch(self, seconds: float) -> list[float]:
-        launch = self._launch(min(math.ceil(max(seconds, _LEAST_TIMING_S) / self._call_s), _MOST_ITERATIONS))
+        launch = self._launch(timed_iterations(seconds, self._call_s))
         timed = _TIMED.search(launch.output)
         if launch.status or not timed:
             raise launch.failure(f"CK's example {launch.ending if launch.status else 'printed no time'}")

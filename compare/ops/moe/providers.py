@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, nonempty, positive_int
+from compare.backends.base import Job
+from compare.backends.spec import KeyParser, Spec, nonempty
 from compare.measure.context import Context
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.providers import AmdProvider, TorchProvider, TritonProvider, thread_count
+from compare.ops.providers import AmdProvider, OrtProvider, TorchProvider, TritonProvider
 from compare.store.records import Json
 from compare.tuning.shipped import shipped_solution
 
@@ -47,17 +47,12 @@ class AiterMoe(AmdProvider[MoeProblem]):
         return self.torch_job(runner, spec, context.machine, runner_config(spec, problem), call_bytes=0)
 
 
-class OrtMoe(Backend[MoeProblem]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": positive_int, **SOLUTION_KEY}
+class OrtMoe(OrtProvider[MoeProblem]):
+    keys: ClassVar[Mapping[str, KeyParser]] = {**OrtProvider.keys, **SOLUTION_KEY}
 
     def job(self, spec: Spec, problem: MoeProblem, context: Context) -> Job:
         from compare.ops.moe.onnx_graphs import encoded_models  # onnx is slow to import
 
-        config = runner_config(spec, problem) | {
-            "models": encoded_models(problem),
-            "threads": thread_count(spec, context.machine),
-        }
-        # Its idle threads spin, and only a process of its own can be paused while the others are timed.
-        return Job(
-            "compare.ops.moe.ort_runner:OrtMoeRunner", config, facts={"on_gpu": False}, own_worker=True
-        )
+        runner = "compare.ops.moe.ort_runner:OrtMoeRunner"
+        config = runner_config(spec, problem) | {"models": encoded_models(problem)}
+        return self.ort_job(runner, spec, context.machine, config, call_bytes=0)

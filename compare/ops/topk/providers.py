@@ -1,21 +1,13 @@
 """The top-k providers, from the parent's side."""
 
 import base64
-from collections.abc import Mapping
 from dataclasses import asdict
-from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, positive_int
+from compare.backends.base import Job
+from compare.backends.spec import Spec
 from compare.errors import Unsupported
 from compare.measure.context import Context
-from compare.ops.providers import (
-    AmdProvider,
-    TorchProvider,
-    TritonProvider,
-    require_host_memory,
-    thread_count,
-)
+from compare.ops.providers import AmdProvider, OrtProvider, TorchProvider, TritonProvider
 from compare.ops.topk.problem import TopkProblem
 from compare.ops.topk.triton_plan import MAX_K
 
@@ -54,19 +46,13 @@ class AiterTopk(AmdProvider[TopkProblem], TorchTopk):
         return "aiter's topk_plain cannot be asked to sort" if problem.sorted else ""
 
 
-class OrtTopk(Backend[TopkProblem]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": positive_int}
-
+class OrtTopk(OrtProvider[TopkProblem]):
     def job(self, spec: Spec, problem: TopkProblem, context: Context) -> Job:
         if problem.precision == "bf16":
             raise Unsupported("ONNX Runtime has no bf16 top-k on a CPU")
-        require_host_memory(problem.input_bytes + problem.result_bytes)
-        threads = thread_count(spec, context.machine)
-        config = {"problem": asdict(problem), "model": _encoded_model(problem), "threads": threads}
-        # Its idle threads spin, and only a process of its own can be paused while the others are timed.
-        return Job(
-            "compare.ops.topk.ort_runner:OrtTopkRunner", config, facts={"on_gpu": False}, own_worker=True
-        )
+        runner = "compare.ops.topk.ort_runner:OrtTopkRunner"
+        config = {"problem": asdict(problem), "model": _encoded_model(problem)}
+        return self.ort_job(runner, spec, context.machine, config, problem.input_bytes + problem.result_bytes)
 
 
 def _encoded_model(problem: TopkProblem) -> str:

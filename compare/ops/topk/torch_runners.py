@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import torch
 
-from compare.errors import InputError, Unsupported
+from compare.errors import Unsupported
+from compare.ops.runner import from_aiter
 from compare.ops.topk.runner import Call, TopkRunner
 from compare.ops.topk.torch_inputs import TorchInputs
 from compare.ops.torch_device import TorchRunner
@@ -56,12 +57,7 @@ class AiterTopkRunner(TorchTopkRunner):
 
     def __init__(self, config: Json) -> None:
         super().__init__(config)
-        try:
-            self._topk_plain = resolve("aiter.ops.topk_plain:topk_plain")
-        except ModuleNotFoundError as error:
-            raise InputError(
-                f"-b aiter: {error}. Install ROCm/aiter, or name its interpreter with python=."
-            ) from error
+        self._topk_plain = from_aiter("aiter.ops.topk_plain:topk_plain")
         # Releases without a work space allocate device memory inside a call, which a capture forbids.
         if not hasattr(sys.modules["aiter.ops.topk_plain"], "topk_plain_workspace_size"):
             self.timer = "events"
