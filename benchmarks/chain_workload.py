@@ -28,6 +28,9 @@ class ChainRunner(Runner):
 class ChainProvider(Backend):
     keys: ClassVar = {"links": int}
 
+    def uses_gpu(self, spec, machine):
+        return spec.options.get("links") != 0
+
     def job(self, spec, problem, context):
         return Job("chain_workload:ChainRunner", {"links": spec.options.get("links", LINKS)})
 
@@ -35,10 +38,9 @@ class ChainProvider(Backend):
 class ChainWorkload(Workload):
     kind = name = "chain"
     backends: ClassVar = {"chain": "chain_workload:ChainProvider"}
-    fresh_processes = False
 
-    def __init__(self, trials):
-        self.trials = trials
+    def __init__(self, trials, fresh_processes=False):
+        self.trials, self.fresh_processes = trials, fresh_processes
 
     def default_backends(self, machine):
         return ["chain", "chain"]

@@ -2,7 +2,7 @@
 
     python benchmarks/verdicts.py cpu      two ONNX Runtime sessions, through the whole of `compare model`
     python benchmarks/verdicts.py busy     the same, beside a process that works in bursts
-    python benchmarks/verdicts.py gpu      two chains of GEMMs, as op providers
+    python benchmarks/verdicts.py gpu      two chains of GEMMs, as op providers; with --fresh, in processes as models get
     python benchmarks/verdicts.py cost     the engine's own time for each case
 
 The work is a chain of equal GEMMs, so a slowdown is planted by adding links, and its true size is known.
@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -29,7 +30,7 @@ from scipy import stats
 
 from compare.analysis.results import analyse
 from compare.measure.run import Options, PlannedRun
-from compare.store.run_folder import read_run
+from compare.store.run_reader import read_run
 from compare.workloads.model import ModelOptions
 from compare.workloads.workload import ModelWorkload
 
@@ -112,11 +113,11 @@ def on_cpu(links: int, trials: int, budget_s: float) -> dict[str, list[Answer]]:
     return answers
 
 
-def on_gpu(links: int, trials: int, budget_s: float) -> dict[str, list[Answer]]:
+def on_gpu(links: int, trials: int, budget_s: float, fresh: bool) -> dict[str, list[Answer]]:
     import torch
     from triton.testing import do_bench
 
-    answers = {OURS: ours(ChainWorkload(trials), ["chain", f"chain,links={links}"], budget_s)}
+    answers = {OURS: ours(ChainWorkload(trials, fresh), ["chain", f"chain,links={links}"], budget_s)}
     answers |= {SEQUENTIAL: [], DO_BENCH: []}
     for _ in range(trials):
         runners = [ChainRunner({"links": count}) for count in (LINKS, links)]
@@ -159,6 +160,9 @@ def main() -> None:
     parser.add_argument("where", choices=["cpu", "busy", "gpu", "cost"])
     parser.add_argument("--trials", type=int, default=100, help="A/A comparisons")
     parser.add_argument("--planted", type=int, default=10, help="comparisons with a slowdown")
+    parser.add_argument(
+        "--fresh", action="store_true", help="on the GPU, three processes a side in each trial"
+    )
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # workers load chain_workload
     if options.where == "cost":
@@ -168,7 +172,7 @@ def main() -> None:
         )
         return
     on_gpu_now = options.where == "gpu"
-    measure, slowdown = (on_gpu, 0.02) if on_gpu_now else (on_cpu, 0.1)
+    measure, slowdown = (partial(on_gpu, fresh=options.fresh), 0.02) if on_gpu_now else (on_cpu, 0.1)
     same_budget_s, planted_budget_s = (0.08, 0.4) if on_gpu_now else (0.5, 6.0)
     with neighbour() if options.where == "busy" else contextlib.nullcontext():
         if options.trials:

@@ -1,5 +1,6 @@
 """Files that are expensive to make, built once and shared by all runs. Workers use this too."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -9,11 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare.errors import InputError
+from compare.errors import InputError, naming_file
 from compare.store.records import Json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_NO_ROOM_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,15 @@ def cached(kind: str, key: Json, build: Callable[[Path], object]) -> Entry:
             shutil.rmtree(leftover, ignore_errors=True)
         partial.mkdir()
         try:
-            build(partial)
-            hashes = _write_manifest(partial, key)
+            with naming_file(folder):
+                build(partial)
+                hashes = _write_manifest(partial, key)
             partial.rename(folder)
+        except Exception as error:
+            # Libraries report a full disk in words of their own.
+            if shutil.disk_usage(folder.parent).free < _NO_ROOM_BYTES:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(cache_root())) from error
+            raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return Entry(folder, hashes)

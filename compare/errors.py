@@ -1,7 +1,9 @@
 """The errors that users see as one line, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(Exception):
@@ -18,6 +20,21 @@ class StepFailed(Exception):
 
 class StepTimeout(StepFailed):
     """A step ran past `--timeout`. Its row is `timeout`."""
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """It ends the run and fails no back end, so that --resume measures the case once there is room."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def naming_file(path: object) -> Iterator[None]:
+    """A failed write does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
 
 
 def unknown(what: str, given: str, known: Iterable[str]) -> InputError:

@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping
 
 HIDDEN = "<hidden>"
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|KEY|APIKEY|AUTH|CREDENTIALS?|PASS|PASSWD)(_|$)|PASSWORD", re.I)
+_SECRET_NAME = re.compile(
+    r"(^|[_.-])(TOKEN|SECRET|KEY|APIKEY|AUTH|CREDENTIALS?|PASS|PASSWD)([_.-]|$)|PASSWORD", re.I
+)
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
-_ENV_KEY = re.compile(r"(env\.(\w+)=)(.*?)(?=,[A-Za-z_][\w.-]*=|$)")
+_KEY = re.compile(r"(,\s*([A-Za-z_][\w.-]*)=)(.*?)(?=,\s*[A-Za-z_][\w.-]*=|$)", re.DOTALL)
 
 # Only variables that can change a timing are recorded at all.
 _RELEVANT_PREFIXES = (
@@ -22,8 +24,8 @@ def safe_value(name: str, value: str) -> str:
 
 
 def safe_argument(argument: str) -> str:
-    """A command-line word, less the secrets in its `env.NAME=` keys and URLs."""
-    without_keys = _ENV_KEY.sub(lambda key: key[1] + safe_value(key[2], key[3]), argument)
+    """A command-line word, less the secrets in its keys, such as `env.NAME=`, and in its URLs."""
+    without_keys = _KEY.sub(lambda key: key[1] + safe_value(key[2], key[3]), argument)
     return _URL_LOGIN.sub(HIDDEN + "@", without_keys)
 
 

@@ -11,6 +11,7 @@ from compare.measure.machine import Machine
 TESTS = Path(__file__).parent
 HAS_GPU = Machine().torch_has_gpu
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin for each other when a core is taken
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any is imported
 
@@ -28,6 +29,8 @@ def _isolated_environment(tmp_path_factory):
         patch.setenv(
             "COMPARE_CACHE", os.environ.get("COMPARE_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
         )
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each process would compile compare again
+        patch.setenv("COMPARE_LOCKS", str(tmp_path_factory.mktemp("locks")))  # no waiting for real runs
         patch.setenv("PYTHONPATH", os.pathsep.join([str(TESTS), str(TESTS.parent)]))
         yield
 

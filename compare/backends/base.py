@@ -42,6 +42,10 @@ class Backend(ABC, Generic[Problem]):
         """The baseline's answer chooses the default precision."""
         return False
 
+    def gpu_index(self, spec: Spec) -> int:
+        """Which of the visible GPUs it uses."""
+        return 0
+
     @abstractmethod
     def job(self, spec: Spec, problem: Problem, context: Context) -> Job:
         """May build and cache files through `context.call`. Raise Unsupported to be `skipped`."""

@@ -25,18 +25,22 @@ def known_backends(kind: str, built_in: Mapping[str, str]) -> dict[str, str]:
     )
 
 
+def backend_for(text: str, known: Mapping[str, str]) -> Backend[Any]:
+    name = backend_name(text)
+    if name not in known:
+        raise unknown("back end", name, sorted(known))
+    try:
+        return resolve(known[name])()
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"cannot load the back end {name!r}: {error}. Reinstall its package.") from error
+
+
 def choose_contenders(texts: Sequence[str], known: Mapping[str, str], machine: Machine) -> list[Contender]:
     """The parsed and validated `-b` flags, each with a label of its own."""
     contenders: list[Contender] = []
     for text in texts:
-        name = backend_name(text)
-        if name not in known:
-            raise unknown("back end", name, sorted(known))
-        try:
-            backend: Backend[Any] = resolve(known[name])()
-        except (ImportError, AttributeError) as error:
-            raise InputError(f"cannot load the back end {name!r}: {error}. Reinstall its package.") from error
-        spec = parse_spec(text, backend.presets, backend.keys)
+        backend = backend_for(text, known)
+        spec = parse_spec(text, backend.presets, backend.keys, machine.moved)
         label = unique_label(spec.label, [contender.spec.label for contender in contenders])
         contenders.append(Contender(replace(spec, label=label), backend))
     for contender in contenders:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from compare.errors import InputError, unknown
-from compare.privacy import safe_argument
+from compare.privacy import safe_argument, safe_value
 
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 
@@ -49,18 +49,30 @@ def backend_name(text: str) -> str:
     return re.split("[:,]", text, maxsplit=1)[0].strip().lower()
 
 
-def parse_spec(text: str, presets: Sequence[str], keys: Mapping[str, KeyParser]) -> Spec:
-    """The first of `presets` is the default. A key that ends in a dot is a family, like `env.`."""
-    head, *pairs = _KEY_START.split(text.strip())
+def given_keys(text: str) -> list[tuple[str, str]]:
+    """Each key and its value, as typed."""
+    return [
+        (key, value) for pair in _KEY_START.split(text.strip())[1:] for key, _, value in [pair.partition("=")]
+    ]
+
+
+def parse_spec(
+    text: str, presets: Sequence[str], keys: Mapping[str, KeyParser], moved: Mapping[str, str] = {}
+) -> Spec:
+    """The first of `presets` is the default. A key that ends in a dot is a family, like `env.`.
+
+    `moved` says where the files and programs that keys name are, on a machine other than the user's.
+    """
+    head = _KEY_START.split(text.strip())[0]
     name, shown = backend_name(text), safe_argument(text.strip())
     if "," in head or "=" in head:
         raise InputError(f"cannot read -b {shown}: write it as name[:preset][,key=value]...")
     preset = head.partition(":")[2].strip().lower()
     if preset and preset not in presets:
         raise unknown(f"{name} preset", preset, presets)
-    parsers = {**_SHARED_KEYS, **keys}
+    parsers = {**SHARED_KEYS, **keys}
     values: dict[str, Any] = {}
-    for key, _, value in (pair.partition("=") for pair in pairs):
+    for key, value in given_keys(text):
         family, dot, member = key.partition(".")
         parser = None if dot and not member else parsers.get(family + dot)
         if parser is None:
@@ -68,9 +80,9 @@ def parse_spec(text: str, presets: Sequence[str], keys: Mapping[str, KeyParser])
         if key in values:
             raise InputError(f"-b {shown} sets {key}= twice. Keep one.")
         try:
-            values[key] = parser(value)
+            values[key] = parser(moved.get(value, value) if parser in _PATH_PARSERS else value)
         except ValueError as error:
-            raise InputError(f"-b {shown}: {key}= expects {error}, not {value!r}.") from None
+            raise InputError(f"-b {shown}: {key}= expects {error}, not {safe_value(key, value)!r}.") from None
     check = values.pop("check", True)
     env = {key.removeprefix("env."): values.pop(key) for key in list(values) if key.startswith("env.")}
     return Spec(
@@ -133,6 +145,11 @@ def existing_file(text: str) -> str:
     return str(path.absolute())
 
 
+def file_or_set(text: str) -> str:
+    """A file of the user's, or the name of one that comes with compare."""
+    return nonempty(text)
+
+
 def program(text: str) -> str:
     # Not resolved: a virtual environment's python is a link, and is that environment only under its own name.
     found = shutil.which(os.path.expanduser(text))  # noqa: PTH111 (Path would drop a leading "./")
@@ -154,7 +171,8 @@ def _check(text: str) -> bool | float:
     raise ValueError("on, off, or the largest relative error to accept, above 0")
 
 
-_SHARED_KEYS: dict[str, KeyParser] = {
+_PATH_PARSERS = (existing_file, file_or_set, program)
+SHARED_KEYS: dict[str, KeyParser] = {
     "label": nonempty,
     "env.": str,
     "python": program,

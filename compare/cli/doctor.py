@@ -11,6 +11,7 @@ from compare.cli.types import SECONDS
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from compare.devices.listing import Device
     from compare.measure.machine import Machine
 
 _PROBE_TIMEOUT_S = 120
@@ -44,6 +45,7 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
 
     from compare.backends.spec import Spec, program
     from compare.cache import cache_root
+    from compare.devices.listing import visible_gpus
     from compare.doctor.findings import examine
     from compare.errors import InputError
     from compare.measure.context import Context
@@ -56,13 +58,15 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
         raise InputError(f"--python expects {error}, not {python!r}.") from None
     facts = machine.describe()
     say(console, f"CPU: {facts['cpu']}, {facts['cores']} cores, {facts['memory_gb']} GB")
-    for gpu in facts["gpus"]:
+    gpus = visible_gpus(machine)
+    details = {gpu["uuid"]: f", {gpu['memory']}, driver {gpu['driver']}" for gpu in machine.nvidia_gpus}
+    for gpu in gpus:
+        say(console, f"{gpu.title}: {gpu.name}{details.get(gpu.id, '')}{_state(gpu)}")
+    if not gpus:
         say(
             console,
-            "GPU: " + ", ".join(str(gpu[key]) for key in ("name", "arch", "memory", "driver") if key in gpu),
+            "GPU: none is visible" if facts["gpus"] else "GPU: none that nvidia-smi or rocminfo lists",
         )
-    if not facts["gpus"]:
-        say(console, "GPU: none that nvidia-smi or rocminfo lists")
     say(console, f"Cache: {cache_root()}")
     context = Context(machine, scratch, _PROBE_TIMEOUT_S, print)
 
@@ -79,6 +83,17 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
         )
     console.print()
     console.print(table)
+
+
+def _state(gpu: "Device") -> str:
+    from compare.devices.sensors import sensors_of
+
+    try:
+        sensors = sensors_of(gpu)
+    except (OSError, ImportError) as error:
+        return f"; its clock and its users cannot be read ({error})"
+    count = len(sensors.processes()) if sensors else 0
+    return f"; in use by {count} process{'es' * (count > 1)}" if count else ""
 
 
 def _calibrate(

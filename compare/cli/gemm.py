@@ -62,7 +62,7 @@ def command(**flags: Any) -> int:
     rule = None if flags["rule"] is None else load_rule(flags["rule"])
     options = GemmOptions(batches, flags["layout"], flags["epilogue"], not flags["no_profile"], rule)
     workload = GemmWorkload(shapes_of(flags), options)
-    return measure(workload, with_tuned_backend(workload, flags))
+    return measure(workload, with_tuned_backend(flags))
 
 
 def shapes_of(flags: dict[str, Any]) -> "list[Shape]":

@@ -10,7 +10,7 @@ from click.shell_completion import CompletionItem
 
 from compare import __version__
 from compare.data import data_folder
-from compare.errors import InputError, unknown
+from compare.errors import InputError, StepFailed, is_full_disk, unknown
 from compare.plugins import resolve
 
 # Each is `command` in compare.cli.<name>.
@@ -94,10 +94,13 @@ def main() -> NoReturn:
             "interrupted.",
             128 + (signal.SIGTERM if isinstance(error.__cause__, _Terminated) else signal.SIGINT),
         )
+    except StepFailed as error:
+        _stop(f"{str(error).rstrip('.')}.", _MEASUREMENT_FAILED)
     except MemoryError:
         _stop("out of memory. Lower the sizes, or free some.", _MEASUREMENT_FAILED)
     except OSError as error:
-        _stop(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", _MEASUREMENT_FAILED)
+        cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+        _stop(cause + " Free some space." * is_full_disk(error), _MEASUREMENT_FAILED)
     sys.exit(status if isinstance(status, int) else 0)
 
 

@@ -1,5 +1,6 @@
 """What every measuring command shares: its flags, and the path from a workload to an exit status."""
 
+import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,16 +8,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from compare.cli.types import PERCENT, SECONDS
+from compare.backends.spec import PRECISIONS
+from compare.cli.types import NUMBERS, PERCENT, SECONDS
+from compare.errors import StepFailed
 
 if TYPE_CHECKING:
-    from compare.measure.run import PlannedRun
+    from compare.measure.run import BaseRun
     from compare.measure.workload import Workload
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _Decorator = Callable[[Any], Any]
 
-_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
 _OUTPUT_FLAGS: list[_Decorator] = [
     click.option(
         "--out",
@@ -66,26 +68,47 @@ _MEASURING_FLAGS: list[_Decorator] = [
     click.option("--dry-run", is_flag=True, help="Print the cases as CSV and measure nothing."),
     click.option("--label", metavar="TEXT", help="A name for the build under test, kept with the run."),
     click.option("--commit", metavar="ID", help="The commit of the build under test, kept with the run."),
+    # For `compare nightly`, which shares the devices out among its entries.
+    click.option("--print-demand", is_flag=True, hidden=True),
 ]
+_SPREADING_FLAGS: list[_Decorator] = [
+    click.option(
+        "--mp", type=click.IntRange(0), metavar="N", help="Spread the cases over N GPUs; 0 for all."
+    ),
+    click.option(
+        "--devices", type=NUMBERS, metavar="LIST", help="Spread the cases over these GPUs, such as 0,2."
+    ),
+    click.option("--ray", metavar="ADDRESS", help="Spread the cases over a Ray cluster: HOST:PORT, or auto."),
+]
+
+
+def spreading_flags(command: Command) -> Command:
+    """Adds `mp`, `devices` and `ray`."""
+    return add_flags(_SPREADING_FLAGS, command)
 
 
 def output_flags(command: Command) -> Command:
     """Adds `out`, `tolerance`, `fail_slower` and `require_decision`."""
-    return _apply(_OUTPUT_FLAGS, command)
+    return add_flags(_OUTPUT_FLAGS, command)
 
 
 def measuring_flags(precisions: Sequence[str]) -> Callable[[Command], Command]:
     """Adds every shared flag. The command takes them as `**flags` and hands them to `measure`."""
     precision_flags = [click.option(f"--{name}", is_flag=True, help=f"Run in {name}.") for name in precisions]
-    return lambda command: _apply([*precision_flags, *_MEASURING_FLAGS, *_OUTPUT_FLAGS], command)
+    return lambda command: add_flags(
+        [*precision_flags, *_MEASURING_FLAGS, *_SPREADING_FLAGS, *_OUTPUT_FLAGS], command
+    )
 
 
-def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "PlannedRun":
-    from compare.measure.run import Options, PlannedRun
+def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "BaseRun":
+    from compare.measure.run import Options
+    from compare.render.terminal import new_console, say
+    from compare.spread.placement import Placement
+    from compare.spread.planning import place_run
 
     options = Options(
         backends=flags["backends"],
-        precisions=[name for name in _PRECISIONS if flags.get(name)],
+        precisions=[name for name in PRECISIONS if flags.get(name)],
         out=flags["out"],
         budget_s=flags["budget"],
         timeout_s=flags["timeout"],
@@ -93,29 +116,40 @@ def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "PlannedRun":
         resume=flags["resume"],
         tags={name: flags[name] for name in ("label", "commit") if flags[name]},
         only_cases=flags["only_cases"],
+        added_backends=flags.get("added_backends", ()),
     )
-    return PlannedRun(workload, options)
+    placement = Placement(flags["mp"], flags["devices"] or (), flags["ray"])
+    return place_run(workload, options, placement, lambda text: say(new_console(stderr=True), text, "dim"))
+
+
+def print_plan(run: "BaseRun", flags: dict[str, Any]) -> None:
+    """`--dry-run`."""
+    from compare.render.csv_files import print_csv
+
+    if flags["print_demand"]:
+        click.echo(json.dumps({"cases": len(run.cases), "on_gpu": run.uses_gpu, "slots": run.slots}))
+    else:
+        print_csv(sys.stdout, ["case"], ({"case": case.name, **case.columns} for case in run.cases))
 
 
 def measure(workload: "Workload[Any]", flags: dict[str, Any]) -> int:
     """Run the workload as the shared flags say, show the results and return the exit status."""
-    from compare.render.csv_files import print_csv
-
     run = plan_run(workload, flags)
     if flags["dry_run"]:
-        print_csv(sys.stdout, ["case"], ({"case": case.name, **case.columns} for case in run.cases))
+        print_plan(run, flags)
         return 0
     return conclude(execute(run), flags["fail_slower"], flags["require_decision"])
 
 
-def execute(run: "PlannedRun") -> Path:
+def execute(run: "BaseRun") -> Path:
     """Measure under a progress bar, and return the run folder."""
     from compare.render.progress import RunProgress
 
-    with run.open_folder() as folder, RunProgress([case.name for case in run.cases]) as progress:
+    names = [case.name for case in run.cases]
+    with run.open_folder() as folder, RunProgress(names, len(folder.committed)) as progress:
         try:
             run.measure(folder, progress.update, progress.say)
-        except (KeyboardInterrupt, OSError):
+        except (KeyboardInterrupt, OSError, MemoryError, StepFailed):
             progress.say(
                 f"{len(folder.committed)} of {len(run.cases)} cases are saved. "
                 f"To finish, repeat the command with --resume --out {folder.path}"
@@ -141,7 +175,7 @@ def conclude(folder: Path, fail_slower: float | None = None, require_decision: b
     return int(result.status)
 
 
-def _apply(decorators: Sequence[_Decorator], command: Command) -> Command:
+def add_flags(decorators: Sequence[_Decorator], command: Command) -> Command:
     for decorator in reversed(decorators):
         command = decorator(command)
     return command

@@ -85,7 +85,7 @@ def command(**flags: Any) -> int:
         if flags[name] is not None and flags[name] is not False:
             choices[name] = [flags[name]]
     workload = MoeWorkload(shapes or [{}], choices, must_fit=not (shapes or flags["dry_run"]))
-    return measure(workload, with_tuned_backend(workload, flags))
+    return measure(workload, with_tuned_backend(flags))
 
 
 def _translate_example_flags(flags: dict[str, Any]) -> None:

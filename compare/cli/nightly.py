@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import click
 
 from compare.cli.history import dashboard_path, db_flag, min_change_flag, writing_to
+from compare.cli.measuring import spreading_flags
 
 if TYPE_CHECKING:
     from compare.analysis.findings import Finding
     from compare.nightly.night import Night
-    from compare.nightly.suite import Suite
+    from compare.nightly.suite import Entry, Suite
 
 _STORIES_IN_FULL = 20
 
@@ -37,6 +38,7 @@ _STORIES_IN_FULL = 20
     help="A .html file, or a folder for index.html.  [default: beside the history]",
 )
 @click.option("--dry-run", is_flag=True, help="Check the suite, print its commands and measure nothing.")
+@spreading_flags
 @min_change_flag
 @db_flag
 def command(
@@ -46,6 +48,9 @@ def command(
     out: Path,
     dashboard: Path | None,
     dry_run: bool,
+    mp: int | None,
+    devices: tuple[int, ...] | None,
+    ray: str | None,
     min_change: float,
     db: Path,
 ) -> int:
@@ -57,14 +62,19 @@ def command(
     was wrong.
     """
     from compare.analysis.findings import by_urgency, review
-    from compare.nightly.night import Night
+    from compare.cli.main import cli
+    from compare.nightly.commands import Commands, Spreading
+    from compare.nightly.night import Night, check_entries
+    from compare.nightly.suite import load_suite
     from compare.render.change_story import print_story, story_of
     from compare.render.dashboard import write_dashboard
     from compare.render.terminal import new_console, say
     from compare.render.text import command_line
     from compare.store.history import open_history
 
-    suite = _checked_suite(suite_name, db, check_all=dry_run)
+    suite = load_suite(suite_name, cli)
+    commands = Commands(suite.folder, Spreading(mp, devices or (), ray))
+    check_entries(commands, suite.entries if dry_run else _unproven(suite, db))
     if dry_run:
         click.echo("\n".join(command_line(["compare", *entry.arguments]) for entry in suite.entries))
         return 0
@@ -74,7 +84,9 @@ def command(
     with open_history(db, create=True) as history:
         folder = _new_folder(out, db)
         tags = {name: value for name, value in (("label", label), ("commit", commit)) if value}
-        night = Night(suite, history, folder, tags, partial(say, new_console(stderr=True), style="dim"))
+        night = Night(
+            suite, commands, history, folder, tags, partial(say, new_console(stderr=True), style="dim")
+        )
         night.measure()
         night.remeasure_jumps(min_change)
 
@@ -96,20 +108,14 @@ def command(
     return status
 
 
-def _checked_suite(name: str, db: Path, check_all: bool) -> "Suite":
+def _unproven(suite: "Suite", db: Path) -> "list[Entry]":
     """An entry that has run as it stands has no typo: if it is refused tonight, that is an alert."""
-    from compare.cli.main import cli
-    from compare.nightly.night import check_entries
-    from compare.nightly.suite import load_suite
     from compare.store.history import open_history
 
-    suite = load_suite(name, cli)
-    unproven = suite.entries
-    if db.exists() and not check_all:
-        with open_history(db) as history:
-            unproven = [entry for entry in unproven if not history.has_run(entry.key)]
-    check_entries(suite, unproven)
-    return suite
+    if not db.exists():
+        return suite.entries
+    with open_history(db) as history:
+        return [entry for entry in suite.entries if not history.has_run(entry.key)]
 
 
 def _new_folder(parent: Path, db: Path) -> Path:
@@ -124,7 +130,7 @@ def _new_folder(parent: Path, db: Path) -> Path:
 
 
 def _conclusion(night: "Night", findings: "list[Finding]") -> tuple[int, str]:
-    from compare.analysis.findings import FAILURES
+    from compare.analysis.results import FAILURES
 
     standing = [finding for finding in findings if finding.needs_attention]
     alerts = sum(finding.is_news for finding in standing)

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from compare.backends.spec import PRECISIONS
 from compare.cli import gemm, moe
-from compare.cli.measuring import measuring_flags
+from compare.cli.measuring import add_flags, measuring_flags
 from compare.errors import InputError
 
 _INDTYPES = {"f16": "fp16", "fp16": "fp16", "bf16": "bf16", "f32": "fp32", "fp32": "fp32", "int8": "int8"}
@@ -60,15 +61,8 @@ def _tuning_flags(op: str, output_variable: str | None = None) -> Callable[[Any]
         click.option(
             "--exhaustive", is_flag=True, help="Time every solution, not one part of an id at a time."
         ),
-        click.option("--mp", type=click.IntRange(0), metavar="N", help="Accepted; a tuner uses one GPU."),
     ]
-
-    def decorate(function: Any) -> Any:
-        for flag in reversed(flags):
-            function = flag(function)
-        return function
-
-    return decorate
+    return partial(add_flags, flags)
 
 
 @command.command("moe", params=_flags_of(moe.command, *_MOE_FLAGS), context_settings=_SETTINGS)

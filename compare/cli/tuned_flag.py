@@ -18,22 +18,24 @@ tuned_file_flag = click.option(
 
 
 def tuned_cases(workload: "type[Workload[Any]]", flags: dict[str, Any]) -> "list[Case]":
-    """The problems that the file has for this machine."""
+    """The problems that the file has for this machine. For a cluster, whose GPU is not yet known, all of them."""
     from compare.backends.registry import choose_contenders
     from compare.measure.machine import Machine
+    from compare.ops.shape_files import shape_file
+    from compare.tuning.formats import FORMATS
+    from compare.tuning.tuned_file import TunedFile
 
     if flags["tuned_file"] is None:
         return []
+    if flags["ray"] is not None:
+        file = TunedFile(shape_file("tuned", flags["tuned_file"]), FORMATS[workload.kind])
+        return [entry.case for entry in file.entries()]
     provider: Any = choose_contenders([_spec(flags)], workload.backends, Machine())[0].backend
     return [entry.case for entry in provider.entries.values()]
 
 
-def with_tuned_backend(workload: "Workload[Any]", flags: dict[str, Any]) -> dict[str, Any]:
-    from compare.measure.machine import Machine
-
-    if flags["tuned_file"] is None:
-        return flags
-    return flags | {"backends": [*(flags["backends"] or workload.default_backends(Machine())), _spec(flags)]}
+def with_tuned_backend(flags: dict[str, Any]) -> dict[str, Any]:
+    return flags if flags["tuned_file"] is None else flags | {"added_backends": [_spec(flags)]}
 
 
 def _spec(flags: dict[str, Any]) -> str:

@@ -1,14 +1,12 @@
 """A whole tuning run: from the flags to the tuned file, the run folder and the exit status."""
 
-import sys
 from dataclasses import replace
 from typing import Any
 
 from compare.analysis.gates import Exit, Outcome, outcome
 from compare.analysis.results import Analysis
-from compare.cli.measuring import execute, plan_run
+from compare.cli.measuring import execute, plan_run, print_plan
 from compare.measure.workload import Workload
-from compare.render.csv_files import print_csv
 from compare.render.outputs import write_outputs
 from compare.render.terminal import new_console, say
 from compare.render.text import duration
@@ -35,7 +33,7 @@ def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
             f"Already tuned for {tuning.arch} in {file.path}: {len(kept):,}. --retune searches again.",
         )
     if flags["dry_run"]:
-        print_csv(sys.stdout, ["case"], ({"case": case.name, **case.columns} for case in run.cases))
+        print_plan(run, flags)
         return 0
     if not run.cases:
         print_solutions(
@@ -43,11 +41,6 @@ def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
         )
         return 0
     file.require_writable()
-    if (flags["mp"] or 1) > 1:
-        say(
-            messages,
-            f"--mp {flags['mp']}: one GPU is used. For more, start a tuner on each, with the same tuned file.",
-        )
     folder = execute(run)
     for result in earlier:  # a kill may have come between the run folder and the file
         tuning.case_saved(result)

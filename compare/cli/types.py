@@ -27,9 +27,12 @@ class Number(click.ParamType):
 
 
 class Sizes(click.ParamType):
-    """A comma-separated list of whole numbers, each 1 or more."""
+    """A comma-separated list of whole numbers, each `least` or more."""
 
     name = "list"
+
+    def __init__(self, least: int = 1) -> None:
+        self._least = least
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
@@ -37,11 +40,20 @@ class Sizes(click.ParamType):
         if isinstance(value, tuple):
             return value
         words = [word.strip() for word in str(value).split(",")]
-        if not all(word.isascii() and word.isdigit() and len(word) < 19 and int(word) > 0 for word in words):
-            self.fail(f"expected whole numbers of 1 or more, such as 1 or 1,64, not {value!r}.", param, ctx)
+        if not all(
+            word.isascii() and word.isdigit() and len(word) < 19 and int(word) >= self._least
+            for word in words
+        ):
+            example = "1 or 1,64" if self._least else "0 or 0,2"
+            self.fail(
+                f"expected whole numbers of {self._least} or more, such as {example}, not {value!r}.",
+                param,
+                ctx,
+            )
         return tuple(int(word) for word in words)
 
 
 SECONDS = Number(suffix="s")
 PERCENT = Number(zero_allowed=True, suffix="%")
 SIZES = Sizes()
+NUMBERS = Sizes(least=0)

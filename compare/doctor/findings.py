@@ -9,7 +9,7 @@ from typing import Any, Literal
 from compare.backends.migraphx.driver import find_driver
 from compare.backends.migraphx.rocm import find_tool
 from compare.errors import InputError, StepFailed, Unsupported
-from compare.measure.machine import Machine
+from compare.measure.machine import Machine, library_version
 
 Probe = Callable[..., Any]  # runs the function of probes.py that it is given the name of
 
@@ -35,6 +35,7 @@ def examine(machine: Machine, probe: Probe) -> Iterator[Finding]:
     yield _openvino(probe)
     yield _migraphx(machine)
     yield from _rocm_providers(machine, probe)
+    yield _ray()
     for kind in ("model", "gemm", "moe", "topk"):
         for point in entry_points(group=f"compare.backends.{kind}"):
             yield Finding(
@@ -109,6 +110,12 @@ def _migraphx(machine: Machine) -> Finding:
         return Finding("migraphx", "missing", str(error))
     limit = "" if machine.has_amd_gpu else "; there is no AMD GPU, so use target=cpu or target=ref"
     return Finding("migraphx", "ready", f"{driver.version_text} at {driver.path}{limit}")
+
+
+def _ray() -> Finding:
+    if version := library_version("ray"):
+        return Finding("--ray", "ready", f"Ray {version}")
+    return Finding("--ray", "missing", 'Install compare with its extra: `pip install ".[ray]"`.')
 
 
 def _rocm_providers(machine: Machine, probe: Probe) -> Iterator[Finding]:

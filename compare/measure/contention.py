@@ -16,10 +16,10 @@ class Contention:
     @contextlib.contextmanager
     def watching(self, pids: Mapping[str, int]) -> Iterator[None]:
         """`pids` holds each side's process, by its label."""
-        before = {label: _thread_times(pid) for label, pid in pids.items()}
+        before = {label: thread_times(pid) for label, pid in pids.items()}
         yield
         for label, pid in pids.items():
-            for thread, (running, waiting) in _thread_times(pid).items():
+            for thread, (running, waiting) in thread_times(pid).items():
                 earlier = before[label].get(thread, (0, 0))
                 self._running_ns[label] += running - earlier[0]
                 self._waiting_ns[label] += waiting - earlier[1]
@@ -30,7 +30,7 @@ class Contention:
         return {label: round(self._waiting_ns[label] / total, 3) for label, total in wanted.items()}
 
 
-def _thread_times(pid: int) -> dict[str, tuple[int, int]]:
+def thread_times(pid: int) -> dict[str, tuple[int, int]]:
     """Nanoseconds spent running and waiting. Empty where the system does not tell."""
     times = {}
     with contextlib.suppress(OSError, ValueError):

@@ -1,11 +1,14 @@
 """What workloads and back ends may ask of the engine while they plan a case."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from compare.backends.spec import Spec
+from compare.devices.listing import Device
+from compare.devices.sensors import Sensors, sensors_of
 from compare.measure.machine import Machine
 from compare.measure.worker import Worker
 
@@ -13,11 +16,21 @@ from compare.measure.worker import Worker
 class Context:
     """Owns every worker of a run, so that `close` leaves none behind."""
 
-    def __init__(self, machine: Machine, logs: Path, timeout_s: float, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        logs: Path,
+        timeout_s: float,
+        say: Callable[[str], None],
+        devices: Sequence[Device] = (),
+        log_prefix: str = "",
+    ) -> None:
         self.machine = machine
         self.logs = logs.absolute()
         self.timeout_s = timeout_s
         self.say = say  # announces a step that will take a while
+        self.devices = devices  # that of each side of the run
+        self._log_prefix = log_prefix
         self._workers: dict[Hashable, Worker] = {}
 
     def call(self, entry: str, spec: Spec | None = None, /, **arguments: Any) -> Any:
@@ -35,8 +48,24 @@ class Context:
             self._workers[key] = Worker(self.log_file(log_name), self.timeout_s, python, dict(env))
         return self._workers[key]
 
+    @property
+    def pids(self) -> set[int]:
+        return {worker.pid for worker in self._workers.values() if worker.alive}
+
+    @cached_property
+    def sensors(self) -> dict[str, Sensors]:
+        """Of each GPU in use, by its id."""
+        found = {}
+        for device in dict.fromkeys(self.devices):
+            try:
+                if sensors := sensors_of(device):
+                    found[device.id] = sensors
+            except (OSError, ImportError) as error:
+                self.say(f"Throttling and other processes on {device.title} will go unnoticed: {error}.")
+        return found
+
     def log_file(self, name: str) -> Path:
-        return self.logs / (re.sub(r"[^A-Za-z0-9._=-]+", "_", name)[:120] + ".log")
+        return self.logs / (re.sub(r"[^A-Za-z0-9._=-]+", "_", self._log_prefix + name)[:120] + ".log")
 
     def close_helpers(self) -> None:
         helpers = [key for key in self._workers if isinstance(key, tuple) and key[0] == "helper"]

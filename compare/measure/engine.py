@@ -3,11 +3,13 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from compare import privacy
 from compare.analysis.statistics import MIN_PROCESSES
 from compare.backends.registry import Contender
+from compare.devices.watch import GpuWatch
 from compare.errors import StepFailed
 from compare.measure import schedule
 from compare.measure.contention import Contention
@@ -16,8 +18,18 @@ from compare.measure.runner import Check
 from compare.measure.seating import Seating
 from compare.measure.side import SharedWorkerLost, Side
 from compare.measure.workload import Workload
-from compare.store.records import CORE_WAIT_FACT, Case, CaseResult, Json, Kernel, Profile, Round
-from compare.store.run_folder import CaseWriter, RunFolder
+from compare.store.record_sink import CaseWriter, RecordSink
+from compare.store.records import (
+    CORE_WAIT_FACT,
+    GPU_FACT,
+    Case,
+    CaseResult,
+    Json,
+    Kernel,
+    Measurement,
+    Profile,
+    Round,
+)
 
 Progress = Callable[[float, str], None]  # the share of the case that is done, and what is happening
 
@@ -39,7 +51,14 @@ class Engine:
         self.budget_s = budget_s
         self.tolerance_pct = tolerance_pct
 
-    def measure(self, case: Case, folder: RunFolder, progress: Progress) -> CaseResult:
+    def new_result(self, case: Case, measurements: list[Measurement]) -> CaseResult:
+        """Named after the baseline's device, until a runner gives its own name for it."""
+        result = CaseResult(case, measurements, self.context.machine.host)
+        for device in self.context.devices[:1]:
+            result.device, result.device_id = device.name, device.id
+        return result
+
+    def measure(self, case: Case, folder: RecordSink, progress: Progress) -> CaseResult:
         try:
             return _Attempt(self, case, folder, progress, alone=False).run()
         except SharedWorkerLost:
@@ -49,16 +68,14 @@ class Engine:
 
 class _Attempt:
     def __init__(
-        self, engine: Engine, case: Case, folder: RunFolder, progress: Progress, alone: bool
+        self, engine: Engine, case: Case, folder: RecordSink, progress: Progress, alone: bool
     ) -> None:
         self._engine = engine
         self._workload = engine.workload
         self._context = engine.context
         self._progress = progress
         self._sides = [Side(c.spec, engine.workload.side_precision(case, c.spec)) for c in engine.contenders]
-        self._result = CaseResult(
-            case, [side.measurement for side in self._sides], self._context.machine.host
-        )
+        self._result = engine.new_result(case, [side.measurement for side in self._sides])
         self._writer: CaseWriter = folder.begin(self._result)
         self._seating = Seating(self._context, self._sides, self._workload.fresh_processes, alone)
         self._orders_rng = random.Random()
@@ -108,8 +125,7 @@ class _Attempt:
         error, baseline = side.measurement.rel_error, self._sides[0]
         if error is None:
             return ""
-        floor = side.job.error_floor or self._workload.error_floor(self._result.case, side.precision)
-        limit = side.spec.error_floor or floor
+        limit = side.error_limit(self._workload.error_floor(self._result.case, side.precision))
         comparable = side is not baseline and baseline.ok and baseline.precision == side.precision
         if comparable and self._workload.judge_against_baseline and side.spec.error_floor is None:
             limit = max(limit, 2 * (baseline.measurement.rel_error or 0.0))
@@ -133,16 +149,22 @@ class _Attempt:
             )
         plan = schedule.plan(self._engine.budget_s, [side.call_s for side in sides], replace_processes)
         rounds, contention = None, Contention()
+        gpus = {device_id: GpuWatch(sensors) for device_id, sensors in self._context.sensors.items()}
         for process in range(plan.processes):
             if process:
                 seating.seat_next()
-            with contention.watching(self._host_timed_processes()):
+            with contention.watching(self._host_timed_processes()), ExitStack() as watches:
+                for gpu in gpus.values():
+                    watches.enter_context(gpu.watching(lambda: self._context.pids))
                 rounds = self._time(plan, process, rounds)
             self._profile(plan, process)
             if not seating.sides or (process + 1 >= MIN_PROCESSES and self._is_precise(self._result.design)):
                 break
         if shares := contention.shares():
             self._result.facts[CORE_WAIT_FACT] = shares
+        for device_id, gpu in gpus.items():
+            self._result.facts.setdefault(GPU_FACT, {})[device_id] = gpu.facts()
+            self._result.notes += gpu.warnings()
 
     def _host_timed_processes(self) -> dict[str, int]:
         if self._seating.taking_turns:
@@ -195,14 +217,19 @@ class _Attempt:
             for side in (sides[position] for position in next(orders)):
                 if side.ok:
                     with side.guarded(), seating.turn(side, profiling=True):
-                        calls = schedule.profiled_calls(plan.round_s, side.call_s)
-                        self._keep_profile(side, process, index, side.ask("profile", calls=calls))
-                        if seating.taking_turns or index == rounds - 1:
-                            deferred = side.ask("deferred_profiles")
-                            for earlier, kernels in enumerate(deferred, index + 1 - len(deferred)):
-                                self._keep_profile(side, process, earlier, kernels)
-                        if process == 0 and index == rounds - 1:
-                            self._describe(side)
+                        self._profile_round(side, plan, process, index, is_last=index == rounds - 1)
+
+    def _profile_round(
+        self, side: Side, plan: schedule.Schedule, process: int, index: int, is_last: bool
+    ) -> None:
+        calls = schedule.profiled_calls(plan.round_s, side.call_s)
+        self._keep_profile(side, process, index, side.ask("profile", calls=calls))
+        if is_last or self._seating.taking_turns:
+            deferred = side.ask("deferred_profiles")
+            for earlier, kernels in enumerate(deferred, index + 1 - len(deferred)):
+                self._keep_profile(side, process, earlier, kernels)
+        if is_last and process == 0:
+            self._describe(side)
 
     def _keep_profile(self, side: Side, process: int, index: int, kernels: list[Json]) -> None:
         if kernels:

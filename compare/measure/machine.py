@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +21,10 @@ _LIBRARIES = ("numpy", "onnx", "onnxruntime", "onnxscript", "openvino", "torch",
 
 
 class Machine:
+    def __init__(self, moved: Mapping[str, str] = {}, lanes: int = 1) -> None:
+        self.moved = moved  # where the user's files are on this machine, by the names that the user gave
+        self.lanes = lanes  # how many of the run's cases share its cores and memory at once
+
     @cached_property
     def host(self) -> str:
         return platform.node()
@@ -32,13 +37,15 @@ class Machine:
     def nvidia_gpus(self) -> list[Json]:
         if not shutil.which("nvidia-smi"):
             return []
-        query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
+        query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version,uuid", "--format=csv,noheader"]
         try:
             listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout
         except (OSError, subprocess.SubprocessError):
             return []
-        rows = [[cell.strip() for cell in line.rsplit(",", 2)] for line in listing.splitlines()]
-        return [dict(zip(("name", "memory", "driver"), row, strict=True)) for row in rows if len(row) == 3]
+        rows = [[cell.strip() for cell in line.rsplit(",", 3)] for line in listing.splitlines()]
+        return [
+            dict(zip(("name", "memory", "driver", "uuid"), row, strict=True)) for row in rows if len(row) == 4
+        ]
 
     @cached_property
     def has_nvidia_gpu(self) -> bool:

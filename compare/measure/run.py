@@ -1,26 +1,32 @@
 """A whole run: from a workload and the shared flags to a finished run folder."""
 
+import os
 import sys
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from compare import privacy
 from compare.backends.registry import Contender, choose_contenders, known_backends
 from compare.cache import key_hash
+from compare.devices.listing import Device, gpu_at, the_cpu
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.engine import Engine
 from compare.measure.machine import Machine, library_versions
+from compare.measure.station import Station
 from compare.measure.workload import Workload
+from compare.readers.limits import refuse_too_many
 from compare.store.records import Case, Json, RunInfo
 from compare.store.run_folder import RunFolder
 
-MAX_CASES = 100_000
+RunProgress = Callable[[int, float, str], None]  # a case's index, then as in Engine.measure
+Say = Callable[[str], None]
 
 
 @dataclass
@@ -36,19 +42,51 @@ class Options:
     resume: bool = False
     tags: dict[str, str] = field(default_factory=dict)
     only_cases: Sequence[str] = ()
+    added_backends: Sequence[str] = ()  # after `backends`, or after the default ones
 
-
-class PlannedRun:
-    """Building one finds all the bad input that can be found without long work."""
-
-    def __init__(self, workload: Workload[Any], options: Options) -> None:
-        if options.resume and options.out is None:
+    def __post_init__(self) -> None:
+        if self.resume and self.out is None:
             raise InputError("--resume needs the folder of the run to finish. Add --out DIR.")
+
+
+class BaseRun(ABC):
+    """Cases that are ready to be measured, here or elsewhere."""
+
+    workload: Workload[Any]
+    options: Options
+    cases: list[Case]
+    uses_gpu: bool
+    slots: Sequence[int] = (0,)  # the numbers of the devices that it may use
+
+    @abstractmethod
+    def new_info(self) -> RunInfo: ...
+
+    @abstractmethod
+    def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:
+        """Measure the cases that `folder` lacks."""
+
+    @property
+    def positions(self) -> dict[str, int]:
+        return {case.name: index for index, case in enumerate(self.cases)}
+
+    def open_folder(self) -> RunFolder:
+        if self.options.resume and self.options.out:
+            folder = RunFolder.resume(self.options.out, self.new_info())
+        else:
+            folder = RunFolder.create(self.options.out, self.new_info(), self.workload.name)
+        folder.positions = self.positions
+        return folder
+
+
+class PlannedRun(BaseRun):
+    """A run on this machine. Building one finds all the bad input that can be found without long work."""
+
+    def __init__(self, workload: Workload[Any], options: Options, machine: Machine | None = None) -> None:
         self.workload = workload
         self.options = options
-        self.machine = Machine()
+        self.machine = machine or Machine()
         known = known_backends(workload.kind, workload.backends)
-        texts = options.backends or workload.default_backends(self.machine)
+        texts = [*(options.backends or workload.default_backends(self.machine)), *options.added_backends]
         self.contenders: list[Contender] = choose_contenders(texts, known, self.machine)
         baseline = self.contenders[0]
         on_gpu = baseline.backend.uses_gpu(baseline.spec, self.machine)
@@ -59,42 +97,55 @@ class PlannedRun:
         for name in options.only_cases:
             if name not in by_name:
                 raise InputError(f"this command has no case {name!r}. --dry-run lists those that it has.")
-        self.cases: list[Case] = [by_name[name] for name in dict.fromkeys(options.only_cases or by_name)]
+        self.cases = [by_name[name] for name in dict.fromkeys(options.only_cases or by_name)]
         refuse_too_many(len(self.cases))
+        self.uses_gpu = any(side.backend.uses_gpu(side.spec, self.machine) for side in self.contenders)
 
-    def open_folder(self) -> RunFolder:
-        settings = {
+    @cached_property
+    def devices(self) -> list[Device]:
+        """That of each side."""
+        return [
+            gpu_at(side.backend.gpu_index(side.spec), self.machine, {**os.environ, **side.spec.env})
+            if side.backend.uses_gpu(side.spec, self.machine)
+            else the_cpu()
+            for side in self.contenders
+        ]
+
+    @property
+    def labels(self) -> list[str]:
+        return [contender.spec.label for contender in self.contenders]
+
+    def settings(self) -> Json:
+        names = (f"{d.name} x{self.machine.cores}" if d.kind == "cpu" else d.name for d in self.devices)
+        return {
             "backends": [contender.spec.text for contender in self.contenders],
             **self.workload.settings(),
             "budget_s": self.budget_s,
             "tolerance_pct": self.options.tolerance_pct,
             "case_count": len(self.cases),
             "cases_hash": key_hash([vars(case) for case in self.cases]),
+            "hardware": ", ".join(dict.fromkeys(names)),
         }
-        info = new_run_info(settings, self.machine, self.options.tags)
-        if self.options.resume and self.options.out:
-            return RunFolder.resume(self.options.out, info)
-        return RunFolder.create(self.options.out, info, self.workload.name)
 
-    def measure(
-        self, folder: RunFolder, progress: Callable[[int, float, str], None], say: Callable[[str], None]
-    ) -> None:
-        """Measure the cases that `folder` lacks. `progress` gets the case's index, then as in Engine.measure."""
-        context = Context(self.machine, folder.logs, self.options.timeout_s, say)
-        engine = Engine(self.workload, self.contenders, context, self.budget_s, self.options.tolerance_pct)
+    def new_info(self) -> RunInfo:
+        return new_run_info(self.settings(), self.machine, self.options.tags)
+
+    def station(self, logs: Path, say: Say, log_prefix: str = "") -> Station:
+        context = Context(self.machine, logs, self.options.timeout_s, say, self.devices, log_prefix)
+        return Station(
+            Engine(self.workload, self.contenders, context, self.budget_s, self.options.tolerance_pct)
+        )
+
+    def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:
+        station = self.station(folder.logs, say)
         try:
             for index, case in enumerate(self.cases):
                 if case.name not in folder.committed:
-                    result = self.workload.measure_case(engine, case, folder, partial(progress, index))
-                    self.workload.case_saved(result)
+                    station.take_turn()
+                    self.workload.case_saved(station.measure(case, folder, partial(progress, index)))
+                    progress(index, 1.0, "saved")
         finally:
-            context.close()
-
-
-def refuse_too_many(count: int) -> None:
-    """Sweeps also ask before they build their cases, which for a mistyped grid would take all the memory."""
-    if count > MAX_CASES:
-        raise InputError(f"{count:,} cases are more than the limit of {MAX_CASES:,}. Split the run.")
+            station.rest()
 
 
 def new_run_info(settings: Json, machine: Machine, tags: dict[str, str] | None = None) -> RunInfo:

@@ -5,8 +5,10 @@ another interpreter. A runner prepares, runs, checks and lists its kernels; it n
 """
 
 import contextlib
+import os
 import platform
 import re
+import tempfile
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +21,7 @@ from compare.store.records import Cell, Checked, Json, Kernel
 # events: device events around plain calls, so with any launch delay that the device waits for.
 # external: another program's own figure; each round is one launch of it.
 TimerName = Literal["host", "graph", "events", "external"]
+SCRATCH_VARIABLE = "COMPARE_SCRATCH"
 
 
 @dataclass
@@ -92,6 +95,13 @@ class Runner(ABC):
 
     def close(self) -> None:
         """Give back what dropping the object would not."""
+
+
+def scratch_folder() -> Path:
+    """For temporary files. Workers are ended by SIGKILL and cannot tidy up, so the parent removes this one."""
+    folder = Path(os.environ.get(SCRATCH_VARIABLE) or tempfile.gettempdir())
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
 
 
 def cpu_name() -> str:

@@ -37,10 +37,15 @@ class Seating:
     def seat_first(self, processes: int, warm_up: Callable[[Side], None]) -> None:
         """Load and prepare the first process of each side, one at a time wherever timing could be involved."""
         one_set_bytes = sum(_RUNTIME_BYTES + _LOAD_PEAK * side.job.load_bytes for side in self.sides)
-        spare_cores = self._context.machine.cores >= processes * len(self.sides)
-        if self._fresh and spare_cores and processes * one_set_bytes < machine.free_memory_bytes() / 2:
+        lanes = self._context.machine.lanes
+        spare_cores = self._context.machine.cores >= lanes * processes * len(self.sides)
+        if (
+            self._fresh
+            and spare_cores
+            and lanes * processes * one_set_bytes < machine.free_memory_bytes() / 2
+        ):
             self._load([(side, process) for side in self.sides for process in range(processes)])
-        elif self._fresh and one_set_bytes < machine.free_memory_bytes():
+        elif self._fresh and lanes * one_set_bytes < machine.free_memory_bytes():
             self._load([(side, 0) for side in self.sides])
         for side in self.sides:
             if self._fresh and not self.taking_turns and self._is_short_of_memory():

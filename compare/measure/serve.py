@@ -11,9 +11,10 @@ import platform
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
-from compare.errors import InputError, StepFailed, StepTimeout, Unsupported
+from compare.errors import InputError, StepFailed, StepTimeout, Unsupported, is_full_disk
 from compare.measure.runner import Runner
 from compare.measure.timers import Timer, timer_for
 from compare.plugins import resolve
@@ -24,10 +25,18 @@ _PR_SET_PDEATHSIG = 1
 EXPECTED_ERRORS = (InputError, Unsupported, StepTimeout, StepFailed)
 
 
-class Requests:
-    """The methods that the parent calls by name. A slot names one runner, as op providers share a worker."""
+class Service:
+    """The parent calls its methods by name. `tell` sends the parent news before the reply."""
 
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[Json], None]) -> None:
+        self.tell = tell
+
+
+class Requests(Service):
+    """A slot names one runner, as op providers share a worker."""
+
+    def __init__(self, tell: Callable[[Json], None]) -> None:
+        super().__init__(tell)
         self._runners: dict[str, Runner] = {}
         self._timers: dict[str, Timer] = {}
 
@@ -85,27 +94,33 @@ class Requests:
             runner.close()
 
 
-def serve(request_fd: int, reply_fd: int, parent_pid: int) -> None:
-    _die_with_parent(parent_pid)
+def serve(service: str, request_fd: int, reply_fd: int, parent_pid: int) -> None:
+    die_with_parent(parent_pid)
     faulthandler.enable()
     for descriptor in (request_fd, reply_fd):
         os.set_inheritable(descriptor, False)
-    requests = Requests()
     with os.fdopen(request_fd, "rb") as incoming, os.fdopen(reply_fd, "wb") as outgoing:
+
+        def write(message: str) -> None:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            outgoing.write(message.encode() + b"\n")
+            outgoing.flush()
+
+        requests = resolve(service)(lambda news: write(json.dumps({"news": news})))
         for line in incoming:
             request = json.loads(line)
             try:
                 reply = json.dumps({"value": getattr(requests, request["method"])(**request["arguments"])})
             except Exception as error:
                 reply = json.dumps(_failure(error))
-            sys.stdout.flush()
-            sys.stderr.flush()
-            outgoing.write(reply.encode() + b"\n")
-            outgoing.flush()
+            write(reply)
 
 
 def _failure(error: Exception) -> Json:
     traceback.print_exc()
+    if isinstance(error, OSError) and is_full_disk(error):
+        return {"error": "OSError", "arguments": [error.errno, error.strerror, str(error.filename or "")]}
     for kind in EXPECTED_ERRORS:
         if isinstance(error, kind):
             return {"error": kind.__name__, "message": str(error), "fatal": _gpu_is_lost()}
@@ -125,7 +140,7 @@ def _gpu_is_lost() -> bool:
     return False
 
 
-def _die_with_parent(parent_pid: int) -> None:
+def die_with_parent(parent_pid: int) -> None:
     """SIGKILL, because a paused or hung worker would not see the closed pipe or a gentler signal."""
     with contextlib.suppress(OSError, AttributeError):  # not Linux
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

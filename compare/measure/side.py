@@ -36,6 +36,10 @@ class Side:
     def is_external(self) -> bool:
         return self.measurement.facts.get("timer") == "external"
 
+    def error_limit(self, workload_floor: float) -> float:
+        """The user's own, or else the job's, or else the workload's."""
+        return self.spec.error_floor or self.job.error_floor or workload_floor
+
     def send(self, method: str, /, **arguments: Any) -> None:
         self.worker.send(method, slot=self.spec.label, **arguments)
 

@@ -4,10 +4,12 @@ import contextlib
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,10 @@ import psutil
 
 from compare import privacy
 from compare.data import PACKAGE
-from compare.errors import StepFailed, StepTimeout
+from compare.errors import StepFailed, StepTimeout, naming_file
+from compare.measure.runner import SCRATCH_VARIABLE, scratch_folder
 from compare.measure.serve import EXPECTED_ERRORS
+from compare.store.records import Json
 
 MAX_LOG_BYTES = 16 << 20
 _TAIL_BYTES = 16 << 10
@@ -31,32 +35,38 @@ spec = importlib.util.spec_from_file_location("compare", sys.argv[1] + "/__init_
 sys.modules["compare"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["compare"])
 from compare.measure.serve import serve
-serve(*map(int, sys.argv[2:]))
+serve(sys.argv[2], *map(int, sys.argv[3:]))
 """
 _NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 class Worker:
-    """Start workers on the main thread only: Linux ends each one when the thread that started it ends."""
+    """Linux ends a worker when the thread that started it ends."""
 
     def __init__(
-        self, log: Path, timeout_s: float, python: str | None = None, env: Mapping[str, str] = {}
+        self,
+        log: Path,
+        timeout_s: float,
+        python: str | None = None,
+        env: Mapping[str, str] = {},
+        service: str = "compare.measure.serve:Requests",
     ) -> None:
+        self._scratch = scratch_folder() / f"compare-{uuid.uuid4().hex[:16]}"
         self._log_name = f"{log.parent.name}/{log.name}"
         self._timeout_s = timeout_s
         self._step = ""
-        self._pending = b""
+        self._pending = bytearray()
         self._tail = b""
         self._logged_bytes = 0
         self._paused = False
         self.alive = True
         self._log = log.open("ab", buffering=0)
         settings = " ".join(f"{name}={value}" for name, value in privacy.switches(env).items())
-        self._log.write(f"# worker: {settings} {python or 'python'}\n".encode(errors="replace"))
+        self._write_log(f"# worker: {settings} {python or 'python'}\n".encode(errors="replace"))
         request_read, self._requests = os.pipe()
         self._replies, reply_write = os.pipe()
         self._output, output_write = os.pipe()
-        arguments = [str(PACKAGE), str(request_read), str(reply_write), str(os.getpid())]
+        arguments = [str(PACKAGE), service, str(request_read), str(reply_write), str(os.getpid())]
         try:
             self._process = subprocess.Popen(
                 [python or sys.executable, "-c", _BOOTSTRAP, *arguments],
@@ -64,7 +74,7 @@ class Worker:
                 stdout=output_write,
                 stderr=output_write,
                 pass_fds=(request_read, reply_write),
-                env={**os.environ, **_NO_TELEMETRY, **env},
+                env={**os.environ, **_NO_TELEMETRY, **env, SCRATCH_VARIABLE: str(self._scratch)},
                 start_new_session=True,  # its own group, so that one signal reaches all that it starts
             )
         except OSError as error:
@@ -90,9 +100,15 @@ class Worker:
                 line = line[os.write(self._requests, line) :]
 
     def receive(self) -> Any:
+        return self.next_message()["value"]
+
+    def next_message(self) -> Json:
+        """The `value` that answers the request, or `news` ahead of it. A failure is raised."""
         reply = json.loads(self._next_line())
         if "error" not in reply:
-            return reply["value"]
+            return reply
+        if reply["error"] == "OSError":
+            raise OSError(*reply["arguments"])
         if reply["fatal"]:
             self.close()
         for kind in EXPECTED_ERRORS:
@@ -130,6 +146,7 @@ class Worker:
             if self._logged_bytes > MAX_LOG_BYTES:
                 self._log.write(b"\n# output cut here; its end follows\n" + self._tail)
         self._close_files()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _next_line(self) -> bytes:
         if not self.alive:
@@ -138,7 +155,9 @@ class Worker:
         watched = select.poll()
         for descriptor in (self._replies, self._output):
             watched.register(descriptor, select.POLLIN)
-        while b"\n" not in self._pending:
+        searched = 0
+        while (end := self._pending.find(b"\n", searched)) < 0:
+            searched = len(self._pending)
             left_s = deadline - time.monotonic()
             if left_s <= 0:
                 self.close()
@@ -153,16 +172,21 @@ class Worker:
                 if not (chunk := os.read(self._replies, 1 << 20)):
                     raise StepFailed(self._explain_death())
                 self._pending += chunk
-        line, _, self._pending = self._pending.partition(b"\n")
+        line = bytes(self._pending[:end])
+        del self._pending[: end + 1]
         return line
 
     def _copy_output(self) -> bool:
         chunk = os.read(self._output, 1 << 16)
         if self._logged_bytes <= MAX_LOG_BYTES:
-            self._log.write(chunk)
+            self._write_log(chunk)
         self._logged_bytes += len(chunk)
         self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
         return bool(chunk)
+
+    def _write_log(self, text: bytes) -> None:
+        with naming_file(self._log.name):
+            self._log.write(text)
 
     def _drain_output(self) -> None:
         os.set_blocking(self._output, False)

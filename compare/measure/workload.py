@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from compare.backends.base import Problem
 from compare.backends.spec import Spec
+from compare.errors import InputError
 from compare.measure.context import Context
+from compare.measure.luggage import Luggage
 from compare.measure.machine import Machine
+from compare.store.record_sink import RecordSink
 from compare.store.records import Case, CaseResult, Json
-from compare.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from compare.measure.engine import Engine, Progress
@@ -55,13 +57,30 @@ class Workload(ABC, Generic[Problem]):
         return {}
 
     def measure_case(
-        self, engine: "Engine", case: Case, folder: RunFolder, progress: "Progress"
+        self, engine: "Engine", case: Case, folder: RecordSink, progress: "Progress"
     ) -> CaseResult:
         """Everything that one case does on the device, up to its commit."""
         return engine.measure(case, folder, progress)
 
     def case_saved(self, result: CaseResult) -> None:
         """Called once the case is in the run folder."""
+
+    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+        """What `from_recipe` needs in another process, which may not see this machine's files."""
+        raise InputError(f"{self.name} cannot be spread. Leave out --mp, --devices and --ray.")
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> "Workload[Any]":
+        raise NotImplementedError
+
+    def pack_for_measuring(self, luggage: Luggage, context: Context) -> None:
+        """Add what is slow to get and is not needed to list the cases, for machines that may have no network."""
+
+    def found_in_planning(self) -> Json:
+        """What `cases` found out, for the `adopt_planning` of a twin that cannot plan on its own machine."""
+        return {}
+
+    def adopt_planning(self, found: Json) -> None: ...
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         """Add the case's notes and facts, after its jobs are planned and before anything is timed."""

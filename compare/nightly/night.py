@@ -1,56 +1,37 @@
 """One night: run each entry in a process of its own, record it, and measure again whatever jumped."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from compare.analysis.change_points import CONFIRMING_MEASUREMENTS
 from compare.analysis.findings import review
-from compare.cache import cache_root
-from compare.data import PACKAGE
 from compare.errors import InputError
 from compare.measure.machine import Machine
+from compare.nightly.commands import Commands, Ending
 from compare.nightly.suite import Entry, Suite
 from compare.readers.history_runs import machine_kind, read_run_folder
-from compare.render.html import write_whole
 from compare.store.history import History
 from compare.store.history_records import MISSING, Reading, RunRecord
-from compare.store.run_folder import INFO_FILE, is_run_folder, read_info
+from compare.store.run_reader import INFO_FILE, is_run_folder, read_info
+from compare.whole_files import write_whole
 
-# Entries run in the suite's folder, where `python -m compare` might find another `compare` or none.
-_START = f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); from compare.cli.main import main; main()"
 _GATE_STATUSES = (1, 4)
 _BAD_INPUT = 2
 _SOME_FAILED = 3
 
 
-def _compare(suite: Suite, arguments: Sequence[str]) -> tuple[int, str]:
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", _START, *arguments],
-        cwd=suite.folder,
-        env={**os.environ, "COMPARE_CACHE": str(cache_root())},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    )
-    return done.returncode, done.stdout
-
-
-def _reason(status: int, output: str) -> str:
-    if status < 0:
-        return f"it was killed by signal {-status}"
-    lines = output.strip().splitlines() or [f"it ended with status {status}"]
-    return next((line for line in reversed(lines) if line.startswith("compare: ")), lines[-1]).removeprefix(
-        "compare: "
-    )
+class _Job(NamedTuple):
+    entry: Entry
+    folder: Path
+    announcement: str
+    cases: Sequence[str] = ()
+    remeasures: str = ""  # the key of the run whose cases it measures again
 
 
 def _add_tags(folder: Path, tags: dict[str, str]) -> None:
@@ -60,19 +41,26 @@ def _add_tags(folder: Path, tags: dict[str, str]) -> None:
     write_whole(folder / INFO_FILE, [json.dumps(info, indent=2), "\n"])
 
 
-def check_entries(suite: Suite, entries: Sequence[Entry]) -> None:
+def check_entries(commands: Commands, entries: Sequence[Entry]) -> None:
     """Have each entry's own command find the faults that only it can, such as an unknown back end."""
     for entry in entries:
-        status, output = _compare(suite, [*entry.arguments, "--dry-run"])
-        if status == _BAD_INPUT:
-            raise InputError(f"{entry.place}: {_reason(status, output)}")
+        ending = commands.dry_run(entry.arguments)
+        if ending.status == _BAD_INPUT:
+            raise InputError(f"{entry.place}: {ending.reason}")
 
 
 class Night:
     def __init__(
-        self, suite: Suite, history: History, folder: Path, tags: dict[str, str], say: Callable[[str], None]
+        self,
+        suite: Suite,
+        commands: Commands,
+        history: History,
+        folder: Path,
+        tags: dict[str, str],
+        say: Callable[[str], None],
     ) -> None:
         self._suite, self._history, self._folder, self._tags, self._say = suite, history, folder, tags, say
+        self._commands = commands
         self._began = time.time()
         self._measured: dict[str, tuple[Entry, Path]] = {}  # by run key
         self.run_keys: set[str] = set()
@@ -81,10 +69,15 @@ class Night:
 
     def measure(self) -> None:
         entries = self._suite.entries
-        for number, entry in enumerate(entries, 1):
-            self._say(f"[{number}/{len(entries)}] {entry.name}")
-            folder = self._folder / f"{number:02}-{re.sub(r'[^A-Za-z0-9_.]+', '-', entry.name)[:60]}"
-            status, reason, run_key = self._run(entry, folder)
+        jobs = [
+            _Job(
+                entry,
+                self._folder / f"{number:02}-{re.sub(r'[^A-Za-z0-9_.]+', '-', entry.name)[:60]}",
+                f"[{number}/{len(entries)}] {entry.name}",
+            )
+            for number, entry in enumerate(entries, 1)
+        ]
+        for (entry, folder, *_), (status, reason, run_key) in self._run(jobs):
             if run_key:
                 self._measured[run_key] = entry, folder
                 self.run_keys.add(run_key)
@@ -105,31 +98,43 @@ class Night:
                 jumped.setdefault(one.series.runs[-1].key, set()).add(one.series.key.case)
         # Entries take turns, so that one busy minute is less likely to confirm itself.
         for attempt in range(2, CONFIRMING_MEASUREMENTS + 1):
+            jobs = []
             for run_key, cases in jumped.items():
                 entry, folder = self._measured[run_key]
                 names = ", ".join(sorted(cases)[:3]) + f" and {len(cases) - 3} more" * (len(cases) > 3)
-                self._say(f"{names} jumped: taking measurement {attempt} of {CONFIRMING_MEASUREMENTS}")
-                self._run(entry, Path(f"{folder}-again-{attempt}"), sorted(cases), remeasures=run_key)
+                announcement = f"{names} jumped: taking measurement {attempt} of {CONFIRMING_MEASUREMENTS}"
+                jobs.append(
+                    _Job(entry, Path(f"{folder}-again-{attempt}"), announcement, sorted(cases), run_key)
+                )
+            list(self._run(jobs))
 
-    def _run(
-        self, entry: Entry, folder: Path, cases: Sequence[str] = (), **tags: str
-    ) -> tuple[int, str, str]:
+    def _run(self, jobs: Sequence[_Job]) -> Iterator[tuple[_Job, tuple[int, str, str]]]:
+        """Each job as it ends, with what `_record` returns."""
+        with closing(self._commands.run(map(self._arguments, jobs))) as events:
+            for index, ending in events:
+                if ending is None:
+                    self._say(jobs[index].announcement)
+                else:
+                    yield jobs[index], self._record(jobs[index], ending)
+
+    def _arguments(self, job: _Job) -> list[str]:
+        flags = [*self._tags.items(), ("out", job.folder.absolute()), *(("case", case) for case in job.cases)]
+        return [*job.entry.arguments, *(f"--{flag}={value}" for flag, value in flags)]
+
+    def _record(self, job: _Job, ending: Ending) -> tuple[int, str, str]:
         """Returns the exit status, its reason, and the run's key if the run began."""
-        flags = [*self._tags.items(), ("out", folder.absolute()), *(("case", case) for case in cases)]
-        status, output = _compare(
-            self._suite, [*entry.arguments, *(f"--{flag}={value}" for flag, value in flags)]
-        )
-        Path(f"{folder}.log").write_text(output, encoding="utf-8")
-        if not is_run_folder(folder):
-            return status, _reason(status, output), ""
+        Path(f"{job.folder}.log").write_text(ending.output, encoding="utf-8")
+        if not is_run_folder(job.folder):
+            return ending.status, ending.reason, ""
+        tags = {"suite": self._suite.name, "entry": job.entry.key}
         try:
-            run_key = read_info(folder).id
-            _add_tags(folder, {"suite": self._suite.name, "entry": entry.key, **tags})
-            readings = list(read_run_folder(folder))
+            run_key = read_info(job.folder).id
+            _add_tags(job.folder, tags | ({"remeasures": job.remeasures} if job.remeasures else {}))
+            readings = list(read_run_folder(job.folder))
         except InputError as error:
             return _BAD_INPUT, str(error), ""
         self._history.add(readings)
-        return status, _reason(status, output), run_key
+        return ending.status, ending.reason, run_key
 
     def _record_absences(self) -> None:
         """Give a point to each series that the suite used to measure here and tonight did not."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from compare.backends.spec import Spec
 from compare.cache import cached
+from compare.devices.visibility import VISIBILITY_VARIABLES
 from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context, environment_of
 from compare.measure.machine import library_versions
@@ -15,7 +16,6 @@ from compare.ops.providers import thread_count
 from compare.store.records import Json
 
 _METHOD = 1  # raise it when the probes change
-_DEVICE_CHOICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _FILE = "ceilings.json"
 
 
@@ -50,7 +50,7 @@ def _load(spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> 
         "method": _METHOD,
         "machine": machine.describe(),
         "week": date.today().isocalendar()[:2],  # power limits and clocks are not in the rest of the key
-        "visible": [environment.get(name) for name in _DEVICE_CHOICES],
+        "visible": [environment.get(name) for name in VISIBILITY_VARIABLES],
         "software": spec.python or library_versions(),
         **arguments,
     }

@@ -9,10 +9,10 @@ from pathlib import Path
 from compare.analysis.results import Summary, analyse
 from compare.errors import InputError
 from compare.store.history_records import KernelTime, Reading, RunRecord, SeriesKey
-from compare.store.records import CaseResult, Json, RunInfo
+from compare.store.records import LAUNCHER_FACT, CaseResult, Json, RunInfo
 from compare.store.run_folder import INFO_FILE, read_run
 
-_MACHINE_FACTS = ("host", "system", "cores", "memory_gb")
+_MACHINE_FACTS = ("system", "cores", "memory_gb")
 _MEASUREMENT_FACTS = (
     "model_hash",
     "precision",
@@ -52,7 +52,7 @@ def read_run_folder(folder: Path) -> Iterator[Reading]:
     run = RunRecord(
         info.id,
         started,
-        host=info.machine.get("host", ""),
+        host=info.machine.get(LAUNCHER_FACT) or info.machine.get("host", ""),
         machine=machine_kind(info.machine),
         folder=str(folder),
         **{tag: info.tags.get(tag, "") for tag in ("label", "commit", "suite", "entry", "remeasures")},
@@ -105,6 +105,7 @@ def _environment(info: RunInfo, result: CaseResult, summary: Summary) -> dict[st
     specs = zip(result.measurements, info.settings.get("backends", ()), strict=False)
     found = {
         **{name: info.machine.get(name) for name in _MACHINE_FACTS},
+        "host": result.host or info.machine.get("host"),
         "driver": ", ".join(sorted({gpu.get("driver", "") for gpu in info.machine.get("gpus", ())})),
         **info.versions,
         **facts.get("versions", {}),  # under python=, the worker's own

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from compare.devices.visibility import chosen_indices
 from compare.readers.logged import plain
 
 _AGENT = re.compile(r"^\W*Agent \d+\s*$", re.MULTILINE)
 _FIELD = re.compile(
-    r"^\s*(Name|Uuid|Marketing Name|Device Type|Memory Properties):[ \t]*(.*?)\s*$", re.MULTILINE
+    r"^\s*(Name|Uuid|Marketing Name|Device Type|BDFID|Memory Properties):[ \t]*(.*?)\s*$", re.MULTILINE
 )
 
 
@@ -18,6 +19,7 @@ class Gpu:
     name: str
     uuid: str
     integrated: bool
+    location: str = ""  # on its PCI bus
 
 
 def gpus(output: str) -> list[Gpu]:
@@ -27,16 +29,16 @@ def gpus(output: str) -> list[Gpu]:
         fields = dict(reversed(_FIELD.findall(block)))
         if fields.get("Device Type") == "GPU" and "Name" in fields:
             integrated = "APU" in fields.get("Memory Properties", "")
-            found.append(
-                Gpu(fields["Name"], fields.get("Marketing Name", ""), fields.get("Uuid", ""), integrated)
-            )
+            name, uuid, location = (fields.get(key, "") for key in ("Marketing Name", "Uuid", "BDFID"))
+            found.append(Gpu(fields["Name"], name, uuid, integrated, location))
     return found
 
 
+def visible(listed: list[Gpu], environment: Mapping[str, str]) -> list[int]:
+    """In HIP's order. `rocminfo`, run in the same environment, has already applied ROCR_VISIBLE_DEVICES."""
+    wanted = environment.get("HIP_VISIBLE_DEVICES") or environment.get("CUDA_VISIBLE_DEVICES") or None
+    return chosen_indices(wanted, [gpu.uuid for gpu in listed])
+
+
 def first_visible(listed: list[Gpu], environment: Mapping[str, str]) -> Gpu | None:
-    """HIP's device 0. `rocminfo`, run in the same environment, has already applied ROCR_VISIBLE_DEVICES."""
-    chosen = environment.get("HIP_VISIBLE_DEVICES") or environment.get("CUDA_VISIBLE_DEVICES") or "0"
-    first = chosen.split(",")[0].strip()
-    if first.isdecimal():
-        return listed[int(first)] if int(first) < len(listed) else None
-    return next((gpu for gpu in listed if first.startswith("GPU-") and gpu.uuid.startswith(first)), None)
+    return next((listed[index] for index in visible(listed, environment)), None)

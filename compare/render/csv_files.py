@@ -1,18 +1,20 @@
 """The four CSV files of every run. Their columns are a public contract: add to them, never rename."""
 
 import csv
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.store.records import Cell
+from compare.whole_files import write_whole
 
 Row = dict[str, Cell]
 
 SUMMARY_COLUMNS = (
     "backend", "status", "time_ms", "time_low_ms", "time_high_ms", "gemm_ms", "checked", "rel_error", "note",
-    "rounds", "processes", "device", "timer", "cache",
+    "rounds", "processes", "device", "timer", "cache", "host", "device_id",
 )  # fmt: skip
 DIFF_COLUMNS = (
     "baseline", "candidate", "baseline_ms", "candidate_ms", "diff_ms", "speedup", "speedup_low", "speedup_high",
@@ -44,6 +46,8 @@ def summary_row(case: CaseAnalysis, summary: Summary) -> Row:
             for key in ("device", "timer", "cache", "quantization", "int8_gemms")
             if key in facts
         },
+        "host": case.result.host or None,
+        "device_id": case.result.device_id or None,
         **measurement.columns,
     }
 
@@ -92,20 +96,24 @@ def case_columns(analysis: Analysis) -> list[str]:
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Cell]]) -> None:
-    """Replaces `path` in one step, so that a reader never sees half a table."""
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        print_csv(file, columns, rows)
-    partial.replace(path)
+    write_whole(path, [_table_text(columns, rows)])
 
 
 def print_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Cell]]) -> None:
+    file.write(_table_text(columns, rows))
+
+
+def _table_text(columns: Sequence[str], rows: Iterable[Mapping[str, Cell]]) -> str:
     """Keys of the rows that are not in `columns` become further columns, in the order first seen."""
     table = list(rows)
     header = list(dict.fromkeys([*columns, *(key for row in table for key in row)]))
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(cell_text, header))
-    writer.writerows([cell_text(row.get(column)) for column in header] for row in table)
+    return csv_text([header]) + csv_text(map(row.get, header) for row in table)
+
+
+def csv_text(rows: Iterable[Iterable[Cell]], line_end: str = "\n") -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator=line_end).writerows(map(cell_text, row) for row in rows)
+    return text.getvalue()
 
 
 def cell_text(value: Cell) -> str:

@@ -16,7 +16,9 @@ _PACE_NEEDS = 0.2  # of a case; until then the pace is that of loading alone
 
 
 class RunProgress:
-    def __init__(self, case_names: Sequence[str]) -> None:
+    def __init__(self, case_names: Sequence[str], saved: int = 0) -> None:
+        self._done = float(saved)
+        self._shares: dict[int, float] = {}  # of the cases under way, which on several devices are many
         self._names = case_names
         self._console = new_console(stderr=True)
         self._bar = Progress(
@@ -44,7 +46,10 @@ class RunProgress:
             self._bar.stop()
 
     def update(self, index: int, share: float, doing: str) -> None:
-        now, done = time.monotonic(), index + share
+        self._done += share - self._shares.pop(index, 0.0)
+        if share < 1:
+            self._shares[index] = share
+        now, done = time.monotonic(), self._done
         description = printable(f"{self._names[index]}: {doing}")
         left = self._time_left(now, done, started=share > 0)
         is_news = description != self._description and len(self._names) < 20

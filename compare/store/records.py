@@ -15,6 +15,10 @@ Category = Literal[
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 # In a case's facts: by back end, the share of its timed rounds that its threads spent waiting for a core.
 CORE_WAIT_FACT = "core_wait"
+# And by GPU: its clock, what held it back, and how many other processes it had, while the case was timed.
+GPU_FACT = "gpu_state"
+# In the machine of a run on a cluster, which is one of its nodes: the host on which the command ran.
+LAUNCHER_FACT = "launched_from"
 GEMM_CATEGORIES: tuple[Category, ...] = ("gemm", "pack")
 
 
@@ -90,6 +94,7 @@ class CaseResult:
     notes: list[str] = field(default_factory=list)  # what holds for the case, not for one back end
     facts: Json = field(default_factory=dict)  # from its workload: flops, bytes, model_hash, ...
     timing_s: float = 0.0  # how much of the budget the rounds used
+    device_id: str = ""  # tells the baseline's device from others of its name on the host
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from compare.backends.base import Backend, Job
 from compare.backends.registry import Contender, choose_contenders, known_backends
-from compare.backends.spec import KeyParser, Spec, nonempty
+from compare.backends.spec import KeyParser, Spec, file_or_set
 from compare.errors import InputError, Unsupported
 from compare.measure.context import Context
 from compare.measure.machine import Machine
@@ -25,7 +25,7 @@ _PROVIDER_NAME = re.compile(r"[\w-]+(:[\w-]+)?")
 
 
 class Tuned(Backend[Any]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {"file": nonempty, **TorchProvider.keys}
+    keys: ClassVar[Mapping[str, KeyParser]] = {"file": file_or_set, **TorchProvider.keys}
     op: ClassVar[type[MoeWorkload] | type[GemmWorkload]]
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:

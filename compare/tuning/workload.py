@@ -11,24 +11,29 @@ from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.engine import Engine, Progress
+from compare.measure.luggage import Luggage
 from compare.measure.machine import Machine
+from compare.measure.runner import scratch_folder
 from compare.measure.workload import Workload
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
 from compare.plugins import resolve
+from compare.store.record_sink import RecordSink
 from compare.store.records import Case, CaseResult, Json, Measurement
-from compare.store.run_folder import RunFolder
 from compare.tuning.arch import arch_of
+from compare.tuning.formats import FORMATS
 from compare.tuning.trials import Screening, Trial
 from compare.tuning.tuned_file import Entry, TunedFile
 from compare.tuning.winners import finalists, solution_of, winner_of
 
 _LEAST_BUDGET_S = 0.2  # a sweep's share may be too short to part close finalists
+_TUNED_FILE = "the tuned file"
 _SEARCH_SHARE = 0.7  # of a case's progress bar
 
 
 class Tuning(Workload[Any]):
     fresh_processes = False
+    op_class: ClassVar[type[Workload[Any]]]
 
     def __init__(
         self,
@@ -48,6 +53,31 @@ class Tuning(Workload[Any]):
         self._finalists: list[Trial] = []
         self._facts: Json = {}
         self.already_tuned: list[Entry] = []
+
+    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+        if self.file.path.exists():
+            luggage.add_snapshot(_TUNED_FILE, self.file.path)
+        return {
+            "op": self._op.recipe(luggage, backends),
+            "file_name": self.file.path.name,
+            "arguments": [self._tolerance_pct, self._retune, self._exhaustive, list(self._resumed)],
+        }
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> "Tuning":
+        """An agent only reads its copy of the file. The winners are written where the command runs."""
+        file = TunedFile(
+            machine.moved.get(_TUNED_FILE, scratch_folder() / recipe["file_name"]), FORMATS[cls.kind]
+        )
+        return cls(cls.op_class.from_recipe(recipe["op"], machine), file, *recipe["arguments"])
+
+    def found_in_planning(self) -> Json:
+        return {"arch": self.arch, "already_tuned": [entry.case.name for entry in self.already_tuned]}
+
+    def adopt_planning(self, found: Json) -> None:
+        self.arch = found["arch"]
+        self._recorded = self.file.tuned_for(self.arch)
+        self.already_tuned = [self._recorded[name] for name in found["already_tuned"]]
 
     def default_backends(self, machine: Machine) -> list[str]:
         """Every provider, with each of its presets, that can run on the best device here."""
@@ -98,7 +128,7 @@ class Tuning(Workload[Any]):
     def error_floor(self, case: Case, precision: str) -> float:
         return self._op.error_floor(case, precision)
 
-    def measure_case(self, engine: Engine, case: Case, folder: RunFolder, progress: Progress) -> CaseResult:
+    def measure_case(self, engine: Engine, case: Case, folder: RecordSink, progress: Progress) -> CaseResult:
         context, entry = engine.context, self._recorded.get(case.name)
         recorded = entry.solution if entry else None
         screening = Screening(engine, case, lambda share, doing: progress(_SEARCH_SHARE * share, doing))
@@ -111,7 +141,8 @@ class Tuning(Workload[Any]):
             "trials": [vars(trial) for trial in screening.trials],
         }
         if not self._finalists:
-            result = CaseResult(case, _failures(screening.trials), context.machine.host, facts=self._facts)
+            result = engine.new_result(case, _failures(screening.trials))
+            result.facts = self._facts
             folder.save(result)
             return result
         contenders = [screening.contenders[trial.backend] for trial in self._finalists]
@@ -134,11 +165,13 @@ class Tuning(Workload[Any]):
 
 
 class MoeTuning(Tuning):
+    op_class = MoeWorkload
     kind = MoeWorkload.kind
     backends: ClassVar = MoeWorkload.backends
 
 
 class GemmTuning(Tuning):
+    op_class = GemmWorkload
     kind = GemmWorkload.kind
     backends: ClassVar = GemmWorkload.backends
 

@@ -10,6 +10,7 @@ from compare import cache
 from compare.backends.model_runner import Arrays
 from compare.errors import InputError, StepFailed
 from compare.measure.context import Context
+from compare.measure.luggage import Luggage
 from compare.store.records import Case, Cell, Json
 from compare.workloads import inputs as input_files
 from compare.workloads.files import identify
@@ -37,6 +38,12 @@ class FedModel(Model):
 
     @abstractmethod
     def reference_key(self, context: Context) -> Json: ...
+
+    @abstractmethod
+    def recipe(self, name: str, luggage: Luggage) -> Json:
+        """How another machine opens it. `name` is the user's for this model."""
+
+    def pack_for_measuring(self, luggage: Luggage, context: Context) -> None: ...
 
     def checked_rows(self, case: Case) -> list[int] | None:
         """All of them: nothing says that a file's rows are independent, and under dynamic quantization they are not."""

@@ -8,6 +8,7 @@ import numpy as np
 from compare.backends.model_runner import load_arrays
 from compare.errors import InputError
 from compare.measure.context import Context
+from compare.measure.luggage import Luggage
 from compare.store.records import Json
 from compare.workloads.fed_model import FedModel
 from compare.workloads.files import identify
@@ -31,6 +32,10 @@ class FileModel(FedModel):
     @property
     def identity(self) -> str:
         return f"{self.path.name}@{self.file.hash}"
+
+    def recipe(self, name: str, luggage: Luggage) -> Json:
+        luggage.add(name, self.path, [self.path, *self.companions])
+        return {"file": name}
 
     def reference_key(self, context: Context) -> Json:
         return {"file": self.file.hash}

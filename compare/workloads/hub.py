@@ -65,6 +65,11 @@ def download(repository: str, revision: str) -> str:
     return str(folder)
 
 
+def model_files(folder: Path) -> list[Path]:
+    index = folder / _WEIGHT_INDEX
+    return [folder / CONFIG, *weight_files(folder, str(folder)), *[index] * index.exists()]
+
+
 def weight_files(folder: Path, shown: str) -> list[Path]:
     names = [_WEIGHTS]
     if not (folder / _WEIGHTS).exists():

@@ -1,6 +1,7 @@
 """A model of the transformers library: its weights, exports and references, each built once and cached."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from compare import cache
 from compare.errors import InputError
 from compare.measure.context import Context
+from compare.measure.luggage import Luggage
 from compare.measure.machine import library_version
 from compare.store.records import Case, Cell, Json
 from compare.workloads.catalogue import DECODER_IDS, PIXELS, CatalogueEntry
@@ -74,6 +76,25 @@ class TransformersModel(FedModel):
         if self._weights.are_seeded:
             return f"{self._weights.identity}@{cache.key_hash(self._architecture)}"
         return self._weights.identity
+
+    def recipe(self, name: str, luggage: Luggage) -> Json:
+        weights = self._weights
+        if weights.folder:
+            _pack_weights(weights.identity, weights.folder, luggage)
+        return {"entry": asdict(self._entry), "weights": vars(weights) | {"folder": None}}
+
+    @classmethod
+    def from_recipe(
+        cls, recipe: Json, options: ModelOptions, moved: Mapping[str, str]
+    ) -> "TransformersModel":
+        weights = Weights(**recipe["weights"])
+        if weights.identity in moved:
+            weights = Weights(weights.identity, folder=Path(moved[weights.identity]))
+        return cls(CatalogueEntry(**recipe["entry"]), options, weights)
+
+    def pack_for_measuring(self, luggage: Luggage, context: Context) -> None:
+        if self._weights.revision:
+            _pack_weights(self._weights.identity, Path(self._weights_folder(context)), luggage)
 
     def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
         columns, words = super().case_traits(batch)
@@ -186,6 +207,12 @@ class TransformersModel(FedModel):
                 f"{_TASKS}:write_seeded_weights", **self._architecture, target=str(folder)
             ),
         )
+
+
+def _pack_weights(identity: str, folder: Path, luggage: Luggage) -> None:
+    from compare.workloads import hub
+
+    luggage.add(identity, folder, hub.model_files(folder))
 
 
 def _signature(entry: CatalogueEntry, mask: bool) -> Signature:

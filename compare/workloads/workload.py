@@ -1,7 +1,7 @@
 """Whole models as a workload of the engine."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -9,9 +9,10 @@ from typing import ClassVar
 import psutil
 
 from compare.backends.migraphx.driver import driver_path
-from compare.backends.spec import Spec
+from compare.backends.spec import Spec, given_keys
 from compare.errors import InputError
 from compare.measure.context import Context
+from compare.measure.luggage import Luggage
 from compare.measure.machine import Machine, library_version
 from compare.measure.workload import Workload
 from compare.store.records import Case, CaseResult, Json
@@ -20,11 +21,14 @@ from compare.workloads.fed_model import FedModel
 from compare.workloads.files import identify
 from compare.workloads.graph_facts import record_source_graphs
 from compare.workloads.model import ModelOptions, ModelProblem
+from compare.workloads.signature import Shapes
 from compare.workloads.substitute import Substitute
 from compare.workloads.transformers_model import TransformersModel
 
 ERROR_FLOORS = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 1e-1, "int8": 0.5}
 _BEYOND_ANY_GPU_BYTES = 1 << 40
+
+Opener = Callable[[str, ModelOptions], FedModel]
 
 
 class ModelWorkload(Workload[ModelProblem]):
@@ -38,13 +42,46 @@ class ModelWorkload(Workload[ModelProblem]):
     fresh_processes = True
     judge_against_baseline = True
 
-    def __init__(self, name: str, batches: Sequence[int], options: ModelOptions) -> None:
-        self.model = open_model(name, options)
+    def __init__(
+        self, name: str, batches: Sequence[int], options: ModelOptions, opener: Opener | None = None
+    ) -> None:
+        self._open, self._given_name = opener or open_model, name
+        self.model = self._open(name, options)
+        self._packed: dict[str, FedModel] = {}
         self.name = self.model.name
         self._batches = batches
         self._options = options
         self._substitutes: dict[str, Substitute] = {}  # by the text of `model=`
         self._problems: dict[str, ModelProblem] = {}  # of the case in hand, by label
+
+    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+        others = [value for text in backends for key, value in given_keys(text) if key == "model"]
+        self._packed = {text: self._open_other(text, {}) for text in others} | {self._given_name: self.model}
+        inputs = self._options.inputs
+        if inputs:
+            luggage.add(str(inputs), inputs)
+        return {
+            "name": self._given_name,
+            "batches": self._batches,
+            "options": vars(self._options) | {"inputs": inputs and str(inputs)},
+            "models": {name: model.recipe(name, luggage) for name, model in self._packed.items()},
+        }
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> "ModelWorkload":
+        def opener(name: str, options: ModelOptions) -> FedModel:
+            model = recipe["models"][name]
+            if "file" in model:
+                return open_model(machine.moved[model["file"]], options)
+            return TransformersModel.from_recipe(model, options, machine.moved)
+
+        inputs = recipe["options"]["inputs"]
+        options = ModelOptions(**recipe["options"] | {"inputs": inputs and Path(machine.moved[inputs])})
+        return cls(recipe["name"], recipe["batches"], options, opener)
+
+    def pack_for_measuring(self, luggage: Luggage, context: Context) -> None:
+        for model in self._packed.values():
+            model.pack_for_measuring(luggage, context)
 
     def default_backends(self, machine: Machine) -> list[str]:
         if machine.has_amd_gpu and driver_path() is not None:
@@ -143,13 +180,15 @@ class ModelWorkload(Workload[ModelProblem]):
     def _model_of(self, spec: Spec) -> FedModel:
         return self.model if spec.model is None else self._substitutes[spec.model].model
 
-    def _open_substitute(self, text: str, cases: list[Case]) -> Substitute:
-        model = open_model(text, ModelOptions())
+    def _open_other(self, text: str, shapes: Shapes) -> FedModel:
+        model = self._open(text, ModelOptions())
         if isinstance(model, TransformersModel):  # an export is made for the sizes of the case
-            shapes = self.model.shapes(cases[0])
             shared = {name: shape for name, shape in shapes.items() if name in model.signature.names}
-            model = open_model(text, replace(self._options, seq=None, dims={}, shapes=shared, inputs=None))
-        substitute = Substitute(model, self.model)
+            model = self._open(text, replace(self._options, seq=None, dims={}, shapes=shared, inputs=None))
+        return model
+
+    def _open_substitute(self, text: str, cases: list[Case]) -> Substitute:
+        substitute = Substitute(self._open_other(text, self.model.shapes(cases[0])), self.model)
         for case in cases:
             substitute.require_fit(self.model.shapes(case))
         return substitute

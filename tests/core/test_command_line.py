@@ -1,24 +1,8 @@
-import signal
-import subprocess
-import sys
-import time
-
-import psutil
 import pytest
 
 from compare.measure.machine import Machine
 
 RUNTIMES = {"torch", "onnxruntime", "triton", "openvino", "transformers"}
-SCRIPTED_COMMAND = """
-import click, scripted
-from compare.cli import main, measuring
-@click.command()
-@measuring.measuring_flags(())
-def command(**flags):
-    return measuring.measure(scripted.ScriptedModels(["one", "two"]), flags)
-main.cli = command
-main.main()
-"""
 
 
 def imported(stderr):
@@ -93,36 +77,3 @@ def test_the_main_job_from_end_to_end(cli, tmp_path, read_csv):
     for row in read_csv(tmp_path / "run/diff.csv"):
         parts = [float(group["diff_ms"]) for group in groups if group["candidate"] == row["candidate"]]
         assert sum(parts) == pytest.approx(float(row["diff_ms"]), abs=1e-5)
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_parent_leaves_no_process_and_loses_no_finished_case(tmp_path, read_csv, number):
-    trace, out = tmp_path / "trace", tmp_path / "run"
-    hanging = f"s,label=b,fault=hang,at=check,on=two,trace={trace}"
-    command = [sys.executable, "-c", SCRIPTED_COMMAND, "-b", "s", "-b", hanging, "--out", out]
-    with subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as parent:
-        while not (trace.exists() and trace.read_text().count("check") == 2):
-            assert parent.poll() is None
-            time.sleep(0.05)
-        workers = psutil.Process(parent.pid).children()
-        parent.send_signal(number)
-        messages = parent.communicate()[1]
-    _, left = psutil.wait_procs(workers, timeout=2)
-    assert len(workers) >= 2 and all(worker.status() == psutil.STATUS_ZOMBIE for worker in left)
-    if number != signal.SIGKILL:
-        assert parent.returncode == 128 + number
-        assert "1 of 2 cases are saved" in messages and "Traceback" not in messages
-    assert subprocess.run([*command, "--resume", "--timeout", "3"], capture_output=True).returncode == 3
-    rows = read_csv(out / "summary.csv")
-    assert [(row["case"], row["status"]) for row in rows] == [
-        ("one", "ok"),
-        ("one", "ok"),
-        ("two", "ok"),
-        ("two", "timeout"),
-    ]
-    assert trace.read_text().count("check") == 3

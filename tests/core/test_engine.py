@@ -3,6 +3,7 @@ import json
 
 import psutil
 import pytest
+from processes import traced
 from scripted import ScriptedModels, ScriptedOps
 
 from compare.analysis.results import analyse
@@ -31,12 +32,6 @@ def trace(tmp_path):
     return tmp_path / "trace"
 
 
-def steps(trace, step):
-    """(label, pid, case) for each time that a runner took that step."""
-    rows = (line.split() for line in trace.read_text().splitlines())
-    return [(label, int(pid), case) for label, name, pid, case in rows if name == step]
-
-
 def statuses(case):
     return [summary.measurement.status for summary in case.summaries]
 
@@ -46,8 +41,8 @@ def test_a_model_gets_paired_rounds_in_three_fresh_processes_a_side(measure, tra
     first, second = ([(r.process, r.index) for r in s.measurement.rounds] for s in case.summaries)
     assert first == second
     assert {process for process, _ in first} == {0, 1, 2}
-    assert len({pid for _, pid, _ in steps(trace, "run")}) == 6
-    assert [label for label, _, _ in steps(trace, "check")] == ["a", "b"]
+    assert len({pid for _, pid, _ in traced(trace, "run")}) == 6
+    assert [label for label, _, _ in traced(trace, "check")] == ["a", "b"]
     assert case.summaries[0].notes == ["described"]
     assert case.summaries[0].kernels[0].name == "@sleep"
 
@@ -64,7 +59,7 @@ def test_a_waiting_worker_is_stopped(measure, trace):
 
     def look(_index, _share, doing):
         if doing == "timing" and not seen:
-            workers = [psutil.Process(pid) for _, pid, _ in steps(trace, "check")]
+            workers = [psutil.Process(pid) for _, pid, _ in traced(trace, "check")]
             for _ in range(100_000):  # a signal takes a moment to arrive
                 seen[:] = [worker.status() for worker in workers]
                 if set(seen) == {psutil.STATUS_STOPPED}:
@@ -79,7 +74,7 @@ def test_ops_share_one_worker_across_cases_unless_their_environments_differ(meas
         f"s,label={label},trace={trace}{env}" for label, env in (("a", ""), ("b", ""), ("c", ",env.X=1"))
     ]
     cases = measure(ScriptedOps(["one", "two"]), *specs)
-    pids = {label: {pid for name, pid, _ in steps(trace, "run") if name == label} for label in "abc"}
+    pids = {label: {pid for name, pid, _ in traced(trace, "run") if name == label} for label in "abc"}
     assert pids["a"] == pids["b"] != pids["c"]
     assert len(pids["a"]) == len(pids["c"]) == 1
     assert cases[0].comparisons[1].speedup.widened
@@ -90,6 +85,7 @@ def test_ops_share_one_worker_across_cases_unless_their_environments_differ(meas
     [
         ("fault=segfault", "failed", "crashed (Segmentation fault)"),
         ("fault=kill,at=check", "failed", "lack of memory"),
+        ("fault=exhaust,at=check", "failed", "MemoryError"),
         ("fault=raise,at=load", "failed", "RuntimeError: scripted failure"),
         ("fault=raise,at=profile", "failed", "in step 'profile'"),
         ("fault=refuse,at=load", "skipped", "scripted refusal"),
@@ -160,7 +156,7 @@ def test_resume_drops_a_torn_line_and_measures_only_unfinished_cases(measure, tm
         records.write('{"type":"round","ca')
     cases = measure(workload, spec, resume=True)
     assert [case.result.case.name for case in cases] == ["one", "two"]
-    assert [case for _, _, case in steps(trace, "check")] == ["one", "two", "two"]
+    assert [case for _, _, case in traced(trace, "check")] == ["one", "two", "two"]
     indices = [round_.index for round_ in cases[1].summaries[0].measurement.rounds]
     assert indices == list(range(len(indices)))
 
@@ -171,10 +167,17 @@ def test_resume_with_other_settings_is_refused(measure):
         measure(ScriptedOps(), "s", resume=True, tolerance_pct=2)
 
 
+def test_resume_on_other_hardware_is_refused(measure, monkeypatch):
+    measure(ScriptedOps(), "s")
+    monkeypatch.setattr("compare.devices.listing.cpu_name", lambda: "Another CPU")
+    with pytest.raises(InputError, match=r"hardware was .*, now Another CPU"):
+        measure(ScriptedOps(), "s", resume=True)
+
+
 def test_secrets_reach_no_file(measure, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_API_KEY", "hunter2")
-    monkeypatch.setattr("sys.argv", ["compare", "-b", "s,env.HF_TOKEN=hunter2"])
-    measure(ScriptedOps(), "s,env.HF_TOKEN=hunter2,env.PROXY=http://me:hunter2@localhost")
+    monkeypatch.setattr("sys.argv", ["compare", "-b", "s, env.HF_TOKEN=hunter2"])
+    measure(ScriptedOps(), "s,env.HF_TOKEN=hunter2,env.PROXY=http://me:hunter2@localhost,api-key=hunter2")
     files = [path for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert not any("hunter2" in path.read_text() + path.name for path in files)
     assert "HF_TOKEN" in (tmp_path / "run/run.json").read_text()

@@ -54,6 +54,10 @@ class OrtBackend(Backend[ModelProblem]):
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return settings_of(spec).provider in GPU_PROVIDERS
 
+    def gpu_index(self, spec: Spec) -> int:
+        chosen = spec.options.get("option.device_id", "").strip()
+        return int(chosen) if chosen.isdecimal() else 0
+
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
         settings = settings_of(spec)
         convert = _conversion(problem, settings.provider)

@@ -61,7 +61,7 @@ def load_rule(path: str | Path) -> Rule:
         stored = json.loads(read_text(path))
         if stored["format"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer compare (format {stored['format']}). Upgrade.")
-        trees = {name: _tree_from(entry["tree"]) for name, entry in stored["precisions"].items()}
+        trees = {name: tree_from(entry["tree"]) for name, entry in stored["precisions"].items()}
         if not trees:
             raise ValueError("it holds no precision")
         baseline, candidate = str(stored["baseline"]), str(stored["candidate"])
@@ -81,7 +81,7 @@ def tree_json(tree: Tree) -> Json | str:
     return "candidate" if tree else "baseline"
 
 
-def _tree_from(stored: Any) -> Tree:
+def tree_from(stored: Any) -> Tree:
     if not isinstance(stored, dict):
         if stored not in ("baseline", "candidate"):
             raise ValueError(f'a leaf is "baseline" or "candidate", not {stored!r}')
@@ -91,7 +91,7 @@ def _tree_from(stored: Any) -> Tree:
         raise ValueError(f"the feature {feature!r} is none of {', '.join(FEATURES)}")
     if type(threshold) not in (int, float) or not math.isfinite(threshold):
         raise ValueError(f"the threshold {threshold!r} is not a number")
-    return Split(feature, threshold, _tree_from(stored["at_most"]), _tree_from(stored["above"]))
+    return Split(feature, threshold, tree_from(stored["at_most"]), tree_from(stored["above"]))
 
 
 def conditions(tree: Tree) -> list[str]:

@@ -12,13 +12,14 @@ from compare.backends.migraphx.driver import driver_path
 from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
+from compare.measure.luggage import Luggage
 from compare.measure.machine import Machine
-from compare.measure.run import refuse_too_many
 from compare.ops.gemm.problem import BEST_LAYOUT, GemmProblem
-from compare.ops.gemm.rule import Rule
+from compare.ops.gemm.rule import Rule, tree_from, tree_json
 from compare.ops.gemm.shapes import Shape
 from compare.ops.workload import OpWorkload
-from compare.store.records import Case, CaseResult
+from compare.readers.limits import refuse_too_many
+from compare.store.records import Case, CaseResult, Json
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,24 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         super().__init__(len(set(shapes)))
         self._shapes = shapes
         self._options = options
+
+    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+        rule = self._options.rule
+        stored_rule = rule and vars(rule) | {
+            "trees": {name: tree_json(tree) for name, tree in rule.trees.items()}
+        }
+        return {
+            "shapes": [vars(shape) for shape in self._shapes],
+            "options": vars(self._options) | {"rule": stored_rule},
+        }
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> "GemmWorkload":
+        if rule := recipe["options"]["rule"]:
+            rule = Rule(**rule | {"trees": {name: tree_from(tree) for name, tree in rule["trees"].items()}})
+        return cls(
+            [Shape(**shape) for shape in recipe["shapes"]], GemmOptions(**recipe["options"] | {"rule": rule})
+        )
 
     def default_backends(self, machine: Machine) -> list[str]:
         if machine.has_amd_gpu and driver_path():

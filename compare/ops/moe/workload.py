@@ -10,13 +10,14 @@ from typing import Any, ClassVar
 from compare.backends.spec import Spec
 from compare.errors import InputError, Unsupported
 from compare.measure.context import Context
+from compare.measure.luggage import Luggage
 from compare.measure.machine import Machine, free_memory_bytes
-from compare.measure.run import refuse_too_many
 from compare.ops.moe.problem import PRECISIONS, MoeProblem
 from compare.ops.moe.routing import routes_of
 from compare.ops.moe.shapes import Shape
 from compare.ops.workload import OpWorkload
-from compare.store.records import Case, CaseResult
+from compare.readers.limits import refuse_too_many
+from compare.store.records import Case, CaseResult, Json
 
 # Fields of MoeProblem, and the values that flags gave each. They multiply out, and override a shape's own.
 Choices = Mapping[str, Sequence[Any]]
@@ -71,6 +72,13 @@ class MoeWorkload(OpWorkload[MoeProblem]):
         super().__init__(len(problems_of(shapes, choices, "bf16")))
         self._on_gpu = False
         self._room: int | None = None
+
+    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+        return {"shapes": self._shapes, "choices": self._choices, "must_fit": self._must_fit}
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> "MoeWorkload":
+        return cls(**recipe)
 
     def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
         for spec in self.specs:

@@ -8,10 +8,12 @@ from typing import ClassVar
 from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
-from compare.measure.run import refuse_too_many
+from compare.measure.luggage import Luggage
+from compare.measure.machine import Machine
 from compare.ops.topk.problem import PRECISIONS, TopkProblem
 from compare.ops.topk.shapes import Shape
 from compare.ops.workload import OpWorkload
+from compare.readers.limits import refuse_too_many
 from compare.store.records import Case, Json
 
 GPU_ROWS, CPU_ROWS = 3072, 64
@@ -33,6 +35,13 @@ class TopkWorkload(OpWorkload[TopkProblem]):
         self._shapes = shapes
         self._variants = variants
         self._has_fewer_rows = False
+
+    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+        return {"shapes": self._shapes, "variants": self._variants}
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> "TopkWorkload":
+        return cls(**recipe)
 
     def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
         for spec in self.specs:

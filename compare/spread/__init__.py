@@ -1,0 +1,1 @@
+"""Spreads a run's cases over local GPUs or a Ray cluster."""

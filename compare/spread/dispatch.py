@@ -1,0 +1,193 @@
+"""Hands each case to the next free device, and sees to it that it is recorded once."""
+
+import contextlib
+import queue
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from compare.errors import InputError, StepFailed, naming_file
+from compare.measure.run import BaseRun, RunProgress, Say
+from compare.spread.lane import Event, Lane
+from compare.spread.link import Link
+from compare.store.records import CaseResult, Json, Measurement
+from compare.store.run_folder import RunFolder
+from compare.store.run_reader import assemble
+
+MAX_LOSSES = 3  # of devices under one case, which may be what kills them
+MAX_STRIKES = 2  # cases that failed altogether on one device and then ran on another
+
+
+class Dispatch:
+    """All of this runs on the main thread, the only one that writes the run folder."""
+
+    def __init__(
+        self,
+        run: BaseRun,
+        labels: Sequence[str],
+        folder: RunFolder,
+        set_up: Callable[[Link], None],
+        progress: RunProgress,
+        say: Say,
+    ) -> None:
+        self._labels = labels
+        self._run, self._folder, self._set_up, self._progress, self._say = run, folder, set_up, progress, say
+        self._waiting = deque(i for i, case in enumerate(run.cases) if case.name not in folder.committed)
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._started: list[Lane] = []
+        self._lanes: list[Lane] = []  # those still with us
+        self._resting: list[Lane] = []
+        self._in_hand: dict[Lane, int] = {}
+        self._lost_on: dict[int, list[str]] = defaultdict(list)
+        self._failed_on: dict[int, Lane] = {}
+        self._strikes: Counter[Lane] = Counter()
+        self._said: set[str] = set()
+        self._deserted_since = time.monotonic()
+
+    def run(self, connections: Sequence[Callable[[], Link]]) -> None:
+        handlers = {
+            "ready": self._on_ready,
+            "news": self._on_news,
+            "done": self._on_done,
+            "lost": self._on_lost,
+        }
+        try:
+            for connect in connections:
+                self._add_lane(connect)
+            while self._waiting or self._in_hand:
+                event = self._next_event()
+                if event.lane in self._lanes:
+                    handlers[event.kind](event)
+        except (KeyboardInterrupt, InputError):
+            self._save_what_has_arrived()
+            raise
+        finally:
+            for lane in self._started:
+                lane.stop()
+            for lane in self._started:
+                lane.join()
+
+    def _add_lane(self, connect: Callable[[], Link]) -> None:
+        lane = Lane(connect, self._set_up, self._events)
+        self._started.append(lane)
+        self._lanes.append(lane)
+
+    def _next_event(self) -> Event:
+        """A device that has started bounds its own steps. One that Ray has yet to find does not."""
+        limit_s = self._run.options.timeout_s
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._events.get(timeout=1)
+            if any(lane.has_started for lane in self._lanes):
+                self._deserted_since = time.monotonic()
+            elif time.monotonic() - self._deserted_since > limit_s:
+                raise StepFailed(f"no device was ready within {limit_s:g} s. Free one, or raise --timeout.")
+
+    def _on_ready(self, event: Event) -> None:
+        lane = event.lane
+        has_company = any(other.has_started and other is not lane for other in self._lanes)
+        index = next(
+            (i for i in self._waiting if self._failed_on.get(i) is not lane or not has_company), None
+        )
+        if index is None:
+            self._resting.append(lane)
+        else:
+            self._waiting.remove(index)
+            self._in_hand[lane] = index
+        lane.give(index)
+
+    def _on_news(self, event: Event) -> None:
+        news = event.detail
+        if "say" not in news:
+            self._progress(self._in_hand[event.lane], min(news["share"], 0.99), news["doing"])
+        elif news["say"] not in self._said:  # every device has the same to say about one model
+            self._said.add(news["say"])
+            self._say(f"{event.lane.name}: {news['say']}")
+
+    def _on_done(self, event: Event) -> None:
+        lane, records = event.lane, event.detail["records"]
+        index = self._in_hand.pop(lane)
+        self._append_logs(event.detail["logs"])
+        result = assemble(records[-1], records[:-1])
+        # A broken GPU fails every case at once, and would swallow the whole queue.
+        if _failed_altogether(result) and index not in self._failed_on and len(self._lanes) > 1:
+            self._failed_on[index] = lane
+            self._requeue(index)
+            return
+        self._folder.adopt(records)
+        self._saved(index, result)
+        suspect = self._failed_on.get(index)
+        if suspect in self._lanes and suspect is not lane and not _failed_altogether(result):
+            self._strikes[suspect] += 1
+            if self._strikes[suspect] == MAX_STRIKES:
+                self._drop(suspect, "cases that failed there run elsewhere")
+
+    def _on_lost(self, event: Event) -> None:
+        lane, error = event.lane, event.detail
+        index = self._in_hand.get(lane)
+        if isinstance(error, InputError) and (index is not None or self._lanes == [lane]):
+            raise error
+        if index is not None and not isinstance(error, OSError):  # a full disk is not the case's fault
+            self._lost_on[index].append(lane.name)
+            self._add_lane(lane.connect)
+        if self._lanes == [lane]:
+            raise (
+                error
+                if isinstance(error, OSError)
+                else StepFailed(f"no device is left. {lane.name}: {error}")
+            )
+        self._drop(lane, str(error))
+
+    def _drop(self, lane: Lane, reason: str) -> None:
+        lane.stop()
+        self._lanes.remove(lane)
+        self._say(f"{'Lost' if lane.has_started else 'Leaving out'} {lane.name}: {reason.rstrip('.')}.")
+        index = self._in_hand.pop(lane, None)
+        self._wake_all()  # one of them may have been holding back for this one
+        if index is None:
+            return
+        if len(self._lost_on[index]) < MAX_LOSSES:
+            self._say(f"{self._run.cases[index].name} will be measured again.")
+            self._requeue(index)
+        else:
+            self._give_up(index, reason)
+
+    def _requeue(self, index: int) -> None:
+        self._waiting.appendleft(index)
+        self._progress(index, 0.0, "waiting for another device")
+        self._wake_all()
+
+    def _wake_all(self) -> None:
+        while self._resting:
+            self._resting.pop().give(None)
+
+    def _give_up(self, index: int, reason: str) -> None:
+        note = f"{MAX_LOSSES} devices were lost under this case ({', '.join(self._lost_on[index])}): {reason}"
+        result = CaseResult(
+            self._run.cases[index], [Measurement(label, "failed", notes=[note]) for label in self._labels]
+        )
+        self._folder.save(result)
+        self._saved(index, result)
+
+    def _saved(self, index: int, result: CaseResult) -> None:
+        self._run.workload.case_saved(result)
+        self._progress(index, 1.0, "saved")
+
+    def _save_what_has_arrived(self) -> None:
+        while not self._events.empty():
+            event = self._events.get()
+            if event.kind == "done" and event.lane in self._in_hand:
+                self._on_done(event)
+
+    def _append_logs(self, logs: Json) -> None:
+        for name, text in logs.items():
+            path = self._folder.logs / Path(name).name
+            with naming_file(path), path.open("a", encoding="utf-8") as file:
+                file.write(text)
+
+
+def _failed_altogether(result: CaseResult) -> bool:
+    """A time-out is left out, as it would only be waited for twice."""
+    statuses = {measurement.status for measurement in result.measurements}
+    return bool(statuses & {"failed", "wrong"}) and "ok" not in statuses

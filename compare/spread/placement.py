@@ -1,0 +1,61 @@
+"""`--mp`, `--devices` and `--ray`: where the user wants a run's cases measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from compare.devices.listing import Device, visible_gpus
+from compare.devices.visibility import VISIBILITY_VARIABLES
+from compare.errors import InputError
+from compare.measure.machine import Machine
+from compare.measure.run import PlannedRun
+
+
+@dataclass(frozen=True)
+class Placement:
+    most: int | None = None  # devices; 0 for all
+    numbers: Sequence[int] = ()
+    ray: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.numbers and self.ray is not None:
+            raise InputError(
+                "--devices names GPUs of this machine, and Ray chooses its own. Use --mp N with --ray."
+            )
+
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self.numbers) or self.ray is not None or self.most not in (None, 1)
+
+    def local_gpus(self, machine: Machine) -> tuple[list[Device], str]:
+        """The GPUs to spread over, and a remark if they are fewer than was asked for."""
+        gpus = visible_gpus(machine)
+        if self.numbers:
+            gpus = _numbered(self.numbers, gpus)
+        if not gpus:
+            return [], "Neither nvidia-smi nor rocminfo lists a GPU, so one is used."
+        alike = [gpu for gpu in gpus if gpu.name == gpus[0].name][: self.most or None]
+        is_short = len(alike) < (self.most or len(gpus))
+        return alike, f"Using {len(alike)} x {gpus[0].name}: no more of that kind are visible." * is_short
+
+
+def why_not_spreadable(run: PlannedRun) -> str:
+    """All sides of a case must follow it to whichever GPU it gets."""
+    for side, device in zip(run.contenders, run.devices, strict=True):
+        pinned = side.backend.gpu_index(side.spec) or side.spec.env.keys() & {*VISIBILITY_VARIABLES}
+        if pinned and device.kind != "cpu":
+            return f"-b {side.spec.text} chooses its own GPU, so its cases cannot be spread."
+    return ""
+
+
+def _numbered(numbers: Sequence[int], gpus: list[Device]) -> list[Device]:
+    if missing := [number for number in numbers if number >= len(gpus)]:
+        seen = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in gpus)
+        fix = f"Choose from: {seen}." if gpus else "No GPU is visible here: leave --devices out."
+        raise InputError(f"--devices: there is no GPU {missing[0]}. {fix}")
+    chosen = [gpus[number] for number in dict.fromkeys(numbers)]
+    if other := next((gpu for gpu in chosen if gpu.name != chosen[0].name), None):
+        raise InputError(
+            f"--devices: {chosen[0].title} is a {chosen[0].name} and {other.title} a {other.name}, whose times "
+            "do not belong in one run. Choose GPUs of one kind."
+        )
+    return chosen

@@ -1,0 +1,147 @@
+"""A connection to a running Ray cluster, and links to agents on its nodes. Ray does all the placing."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from compare.errors import InputError, StepFailed
+from compare.measure.luggage import Bundle, Luggage
+from compare.spread.agent import source_fingerprint
+from compare.spread.link import Link
+from compare.spread.ray_node import NodeActor
+from compare.store.records import Json
+
+_PIECE_BYTES = 32 << 20
+_CONNECT_S = 10
+_START_ONE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of the cluster's nodes."
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    cpus: float
+    gpus: int
+    gpu_resource: str  # Ray's own name for the kind of GPU, where it knows it
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        _require_reachable(address)
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        try:
+            import ray
+        except ImportError:
+            raise InputError(
+                '--ray needs Ray. Install compare with its extra: pip install ".[ray]"'
+            ) from None
+        self.ray: Any = ray
+        on_termination = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, RuntimeError, ValueError) as error:
+            cause = str(error).strip().splitlines()[0].rstrip(".")
+            raise InputError(f"cannot join the Ray cluster at {address}: {cause}. {_START_ONE}") from None
+        finally:
+            signal.signal(signal.SIGTERM, on_termination)  # Ray's own would skip our tidying
+        self.deliveries: dict[str, threading.Lock] = defaultdict(threading.Lock)  # one at a time to each node
+
+    def nodes(self) -> list[Node]:
+        """Those that take work."""
+        return [
+            Node(
+                node["NodeID"],
+                resources["CPU"],
+                int(resources.get("GPU", 0)),
+                next((name for name in resources if name.startswith("accelerator_type:")), ""),
+            )
+            for node in self.ray.nodes()
+            for resources in [node["Resources"]]
+            if node["Alive"] and resources.get("CPU")
+        ]
+
+    def link_to_gpu(self, like: Node) -> Link:
+        resources = {like.gpu_resource: 0.001} if like.gpu_resource else {}
+        return RayLink(self, num_gpus=1, num_cpus=min(1, like.cpus // like.gpus), resources=resources)
+
+    def link_to_node(self, node: Node, cpus: float) -> Link:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        return RayLink(
+            self, num_cpus=cpus, scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
+        )
+
+
+class RayLink(Link):
+    def __init__(self, cluster: Cluster, **needs: Any) -> None:
+        self.name = "a node"
+        self._cluster, self._has_gpu = cluster, "num_gpus" in needs
+        self._actor = cluster.ray.remote(NodeActor).options(**needs).remote()
+
+    def start(self) -> None:
+        self.name = self._call("start", self._has_gpu)
+        if self.ask("fingerprint") != source_fingerprint():
+            raise InputError(f"{self.name} has another build of compare. Install the same one on every node.")
+
+    def send(self, method: str, arguments: Json) -> None:
+        self._call("send", method, arguments)
+
+    def next_message(self) -> Json:
+        return self._call("next_message")
+
+    def deliver(self, luggage: Luggage) -> dict[str, str]:
+        with self._cluster.deliveries[self.name.partition(" ")[0]]:
+            return luggage.programs | {
+                name: self._deliver(bundle) for name, bundle in luggage.bundles.items()
+            }
+
+    def cut(self) -> None:
+        with contextlib.suppress(self._cluster.ray.exceptions.RayError):
+            self._cluster.ray.kill(self._actor)
+
+    def _deliver(self, bundle: Bundle) -> str:
+        folder = self._call("find", bundle.hashes)
+        if folder is None:
+            for name in bundle.hashes:
+                with (bundle.root / name).open("rb") as file:
+                    self._call("receive", name, file.read(_PIECE_BYTES))  # also creates an empty file
+                    while piece := file.read(_PIECE_BYTES):
+                        self._call("receive", name, piece)
+            folder = self._call("keep", bundle.hashes)
+        return f"{folder}/{bundle.path.relative_to(bundle.root)}"
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        ray = self._cluster.ray
+        try:
+            return ray.get(getattr(self._actor, method).remote(*arguments))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        except ray.exceptions.RayError as error:
+            if "No module named" in str(error):
+                raise InputError(
+                    "a node cannot import compare. Install it beside Ray on every node."
+                ) from None
+            raise StepFailed("its node or its Ray actor has died") from error
+
+
+def _require_reachable(address: str) -> None:
+    """Ray would retry for minutes, or for `local` start a cluster of its own."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_S).close()
+    except ValueError:
+        raise InputError(f"--ray expects an address, not {address!r}. {_START_ONE}") from None
+    except OSError as error:
+        raise InputError(
+            f"no Ray cluster answers at {address}: {error.strerror or error}. {_START_ONE}"
+        ) from None

@@ -1,0 +1,89 @@
+"""A run whose cases go to agents: on this machine's GPUs, or on a Ray cluster."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from compare.backends import spec as specs
+from compare.backends.registry import backend_for, known_backends
+from compare.devices.listing import Device
+from compare.errors import InputError
+from compare.measure.luggage import Luggage
+from compare.measure.run import BaseRun, Options, PlannedRun, RunProgress, Say
+from compare.measure.workload import Workload
+from compare.spread.dispatch import Dispatch
+from compare.spread.link import Link, LocalLink
+from compare.store.records import Json, RunInfo
+from compare.store.run_folder import RunFolder, differences_between
+
+
+class SpreadRun(BaseRun):
+    """Each agent plans the run again for itself, and may measure only if it comes to the same plan."""
+
+    info: RunInfo
+    labels: list[str]  # of the sides
+
+    def __init__(self, workload: Workload[Any], options: Options) -> None:
+        self.workload, self.options = workload, options
+        self.luggage = Luggage()
+        texts = [*options.backends, *options.added_backends]
+        pack_named_files(texts, workload, self.luggage)
+        self._order = {
+            "workload": f"{type(workload).__module__}:{type(workload).__qualname__}",
+            "recipe": workload.recipe(self.luggage, texts),
+            "options": vars(replace(options, out=None, resume=False)),
+        }
+
+    @abstractmethod
+    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Callable[[], Link]], int]:
+        """A way to an agent for each device that `count` cases can use, and how many share one machine."""
+
+    def new_info(self) -> RunInfo:
+        return self.info
+
+    def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:
+        if left := sum(case.name not in folder.committed for case in self.cases):
+            connections, lanes = self.connections(left, folder, say)
+            Dispatch(self, self.labels, folder, partial(self._set_up, lanes=lanes), progress, say).run(
+                connections
+            )
+
+    def plan_through(self, link: Link, lanes: int = 1) -> Json:
+        link.start()
+        return link.ask("plan", order=self._order, moved=link.deliver(self.luggage), lanes=lanes)
+
+    def _set_up(self, link: Link, lanes: int) -> None:
+        theirs = RunInfo(**self.plan_through(link, lanes)["info"])
+        if differences := differences_between(self.info, theirs):
+            raise InputError(f"{link.name} is unlike the run's first device: {differences}.")
+        link.ask("open", log_prefix=f"{link.name}.")
+
+
+class LocalSpreadRun(SpreadRun):
+    def __init__(self, planned: PlannedRun, gpus: Sequence[Device]) -> None:
+        super().__init__(planned.workload, planned.options)
+        self.cases, self._gpus = planned.cases, gpus
+        self.labels, self.uses_gpu = planned.labels, planned.uses_gpu
+        self.slots = [gpu.number for gpu in gpus]
+        self.info = planned.new_info()
+
+    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Callable[[], Link]], int]:
+        """Even one case is offered to every GPU, since another run may be using some."""
+        links: list[Callable[[], Link]] = [partial(LocalLink, gpu.title, gpu.only_this) for gpu in self._gpus]
+        return links, min(count, len(links))
+
+
+def pack_named_files(texts: Sequence[str], workload: Workload[Any], luggage: Luggage) -> None:
+    known = known_backends(workload.kind, workload.backends)
+    for text in texts:
+        parsers = {**specs.SHARED_KEYS, **backend_for(text, known).keys}
+        for key, value in specs.given_keys(text):
+            parser, path = parsers.get(key), os.path.expanduser(value)  # noqa: PTH111 (Path's may raise)
+            if parser in (specs.existing_file, specs.file_or_set) and os.path.isfile(path):  # noqa: PTH113
+                luggage.add(value, Path(path))
+            elif parser is specs.program and os.sep in value and not value.startswith("~"):
+                luggage.programs[value] = str(Path(value).absolute())

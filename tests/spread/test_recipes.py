@@ -1,0 +1,155 @@
+"""Every workload, rebuilt from its recipe on a machine that has only the luggage, plans the same run."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from ort_models import normal, parse
+
+from compare.backends.spec import existing_file, parse_spec
+from compare.errors import InputError
+from compare.measure.luggage import Luggage
+from compare.measure.machine import Machine
+from compare.measure.run import Options, PlannedRun
+from compare.ops.gemm.rule import Rule, Split
+from compare.ops.gemm.shapes import grid
+from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+from compare.ops.moe.workload import MoeWorkload
+from compare.ops.topk.workload import TopkWorkload
+from compare.spread import ray_node
+from compare.spread.run import pack_named_files
+from compare.tuning.formats import FORMATS
+from compare.tuning.tuned_file import Entry, TunedFile
+from compare.tuning.workload import GemmTuning
+from compare.workloads import hub, transformers_model
+from compare.workloads.model import ModelOptions
+from compare.workloads.weights import Weights
+from compare.workloads.workload import ModelWorkload
+
+CONFIG = {"model_type": "bert", "vocab_size": 16, "hidden_size": 8, "type_vocab_size": 2}
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    monkeypatch.chdir(tmp_path / "home")
+    monkeypatch.setenv("COMPARE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "home"
+
+
+def carry(luggage):
+    node, moved = ray_node.NodeActor(), {}
+    for name, bundle in luggage.bundles.items():
+        for file in bundle.hashes:
+            node.receive(file, (bundle.root / file).read_bytes())
+        moved[name] = f"{node.keep(bundle.hashes)}/{bundle.path.relative_to(bundle.root)}"
+    return moved
+
+
+def rebuilt(workload, home, *backends, context=None):
+    here, luggage = PlannedRun(workload, Options(backends)), Luggage()
+    pack_named_files(backends, workload, luggage)
+    recipe = json.loads(json.dumps(workload.recipe(luggage, backends)))
+    workload.pack_for_measuring(luggage, context)
+    machine = Machine(carry(luggage))
+    settings = here.settings()
+    os.chdir(home.parent)
+    shutil.rmtree(home)
+    home.mkdir()
+    there = PlannedRun(type(workload).from_recipe(recipe, machine), Options(backends), machine)
+    assert there.cases == here.cases
+    assert there.settings() == settings
+    return there
+
+
+def save_weights(folder):
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    (folder / "model.safetensors").write_bytes(b"weights")
+    return folder
+
+
+def test_ops(home):
+    rule = Rule("torch", "ort", "", {"fp32": Split("k", 12, True, False)})
+    sweep = rebuilt(
+        GemmWorkload(grid([8], [8], [8, 16]), GemmOptions([2], ["nt"], rule=rule)), home, "torch", "ort"
+    )
+    assert [case.params["rule"] for case in sweep.cases] == [True, False]
+    layer = {"hidden_size": 32, "inter_size": 32, "experts": 4, "topk": 2}
+    assert len(rebuilt(MoeWorkload([layer], {"tokens": [1, 4]}), home, "ort").cases) == 2
+    assert len(rebuilt(TopkWorkload([{"cols": 64, "k": 2}], [{"sorted": True}, {}]), home, "ort").cases) == 2
+
+
+def test_a_tuned_file_goes_as_it_was_when_the_run_began(home):
+    def tuning():
+        return GemmTuning(GemmWorkload(grid([8, 16], [8], [8]), GemmOptions()), file, 1.0)
+
+    file = TunedFile("tuned.csv", FORMATS["gemm"])
+    first = PlannedRun(tuning(), Options(["ort"]))
+    file.record(Entry(first.workload.arch, first.cases[0], "ort", "default", 1.0))
+    workload, luggage = tuning(), Luggage()
+    recipe = workload.recipe(luggage, [])
+    file.record(Entry(first.workload.arch, first.cases[1], "ort", "default", 1.0))
+    there = PlannedRun(GemmTuning.from_recipe(recipe, Machine(carry(luggage))), Options(["ort"]))
+    assert there.cases == first.cases[1:]
+    assert rebuilt(GemmWorkload(grid([8], [8], [8]), GemmOptions()), home, "tuned,file=tuned.csv").labels == [
+        "tuned,file=tuned.csv"
+    ]
+
+
+def test_a_file_with_linked_external_data_and_its_inputs(home):
+    model = parse("net (float[n, 32] x) => (float[n, 32] y) { y = MatMul(x, w) }", w=normal(32, 32))
+    (home / "hub/data").mkdir(parents=True)
+    onnx.save(model, home / "hub/blob", save_as_external_data=True, location="data/weights")
+    (home / "hub/net.onnx").symlink_to("blob")
+    np.savez("real.npz", x=normal(3, 32))
+    there = rebuilt(
+        ModelWorkload("hub/../hub/net.onnx", [], ModelOptions(inputs=Path("real.npz"))), home, "ort"
+    )
+    assert [case.name for case in there.cases] == ["net batch=3 fp32 inputs=real"]
+    assert onnx.load(there.workload.model.path).graph.initializer[0].raw_data == normal(32, 32).tobytes()
+
+
+def test_a_folder_of_weights_against_a_catalogue_model(home):
+    save_weights(home / "mine")
+    there = rebuilt(ModelWorkload("hf:./mine", [], ModelOptions(seq=8)), home, "ort", "ort,model=bert-tiny")
+    folder = Path(there.workload.model._weights_folder(None))
+    assert (folder / "model.safetensors").read_bytes() == b"weights"
+
+
+def test_pretrained_weights_are_fetched_once_for_nodes_without_a_network(home, monkeypatch):
+    class Downloading:
+        say = print
+
+        def call(self, entry, repository, revision):
+            return str(save_weights(home / "snapshots" / revision))
+
+    monkeypatch.setattr(
+        transformers_model, "hub_weights", lambda name: Weights(f"{name}@abc", revision="abc")
+    )
+    there = rebuilt(ModelWorkload("bert", [], ModelOptions()), home, "ort", context=Downloading())
+    assert there.settings()["model"].endswith("@abc")
+    folder = Path(there.workload.model._weights_folder(None))
+    assert [file.name for file in hub.model_files(folder)] == ["config.json", "model.safetensors"]
+
+
+def test_a_file_that_changed_on_the_way_is_refused(home):
+    (home / "rule.json").write_text("{}")
+    luggage = Luggage()
+    luggage.add("rule.json", Path("rule.json"))
+    hashes = luggage.bundles["rule.json"].hashes
+    (home / "rule.json").write_text("[]")
+    with pytest.raises(InputError, match=r"rule\.json changed"):
+        carry(luggage)
+    assert ray_node.NodeActor().find(hashes) is None
+
+
+def test_only_keys_that_name_files_follow_them(tmp_path):
+    (tmp_path / "arrived").touch()
+    moved = {"a": str(tmp_path / "arrived"), "bin/sh": "/bin/sh"}
+    spec = parse_spec("x,rule=a,label=a,python=bin/sh", (), {"rule": existing_file}, moved)
+    assert (spec.options["rule"], spec.label, spec.python) == (moved["a"], "a", "/bin/sh")
