@@ -19,7 +19,7 @@ from compare.store.records import Json
 FORMAT_VERSION = 1
 _TOP_KEYS = ("format", "name", "defaults", "entry")
 _ENTRY_KEYS = ("command", "name")
-_SET_BY_NIGHTLY = ("out", "resume", "dry-run", "label", "commit", "case")
+_SET_BY_NIGHTLY = ("out", "resume", "dry-run", "label", "commit", "case", "print-demand")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def load_suite(given: str, commands: click.Group) -> Suite:
     path = _find(given)
     try:
         document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     place = str(path)
     try:
@@ -119,7 +119,9 @@ def _arguments(table: Json, defaults: Json, commands: click.Group) -> tuple[tupl
         if _dashed(key) in keys
     }
     flags = [word for option, (key, value) in given.items() for word in _flag_words(option, key, value)]
-    command.make_context(name, [*rest, *flags])  # checks each value's type
+    if any("\0" in word for word in (*words, *flags)):
+        raise InputError("it holds a NUL character, which no command can take. Remove it.")
+    command.make_context(name, [*rest, *flags], help_option_names=[])  # checks each value's type
     return (*words, *flags), set(keys)
 
 

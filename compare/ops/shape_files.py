@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 
 from compare.data import data_folder
-from compare.errors import unknown
-from compare.readers.table import Row
+from compare.errors import InputError, unknown
+from compare.readers.limits import refuse_too_many
+from compare.readers.table import Aliases, Row, read_table
 
-_PRECISIONS = {
+TYPE_SPELLINGS = {
     "fp32": ("fp32", "f32", "float32", "float"),
     "fp16": ("fp16", "f16", "float16", "half"),
     "bf16": ("bf16", "bfloat16"),
@@ -31,6 +32,15 @@ def shape_file(op: str, name: str) -> str:
     return path
 
 
+def shape_rows(op: str, name: str, required: Sequence[str], aliases: Aliases) -> list[Row]:
+    """The rows of `--shapes NAME`. Too many are refused before any is made into a shape."""
+    rows = list(read_table(shape_file(op, name), required, aliases))
+    if not rows:
+        raise InputError(f"{name} has a header but no shapes. Add a row under it.")
+    refuse_too_many(len({tuple(row.cells) for row in rows}))
+    return rows
+
+
 def choice(row: Row, column: str, choices: Sequence[str]) -> str | None:
     """In lower case. Here and below, None is an empty cell or a missing column."""
     text = row.text(column)
@@ -46,10 +56,10 @@ def truth(row: Row, column: str) -> bool | None:
     return text.lower() in _YES if text else None
 
 
-def precision(row: Row, allowed: Sequence[str] = tuple(_PRECISIONS)) -> str | None:
+def precision(row: Row, allowed: Sequence[str] = tuple(TYPE_SPELLINGS)) -> str | None:
     text = row.text("precision")
     for name in allowed:
-        if text.lower().removeprefix("torch.") in _PRECISIONS[name]:
+        if text.lower().removeprefix("torch.") in TYPE_SPELLINGS[name]:
             return name
     if text:
         raise row.error(

@@ -3,12 +3,14 @@
 import math
 import re
 
-from compare.readers.logged import GFX_ARCH, NUMBER, LoggedRun, is_time
+from compare.readers.logged import GFX_ARCH, NUMBER, LoggedRun
+from compare.readers.value_types import MOST_COUNTED, is_time
 from compare.store.records import Cell, Kernel
 
 SIGNATURES = ("-Gflops", "hipblaslt-bench", "rocblas-bench", "hipBLASLt version")
 
 _HEADER = re.compile(r"(?:\w[\w/-]*\s*,\s*)+(rocblas|hipblaslt)-Gflops.*")
+_LONGEST_HEADER = 2000  # the search takes the square of its length
 _LATER_SOLUTION = re.compile(r"\[[1-9]\d*\]:?$")
 _COMMAND = re.compile(r"(rocblas|hipblaslt)-bench(?:\.exe)? +(-.*\S)")
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+=\S*")
@@ -49,7 +51,7 @@ class BlasBenchLog:
 
     def feed(self, lines: list[str]) -> None:
         for line in lines:
-            if "-Gflops" in line and (header := _HEADER.search(line)):
+            if "-Gflops" in line and (header := _HEADER.search(line, len(line) - _LONGEST_HEADER)):
                 self._library = header[1]
                 self._names = [name.strip().lower() for name in header[0].split(",")]
                 self._is_rival = bool(_LATER_SOLUTION.search(line[: header.start()]))
@@ -97,9 +99,12 @@ class BlasBenchLog:
             }
         except (KeyError, ValueError):
             return self._fail(f"no time and sizes can be read from {line.strip()!r}")
+        if not all(0 <= size < MOST_COUNTED for size in sizes.values()):
+            return self._fail(f"no sizes can be read from {line.strip()[:300]!r}")
         if not is_time(time_ms):
             return self._fail(f"{self._library}-bench reported {values['us']} us")
-        if _lost_digits(time_ms, sizes, values[f"{self._library}-gflops"]):
+        gflops = next((cell for name, cell in values.items() if name.endswith("-gflops")), "")
+        if _lost_digits(time_ms, sizes, gflops):
             return self._fail(
                 f"the log is cut off inside its time: {values['us']} us does not fit its Gflops"
             )

@@ -2,7 +2,8 @@
 
 import re
 
-from compare.readers.logged import NUMBER, LoggedRun, is_time
+from compare.readers.logged import NUMBER, LoggedRun
+from compare.readers.value_types import is_time
 from compare.store.records import Cell, Kernel
 
 SIGNATURES = (" TFlops, ", "does not support this problem", "ckProfiler ")

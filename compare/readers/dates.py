@@ -17,6 +17,7 @@ _ZONE_HOURS = {
     "EET": 2, "EEST": 3, "JST": 9, "KST": 9,
 }  # fmt: skip
 _ZONES = {name: hours * 3600 for name, hours in _ZONE_HOURS.items()}
+_LONGEST_DATE = 200
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
 
 
@@ -32,11 +33,13 @@ class DateReader:
     def seconds(self, text: str) -> float:
         """Since 1970. Raises ValueError with the cause and the fix."""
         try:
-            moment = self._parse(text)
-        except (parser.ParserError, OverflowError, OSError):
+            moment = self._parse(text) if len(text) < _LONGEST_DATE else None
+        except (parser.ParserError, ArithmeticError, OSError):
             moment = None
         if moment is None or not 1971 <= moment.year <= 2200:
-            raise ValueError(f"{text!r} is not a date. Write it like 2026-03-31 or 2026-03-31 02:00.")
+            raise ValueError(
+                f"{text[:_LONGEST_DATE]!r} is not a date. Write it like 2026-03-31 or 2026-03-31 02:00."
+            )
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
     def _parse(self, text: str) -> datetime | None:

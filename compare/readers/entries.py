@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compare.errors import InputError
+from compare.readers.limits import MAX_CASES
 from compare.readers.logged import MOST_PROFILES, LoggedRun
 from compare.readers.recognise import KNOWN_FILES, read_runs
 from compare.store import run_folder
@@ -119,6 +120,10 @@ def _of_log(path: Path) -> list[Entry]:
                 ] = None
             alike.append(repeats)
             in_order.append(repeats)
+            if len(in_order) > MAX_CASES:
+                raise InputError(
+                    f"{path} holds more different runs than the limit of {MAX_CASES:,} cases. Split it."
+                )
         repeats.add(run)
 
     for run in read_runs(path):

@@ -5,20 +5,25 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
+from typing import get_args
 
 from compare.readers.dates import DateReader
+from compare.readers.limits import HISTORY_CSV
 from compare.readers.table import MissingColumns, Row, Table, split_lines
-from compare.readers.text import open_text
-from compare.store.history_records import KernelTime, Reading, RunRecord, SeriesKey
+from compare.readers.text import read_lines
+from compare.readers.value_types import is_time
+from compare.store.history_records import MISSING, KernelTime, Reading, RunRecord, SeriesKey
+from compare.store.records import Status
 
 _REQUIRED = ("date", "series", "time_ms")
 _ALIASES = {"date": ("timestamp", "datetime"), "series": ("name", "benchmark"), "commit": ("revision", "sha")}
 _ONLY_IN_OUR_EXPORT = ("run_id", "case", "backend", "timer", "status")
+_STATUSES = (*get_args(Status), MISSING)
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 _NOT_MEASURED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 
 _SCRIPT_TOTAL = "Total Time (ms)"
-_SCRIPT_BLOCK = re.compile(r"(\w+) / BatchSize: (\d+)", re.IGNORECASE)
+_SCRIPT_BLOCK = re.compile(r"\b(\w+) / BatchSize: (\d+)", re.IGNORECASE)
 _SCRIPT_KERNELS = {
     "CK GEMM Time (ms)": ("CK GEMMs", "gemm", "ck"),
     "RB GEMM Time (ms)": ("rocBLAS GEMMs", "gemm", "rocblas"),
@@ -27,8 +32,7 @@ _SCRIPT_KERNELS = {
 
 
 def read_history_csv(path: Path, date_order: str | None = None) -> Iterator[Reading]:
-    with open_text(path) as file:
-        lines = file.readlines()
+    lines = read_lines(path, HISTORY_CSV)
     try:
         table = Table(lines, str(path), _REQUIRED, _ALIASES)
     except MissingColumns:
@@ -63,9 +67,7 @@ def _table_readings(table: Table, date_order: str | None) -> Iterator[Reading]:
             raise row.error(str(error)) from None
         time_ms = _time(row, "time_ms")
         if is_export:
-            key = SeriesKey(*(_text(row, column) for column in SeriesKey._fields))
-            extras = (_optional(row, column) for column in ("time_low_ms", "time_high_ms", "rel_error"))
-            yield Reading(run._replace(key=_text(row, "run_id")), key, row.text("status"), time_ms, *extras)  # type: ignore[arg-type]
+            yield _exported(row, run, time_ms)
         elif time_ms is not None:
             yield Reading(run, series_of(name, _text(row, "device") if has_device else ""), "ok", time_ms)
 
@@ -87,11 +89,29 @@ def _optional(row: Row, column: str) -> float | None:
 
 def _time(row: Row, column: str) -> float | None:
     time_ms = _optional(row, column)
-    if time_ms is not None and time_ms <= 0:
+    if time_ms is not None and not is_time(time_ms):
         raise row.error(
-            f"{column} is {row.text(column)}, but a time is above 0. Leave a failed run's cell empty."
+            f"{column} is {row.text(column)[:40]}, but a time is above 0 and under 30 years. "
+            "Leave a failed run's cell empty."
         )
     return time_ms
+
+
+def _exported(row: Row, run: RunRecord, time_ms: float | None) -> Reading:
+    key = SeriesKey(*(_text(row, column) for column in SeriesKey._fields))
+    if (status := row.text("status").lower()) not in _STATUSES:
+        raise row.error(f"status is {row.text('status')!r}. Choose from: {', '.join(_STATUSES)}.")
+    extras = {column: _optional(row, column) for column in ("time_low_ms", "time_high_ms", "rel_error")}
+    for column, figure in extras.items():
+        if figure is not None and figure < 0:
+            raise row.error(f"{column} is {row.text(column)}, but it cannot be below 0. Correct or empty it.")
+    low_ms, high_ms, rel_error = extras.values()
+    return Reading(run._replace(key=_text(row, "run_id")), key, status, time_ms, low_ms, high_ms, rel_error)
+
+
+def _script_time(row: Row, column: str) -> float:
+    """The script writes 0 for what it did not measure."""
+    return (row.number(column, default=0) > 0 and _time(row, column)) or 0.0
 
 
 def _script_readings(lines: Sequence[str], source: str, date_order: str | None) -> Iterator[Reading]:
@@ -112,12 +132,12 @@ def _script_readings(lines: Sequence[str], source: str, date_order: str | None) 
             case = f"{model} batch={block[2]} {block[1].lower()}"
         elif not any(row.cells[1:]):
             preamble.append(row)
-        elif row.cells[0] and run is not None:
-            total = row.number(_SCRIPT_TOTAL, default=0)
+        elif row.cells[0] and run is not None and row.cells != table.header:
+            total = _script_time(row, _SCRIPT_TOTAL)
             kernels = [
                 KernelTime(*kernel, None, time_ms)
                 for column, kernel in _SCRIPT_KERNELS.items()
-                if (time_ms := row.number(column, default=0)) > 0
+                if (time_ms := _script_time(row, column))
             ]
             key = SeriesKey(case, row.cells[0], device, "migraphx-driver")
             if total > 0:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from compare.readers.logged import NUMBER
 from compare.readers.migraphx_names import CODE_OBJECT, DETAIL, classify, without_detail
+from compare.readers.value_types import is_duration
 
 # `@return` ends without a newline, so the next instruction may follow it on the same line.
-_RETURN = re.compile(r".*= @return\([^)]*\)")
+_RETURN = re.compile(r"^.*= @return\([^)]*\)")
 _TIMED = re.compile(rf" = ([@\w:]*\w)(.*) -> (?:(\w+), \{{([\d, ]*)\}})?.*: ({NUMBER})ms, \S+%\s*$")
 _SIZES = re.compile(r" -> \w+, \{([\d, ]+)\}")
 _SYMBOL = re.compile(r"symbol_name=(\w+)")
@@ -69,7 +70,7 @@ def _split(row: Row, gemms: list[Row]) -> list[Row]:
 def _instructions(lines: Iterable[str]) -> Iterable[_Instruction]:
     for line in lines:
         match = _TIMED.search(_RETURN.sub("", line) if "@return" in line else line)
-        if not match or not math.isfinite(time_ms := float(match[5])):  # a branch that never ran has nan
+        if not match or not is_duration(time_ms := float(match[5])):  # a branch that never ran has nan
             continue
         operator, rest = match[1], match[2]
         if operator == "gpu::code_object" and (symbol := _SYMBOL.search(rest)):

@@ -31,7 +31,7 @@ _LANDMARK = re.compile(
     | MIGRAPHX_(?P<switch>)""",
     re.VERBOSE,
 )
-_ROW = re.compile(rf":\s+({NUMBER})\s*ms\s*(?:/\s*(\d+)\s*=|,\s*{NUMBER}%)")
+_ROW = re.compile(rf":\s+({NUMBER})\s*ms\s*(?:/\s*(\d{{1,18}})\s*=|,\s*{NUMBER}%)")
 _SHELL_COMMAND = re.compile(r"driver(?:\.exe)?['\"]? +((?:perf|time) .*?)\s*(?:$|\d?[|>]|&)")
 _DRIVER_ARGUMENTS = re.compile(r" ((?:perf|time|verify|compile|params|read|run|roctx|op|onnx|tf)(?: .*|$))")
 _SWITCH = re.compile(r"(MIGRAPHX_\w+)=['\"]?([^\s'\"\\]*)")

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import PurePosixPath
 
-from compare.readers.logged import LoggedRun, is_time
+from compare.readers.logged import LoggedRun
 from compare.readers.migraphx_listing import Row, summarised, with_gemms_told_apart
 from compare.readers.migraphx_names import CONTAINERS, classify
 from compare.readers.provider_times import PROVIDER_NAMES
+from compare.readers.value_types import is_duration, is_time
 from compare.store.records import Cell, Kernel
 
 _PARAMETER = re.compile(r"@param:(.+?) -> \w+, \{([\d, ]*)\}")
@@ -63,7 +64,7 @@ class Report:
 
 
 def _kernels(report: Report, notes: list[str]) -> list[Kernel]:
-    rows = [row for row in report.rows if 0 <= row.time_ms < math.inf]
+    rows = [row for row in report.rows if is_duration(row.time_ms)]
     if len(rows) < len(report.rows):
         notes.append("Summary rows without a valid time are left out")
     if rows and (expected_ms := report.instructions_ms):
@@ -212,7 +213,7 @@ def to_run(report: Report) -> LoggedRun:
         "target": target,
         "device": "" if target == "cpu" else report.arch,
         "inputs": report.parameters,
-        "rate": report.rate,
+        "rate": report.rate if report.rate and math.isfinite(report.rate) else None,
         "gemm_providers": gemm_providers,
     }
     run.facts = {key: value for key, value in facts.items() if value}

@@ -105,6 +105,8 @@ class _Tally:
     def _own_time(self, node: NodeTime, event: Json) -> float:
         """Events are written as they end, so those that began after this one did ran inside it."""
         start, duration = float(event["ts"]), float(event["dur"])
+        if not (math.isfinite(start) and 0 <= duration < math.inf):
+            raise ValueError(f"{node.name} starts at {start} and lasts {duration}")
         finished, inside = self._finished[event.get("tid")], 0.0
         while finished and finished[-1][0] >= start and duration:
             _, inner_us, inner = finished.pop()

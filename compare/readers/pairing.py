@@ -8,6 +8,7 @@ from typing import TypeVar
 from compare.errors import InputError
 from compare.readers.caveats import add_caveats
 from compare.readers.entries import Entry
+from compare.store.graph_table import GRAPHS_FACT
 from compare.store.records import Case, CaseResult, Cell, Measurement
 
 Item = TypeVar("Item")
@@ -136,13 +137,10 @@ def _case(
     case = Case(" / ".join(filter(None, (problem_name, variant))) or "logs", "log", columns)
     result = CaseResult(case, measurements, design="independent")
     graphs = {
-        key: graph
-        for entry in row
-        if entry
-        for key, graph in entry.case_facts.get("source_graphs", {}).items()
+        key: graph for entry in row if entry for key, graph in entry.case_facts.get(GRAPHS_FACT, {}).items()
     }
     if graphs:
-        result.facts["source_graphs"] = graphs
+        result.facts[GRAPHS_FACT] = graphs
     add_caveats(result, [entry.problem if entry else {} for entry in row])
     return result
 

@@ -1,6 +1,5 @@
 """Tell by its content which tool wrote a file, and read it in one pass."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -10,9 +9,11 @@ from typing import TextIO
 from compare.errors import InputError
 from compare.readers import blas_bench, ck_profiler, migraphx_log, rocprof_stats, torch_trace, trtexec
 from compare.readers.json_items import JsonItems
+from compare.readers.limits import TABLE
 from compare.readers.logged import LineParser, LoggedRun, plain
 from compare.readers.ort_runs import read_profile
 from compare.readers.text import open_text
+from compare.readers.value_types import Duration, Text, Time, require_types
 
 KNOWN_FILES = (
     "the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench, ckProfiler or trtexec, an ONNX Runtime or "
@@ -29,7 +30,9 @@ _TEXT_LOGS: list[tuple[tuple[str, ...], Callable[[], LineParser]]] = [
 _JSON_START = re.compile(r'^\s*(?:\{|(?P<array>\[)(?=\s*\{))(?=[\s{]*")', re.MULTILINE)
 _LONGEST_PREAMBLE = 2000  # a comment or a code fence before a profile
 _TRACE_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
-_ERROR_LINE = re.compile(r"\b(?:error|what\(\)):.*|.*(?:command not found|No such file).*", re.IGNORECASE)
+_ERROR_LINE = re.compile(
+    r"\b(?:error|what\(\)):.*|^.*(?:command not found|No such file).*", re.IGNORECASE | re.MULTILINE
+)
 
 
 def read_runs(path: Path) -> Iterator[LoggedRun]:
@@ -38,9 +41,12 @@ def read_runs(path: Path) -> Iterator[LoggedRun]:
         blocks = _blocks(file)
         head = next(blocks, "")
         found = False
-        for run in _structured(head, blocks, path) or _text_runs(chain([head], blocks)):
-            found = True
-            yield run
+        try:
+            for run in _structured(head, blocks, path) or _text_runs(chain([head], blocks)):
+                found = True
+                yield run
+        except ValueError:  # Python converts no more than 4,300 digits
+            raise InputError(f"{path} holds a size of thousands of digits. Save the log again.") from None
     if not found:
         raise InputError(_why_unreadable(path, head))
 
@@ -54,18 +60,29 @@ def _blocks(file: TextIO) -> Iterator[str]:
 def _structured(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
     try:
         runs = _json_runs(head, blocks, path)
-        for time_ms in (
-            time for run in runs for time in (run.total_ms or 0, *(k.time_ms for k in run.kernels))
-        ):
-            if not 0 <= time_ms < math.inf:
-                raise ValueError(f"a time of {time_ms} ms")
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        for run in runs:
+            require_types({"total_ms": run.total_ms}, {"total_ms": Time | None})
+            for kernel in run.kernels:
+                require_types(
+                    vars(kernel), {"name": Text, "provider": Text, "shape": Text, "time_ms": Duration}
+                )
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(
             f"{path} is a profile with a damaged entry ({type(error).__name__}: {error}). Export it again."
         ) from None
     if not runs and rocprof_stats.HEADER.search(head[:10_000]):
-        return rocprof_stats.read_stats(plain("".join(chain([head], blocks))), str(path))
+        return rocprof_stats.read_stats(plain(_whole_table(chain([head], blocks), path)), str(path))
     return runs
+
+
+def _whole_table(blocks: Iterator[str], path: Path) -> str:
+    held, size, lines = [], 0, 0
+    for block in blocks:
+        size, lines = size + len(block), lines + block.count("\n")
+        TABLE.check_size(path, size)
+        TABLE.check_lines(path, lines)
+        held.append(block)
+    return "".join(held)
 
 
 def _json_runs(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:

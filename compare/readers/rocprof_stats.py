@@ -1,11 +1,13 @@
 """The kernel statistics that `rocprofv3 --stats` writes as CSV."""
 
 import csv
+import io
 import re
 
 from compare.readers.kernel_names import classify
 from compare.readers.logged import LoggedRun
 from compare.readers.table import Row, Table
+from compare.readers.value_types import is_duration
 from compare.store.records import Kernel
 
 HEADER = re.compile(r"total\W?duration\W*ns", re.IGNORECASE)
@@ -18,7 +20,7 @@ _WHOLE_RUN = 99.5  # per cent; the shares are printed with four digits
 
 
 def read_stats(text: str, source: str) -> list[LoggedRun]:
-    lines = text.splitlines(keepends=True)
+    lines = io.StringIO(text).readlines()
     run = LoggedRun(
         "rocprofv3", notes=["kernel times are totals for the whole profiled process, not for one inference"]
     )
@@ -26,7 +28,7 @@ def read_stats(text: str, source: str) -> list[LoggedRun]:
     rows = _whole_rows(table, lines)
     for row in rows:
         name, time_ms = row.text("name"), row.number("total_duration_ns") / 1e6
-        if not name or time_ms < 0:
+        if not name or not is_duration(time_ms):
             raise row.error("a kernel needs a name and a duration of 0 or more.")
         run.kernels.append(Kernel(name, *classify(name), row.integer("calls", minimum=0), time_ms))
     if (

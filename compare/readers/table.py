@@ -14,19 +14,21 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from compare.errors import InputError
-from compare.readers.text import open_text
+from compare.readers.limits import TABLE
+from compare.readers.text import read_lines
+from compare.readers.value_types import MOST_COUNTED
 
 Aliases = Mapping[str, Sequence[str]]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*$', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\s]*$', re.IGNORECASE)
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
-_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d++\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _EITHER_READING = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a fraction, or a thousand times as much
 _TO_ASCII = {0x2212: "-"} | {ord(plain) + 0xFEE0: plain for plain in "0123456789+-.,"}  # full-width forms
 _SPELLED_WITH = {
@@ -182,11 +184,15 @@ class Row:
             raise self.error(f"{column} is {text!r}, but it must be a whole number.")
         if minimum is not None and exact < minimum:
             raise self.error(f"{column} is {text!r}, but it must be at least {minimum}.")
+        if abs(exact) >= MOST_COUNTED:
+            raise self.error(f"{column} is {text[:40]!r}, over the limit of 18 digits. Correct it.")
         return int(exact)
 
     def _plain(self, column: str, text: str, whole: bool) -> str:
         """The number in Python's spelling."""
-        if _PLAIN_NUMBER.fullmatch(text) and (text[-4:-3] != "." or self.table.decimal_mark(column) != ","):
+        if _PLAIN_NUMBER.fullmatch(text) and (
+            text[-4:-3] != "." or not (whole or self.table.decimal_mark(column) == ",")
+        ):
             return text
         if not text:
             raise self.error(f"{column} is empty. Fill it in or delete the row.")
@@ -202,13 +208,14 @@ class Row:
         return plain
 
     def _likely_mark(self, column: str, text: str, whole: bool) -> str:
-        if "." in text:
+        delimiter = self.table.delimiter
+        if "." in text and (delimiter == "," or not whole):
             return "."
-        if self.table.delimiter == ";":  # spreadsheets use semicolons where the comma is the decimal mark
+        if delimiter == ";":  # spreadsheets use semicolons where the comma is the decimal mark
             return ","
-        if whole:
+        if whole and "," in text:
             return "."
-        fraction, thousands = text.replace(",", "."), text.replace(",", "")
+        fraction, thousands = f"{float(text.replace(',', '.')):g}", re.sub("[.,]", "", text)
         raise self.error(
             f"{column} is {text!r}, which may mean {fraction} or {thousands}. Write one of those."
         )
@@ -218,12 +225,13 @@ def split_lines(
     lines: Sequence[str], delimiter: str, source: str, skip: int = 0
 ) -> Iterator[tuple[int, list[str]]]:
     """The line number and trimmed cells of each row that is not blank; for files that have no one header."""
-    reader = csv.reader(islice(lines, skip, None), delimiter=delimiter, skipinitialspace=True)
+    # A quote that is still open at the end swallows the added line, and so shows itself.
+    reader = csv.reader(chain(islice(lines, skip, None), "\n"), delimiter=delimiter, skipinitialspace=True)
     line = skip + 1
     for raw in reader:
         cells = [cell.strip() for cell in raw]
         last = skip + reader.line_num
-        if last > line and sum(text.count('"') for text in lines[line - 1 : last]) % 2:
+        if last > line and (last > len(lines) or sum(text.count('"') for text in lines[line - 1 : last]) % 2):
             raise InputError(
                 f"{source}, line {line}: a quote opens here and never closes. Close or delete it."
             )
@@ -234,5 +242,4 @@ def split_lines(
 
 def read_table(path: str | Path, required: Sequence[str] = (), aliases: Aliases | None = None) -> Table:
     """The table whose header is the first line that names every `required` column or one of its aliases."""
-    with open_text(path) as file:
-        return Table(file.readlines(), str(path), required, aliases)
+    return Table(read_lines(path, TABLE), str(path), required, aliases)

@@ -3,16 +3,20 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from compare.errors import InputError
+from compare.readers.limits import LOG, SETTINGS, FileLimit
 
-_SAMPLE_BYTES = 1 << 16
+SAMPLE_BYTES = 1 << 16
+GZIP_MAGIC = b"\x1f\x8b"
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -76,28 +80,58 @@ def text_codec(sample: bytes, path: Path) -> tuple[str, str]:
     return encoding, errors
 
 
+class _Limited(io.RawIOBase):
+    """Stops what has no size to look up beforehand: a pipe, or the content of a gzip file."""
+
+    def __init__(self, source: io.BufferedIOBase, path: Path, limit: FileLimit) -> None:
+        self._source, self._path, self._limit = source, path, limit
+        self._count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._source.readinto(buffer)
+        self._count += count
+        if self._count > self._limit.most_bytes:
+            raise self._limit.too_large(self._path)
+        return count
+
+
 @contextmanager
-def open_text(path: str | Path) -> Iterator[TextIO]:
-    """Stream a text file, a gzipped one or a pipe. Every line ends in "\\n", whatever it ended in on disk."""
+def open_bytes(path: str | Path, limit: FileLimit) -> "Iterator[io.BufferedReader[Any]]":
+    """Stream the content of a file, a gzipped one or a pipe. `peek` gives its first 64 KiB."""
     path = Path(path)
     try:
-        file = path.open("rb", buffering=_SAMPLE_BYTES)
+        file = path.open("rb")
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
         cause = "is a folder. Give a file" if path.is_dir() else f"cannot be read: {error.strerror}"
         raise InputError(f"{path} {cause}.") from None
     with file:
-        stream: io.BufferedReader[Any] = io.BufferedReader(file, _SAMPLE_BYTES)
+        limit.check_size(path, os.fstat(file.fileno()).st_size)
         try:
-            if stream.peek().startswith(b"\x1f\x8b"):
-                stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _SAMPLE_BYTES)
-            encoding, errors = text_codec(stream.peek(), path)
-            yield io.TextIOWrapper(stream, encoding, errors)
+            source = gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
+            yield io.BufferedReader(_Limited(source, path, limit), SAMPLE_BYTES)
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
             raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
 
 
-def read_text(path: str | Path) -> str:
-    with open_text(path) as file:
+@contextmanager
+def open_text(path: str | Path, limit: FileLimit = LOG) -> Iterator[TextIO]:
+    """Every line ends in "\\n", whatever it ended in on disk."""
+    with open_bytes(path, limit) as stream:
+        yield io.TextIOWrapper(stream, *text_codec(stream.peek(), Path(path)))
+
+
+def read_text(path: str | Path, limit: FileLimit = SETTINGS) -> str:
+    with open_text(path, limit) as file:
         return file.read()
+
+
+def read_lines(path: str | Path, limit: FileLimit) -> list[str]:
+    with open_text(path, limit) as file:
+        lines = list(islice(file, limit.most_lines and limit.most_lines + 1))
+    limit.check_lines(path, len(lines))
+    return lines

@@ -1,5 +1,6 @@
 """A Chrome trace from the PyTorch profiler."""
 
+import math
 import re
 import sys
 from collections import defaultdict
@@ -56,6 +57,8 @@ def read_trace(head: str, events: JsonItems) -> list[LoggedRun]:
         if event.get("ph") != "X" or "dur" not in event:
             continue
         span = _Span(float(event["ts"]), float(event["dur"]), sys.intern(event["name"]))
+        if not math.isfinite(span.start_us + span.duration_us):
+            raise ValueError(f"{span.name} starts at {span.start_us} and lasts {span.duration_us}")
         if category in _ON_DEVICE:
             on_device.append(span)
         elif span.name.startswith("ProfilerStep#"):

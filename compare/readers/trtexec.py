@@ -5,7 +5,8 @@ from pathlib import PureWindowsPath
 
 from compare.readers.json_items import JsonItems
 from compare.readers.kernel_names import NameRules, category_by
-from compare.readers.logged import LoggedRun, is_time
+from compare.readers.logged import NUMBER, LoggedRun
+from compare.readers.value_types import is_time
 from compare.store.records import Kernel
 
 SIGNATURES = ("TensorRT.trtexec", "GPU Compute Time: min", "Avg.")
@@ -13,11 +14,11 @@ SIGNATURES = ("TensorRT.trtexec", "GPU Compute Time: min", "Avg.")
 _TOOL = "trtexec"
 _PREFIX = re.compile(r"^.*?\[I\] ")
 _BANNER = re.compile(r"&&&& (RUNNING|FAILED) TensorRT\.trtexec(?: \[TensorRT v(\d+)\])?[^#]*# *\S+ *(.*)")
-_COMPUTE_TIME = re.compile(r"GPU Compute Time: min = .* median = ([\d.e+-]+) ms")
+_COMPUTE_TIME = re.compile(rf"GPU Compute Time: min = .* median = ({NUMBER}) ms")
 _MODEL = re.compile(r"--(?:onnx|loadEngine)=(\S+)")
 _PRECISION = re.compile(r"--(int8|fp8|bf16|fp16)\b")
 # Columns: all iterations' time, the average, the median (from 8.4) and the share. From 8.6 the name is last.
-_FIGURES = r"\d+\.\d+\s+(?P<average>\d+\.\d+)\s+(?:\d+\.\d+\s+)?\d+\.\d"
+_FIGURES = r"\d+\.\d+\s+(?P<average>\d{1,12}\.\d+)\s+(?:\d+\.\d+\s+)?\d+\.\d"
 _NAME_LAST = re.compile(rf"(?:^|\s){_FIGURES}\s+(?P<name>\S.*?)\s*$")
 _NAME_FIRST = re.compile(rf"^\s*(?P<name>\S.*?)\s+{_FIGURES}\s*$")
 # A layer is named after the graph's nodes, so this is a guess; the first match wins.

@@ -11,16 +11,30 @@ from itertools import groupby
 from math import nan
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
-from compare.store.history_file import connect, transaction
+from compare.readers.value_types import Amount, require_types
+from compare.store.history_file import checked_rows, connect, transaction
 from compare.store.history_records import MISSING, Alert, KernelTime, Reading, RunRecord, Series, SeriesKey
 
 _RUN_COLUMNS = "key, started, label, commit_id, suite, entry, host, machine, folder, remeasures"
 _SERIES_COLUMNS = "case_name, backend, device, timer"
 _ADD_POINT = "INSERT OR IGNORE INTO points VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_Date = Annotated[float, lambda seconds: 0 <= seconds < 1e11]
+_STRICTER = {
+    "started": _Date, "began": _Date, "seen": _Date, "acknowledged": int, "calls": Amount | None,
+    "time_ms": Amount, "node_ms": dict[str, Amount], "direction": Literal["slower", "faster", "broken"],
+}  # fmt: skip
+
+_Row = TypeVar("_Row", Alert, KernelTime, RunRecord, SeriesKey)
+
+
+def _built(kind: type[_Row], cells: Iterable[Any]) -> _Row:
+    row = kind._make(cells)
+    require_types(row._asdict(), kind.__annotations__ | _STRICTER)
+    return row
 
 
 @contextmanager
@@ -111,14 +125,15 @@ class History:
         ).fetchone()
         return SeriesKey(*found) if found else key
 
+    @checked_rows()
     def series(self) -> list[Series]:
         with transaction(self._db, "DEFERRED"):
             runs = {
-                row[0]: RunRecord(*row[1:])
+                row[0]: _built(RunRecord, row[1:])
                 for row in self._db.execute(f"SELECT id, {_RUN_COLUMNS} FROM runs")
             }
             keys = {
-                row[0]: SeriesKey(*row[1:])
+                row[0]: _built(SeriesKey, row[1:])
                 for row in self._db.execute(f"SELECT id, {_SERIES_COLUMNS} FROM series")
             }
             uses = Counter(key[:3] for key in keys.values())
@@ -137,6 +152,8 @@ class History:
         if checks:
             rows = [row for row in rows if not runs[row[0]].remeasures]
         points, *numbers = np.array([row[2:] for row in rows], float).reshape(-1, 5).T
+        if np.isnan(points).any() or (numbers[0] <= 0).any() or np.isinf(numbers[0]).any():
+            raise ValueError(f"{name} has an impossible point")
         statuses = [sys.intern(row[1]) for row in rows]
         series = Series(
             id_, key, name, [runs[row[0]] for row in rows], points.astype(int), statuses, *numbers
@@ -151,6 +168,7 @@ class History:
             series.low_ms[at], series.high_ms[at] = min(times), max(times)
         return series
 
+    @checked_rows()
     def kernels(self, point: int) -> list[KernelTime]:
         rows = self._db.execute(
             """SELECT name, category, provider, calls, time_ms, nodes, node_ms
@@ -158,23 +176,28 @@ class History:
             (point,),
         )
         return [
-            KernelTime._make(
-                [*row, dict(zip(json.loads(nodes), np.frombuffer(times, "<f4").tolist(), strict=True))]
+            _built(
+                KernelTime,
+                [*row, dict(zip(json.loads(nodes), np.frombuffer(times, "<f4").tolist(), strict=True))],
             )
             for *row, nodes, times in rows
         ]
 
+    @checked_rows()
     def environment(self, point: int) -> dict[str, str]:
         query = "SELECT json FROM points JOIN environments ON environments.id = environment_id WHERE points.id = ?"
         found = self._db.execute(query, (point,)).fetchone()
-        return json.loads(found[0]) if found else {}
+        return {name: str(value) for name, value in dict(json.loads(found[0])).items()} if found else {}
 
+    @checked_rows()
     def note(self, point: int) -> str:
         return str(self._db.execute("SELECT note FROM points WHERE id = ?", (point,)).fetchone()[0])
 
+    @checked_rows()
     def has_run(self, entry: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM runs WHERE entry = ?", (entry,)).fetchone())
 
+    @checked_rows()
     def expected(self, suite: str, host: str, machine: str) -> list[tuple[SeriesKey, RunRecord]]:
         """The series that the suite has been measuring here, each with its latest run."""
         rows = self._db.execute(
@@ -183,10 +206,13 @@ class History:
                 WHERE suite = ? AND (host = ? OR machine = ?) AND remeasures = '' GROUP BY series_id""",
             (suite, host, machine),
         )
-        return [(SeriesKey(*row[:4]), RunRecord(*row[4:-2])) for row in rows if row[-2] != MISSING]
+        return [
+            (_built(SeriesKey, row[:4]), _built(RunRecord, row[4:-2])) for row in rows if row[-2] != MISSING
+        ]
 
+    @checked_rows()
     def alerts(self) -> list[Alert]:
-        return [Alert(*row) for row in self._db.execute("SELECT * FROM alerts")]
+        return [_built(Alert, row) for row in self._db.execute("SELECT * FROM alerts")]
 
     def save_alert(self, alert: Alert) -> None:
         """Add an alert whose id is 0, or replace the one with its id."""

@@ -10,6 +10,8 @@ from compare.errors import InputError
 
 APPLICATION_ID = int.from_bytes(b"cmpr")
 _WAIT_FOR_WRITER_S = 600
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")  # the last: a table or a column is missing
+_BAD_ROW = (sqlite3.DataError, sqlite3.OperationalError)
 
 # Item N takes a file from schema version N to N + 1. Append to this list; never edit a released item.
 MIGRATIONS = [
@@ -61,6 +63,15 @@ def transaction(connection: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iter
 
 
 @contextmanager
+def checked_rows() -> Iterator[None]:
+    """SQLite keeps no checksums, so a changed byte shows only as a value that makes no sense."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise sqlite3.DataError(f"{type(error).__name__}: {error}"[:200]) from error
+
+
+@contextmanager
 def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
     try:
         _refuse_unusable(path, create)
@@ -75,12 +86,15 @@ def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
         with closing(
             sqlite3.connect(path.absolute(), _WAIT_FOR_WRITER_S, isolation_level=None)
         ) as connection:
-            connection.execute("PRAGMA cache_size = -65536")
-            _migrate(connection, path)
+            with checked_rows():
+                connection.execute("PRAGMA cache_size = -65536")
+                connection.execute("SELECT count(*) FROM sqlite_master")
+                _migrate(connection, path)
             yield connection
     except sqlite3.DatabaseError as error:
+        # Without a name it is not SQLite's own: a row holds what no compare wrote.
         cause = getattr(error, "sqlite_errorname", "")
-        if cause.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        if cause.startswith(_DAMAGE) or (not cause and isinstance(error, _BAD_ROW)):
             raise InputError(
                 f"{path} is damaged ({error}). Restore a copy, or import the runs anew."
             ) from None

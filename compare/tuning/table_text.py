@@ -4,32 +4,36 @@ import csv
 import gzip
 import io
 import re
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compare.errors import InputError
+from compare.readers.limits import TABLE
 from compare.readers.table import Aliases, Row, Table
-from compare.readers.text import text_codec
+from compare.readers.text import GZIP_MAGIC, SAMPLE_BYTES, open_bytes, text_codec
 
-_SAMPLE_BYTES = 1 << 16
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 class TableText:
-    """An empty file is a table with the header `columns`."""
+    """A file that is empty or does not exist is a table with the header `columns`."""
 
-    def __init__(
-        self, content: bytes, path: Path, columns: Sequence[str], required: Sequence[str], aliases: Aliases
-    ) -> None:
+    def __init__(self, path: Path, columns: Sequence[str], required: Sequence[str], aliases: Aliases) -> None:
         self._arguments = str(path), required, aliases
-        self._is_gzip = content.startswith(b"\x1f\x8b")
+        content, self._is_gzip = b"", False
+        if path.exists():
+            with path.open("rb") as file:
+                self._is_gzip = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+            with open_bytes(path, TABLE) as stream:
+                content = stream.read()
+        self._encoding = text_codec(content[:SAMPLE_BYTES], path)[0]
+        if self._encoding == "utf-8" and not _is_utf8(content):
+            self._encoding = "cp1252"
         try:
-            content = gzip.decompress(content) if self._is_gzip else content
-            self._encoding = text_codec(content[:_SAMPLE_BYTES], path)[0]
             text = content.decode(self._encoding, "surrogateescape")
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        except UnicodeError as error:
             raise InputError(f"{path} is damaged ({error}). Restore it, or name another file.") from None
+        TABLE.check_lines(path, max(text.count("\n"), text.count("\r")))
         self._lines: list[str] = _LINE.findall(text)
         self._newline = _ending(self._lines[0]) or "\n" if self._lines else "\n"
         if self._lines and not _ending(self._lines[-1]):
@@ -39,7 +43,12 @@ class TableText:
         self._parse()
 
     def content(self) -> bytes:
-        content = "".join(self._lines).encode(self._encoding, "surrogateescape")
+        try:
+            content = "".join(self._lines).encode(self._encoding, "surrogateescape")
+        except UnicodeError:
+            raise InputError(
+                f"{self.table.source} cannot hold the new row's letters. Save it as UTF-8."
+            ) from None
         return gzip.compress(content) if self._is_gzip else content
 
     def add_columns(self, columns: Sequence[str]) -> None:
@@ -56,6 +65,10 @@ class TableText:
             line = self._lines[index]
             self._lines[index] = line.rstrip("\r\n") + added + _ending(line)
         self._parse()
+        if missing[-1] not in self.table:
+            raise InputError(
+                f"{self.table.source}: a quote opens in its header and does not close there. Close it."
+            )
 
     def put(self, cells: Mapping[str, str], rows: Sequence[Row]) -> None:
         """Sets those cells in `rows`; with no rows, in a new one."""
@@ -83,6 +96,10 @@ class TableText:
 
     def _parse(self) -> None:
         self.table = Table(self._lines, *self._arguments)
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content
 
 
 def _ending(line: str) -> str:

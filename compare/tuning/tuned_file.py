@@ -1,8 +1,8 @@
 """The tuned file: for each arch and problem, the solution that won and its time."""
 
-import contextlib
 import os
-import shutil
+import re
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,14 @@ from filelock import FileLock
 
 from compare.errors import InputError
 from compare.readers.table import MissingColumns, Row
+from compare.readers.value_types import is_time
 from compare.store.records import Case
 from compare.tuning.formats import RESULT_COLUMNS, Format
 from compare.tuning.table_text import TableText
+from compare.whole_files import replacing
 
-_NO_SOLUTION = ("", "null", "none", "nan", "-1")
+_NO_RESULT = {"", "null", "none", "nan", "inf", "-1"}
+_AS_A_FRACTION = re.compile(r"^(-?\d+)[.,]0$")  # pandas writes ids so once their column has a gap
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,19 @@ class TunedFile:
         self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises on an unknown user)
         self.format = format_
         self._ignored: list[str] = []
+        # By header, then by row. A tuner reads the file again for every winner that it records.
+        self._cases: dict[tuple[str, ...], dict[tuple[str, ...], Case]] = {}
         self._target = Path(os.path.realpath(self.path))  # replacing a link would leave its file behind
 
     def entries(self) -> list[Entry]:
         """The rows that hold a solution and a valid time. None, if the file does not exist yet."""
-        return [entry for row, case in self._rows(self._read()) if (entry := _entry(row, case))]
+        found = []
+        for row, case in self._rows(self._read()):
+            try:
+                found.append(_entry(row, case))
+            except InputError as error:
+                self._ignored.append(str(error))
+        return [entry for entry in found if entry]
 
     def tuned_for(self, arch: str) -> dict[str, Entry]:
         """By the case's name. Of a problem's repeated rows, the fastest."""
@@ -64,8 +75,7 @@ class TunedFile:
             if self._target.exists():
                 self._target.open("r+b").close()
             with self._lock():
-                self._partial.touch()
-                self._partial.unlink()
+                tempfile.TemporaryFile(dir=self._target.parent).close()
         except OSError as error:
             raise InputError(
                 f"cannot write {self.path}: {error.strerror}. Choose another --tuned-file."
@@ -83,15 +93,15 @@ class TunedFile:
             key = entry.arch, entry.case.name
             same = [row for row, case in self._rows(text) if (row.text("arch"), case.name) == key]
             text.put(result if same else {"arch": entry.arch, **cells, **result}, same)
-            self._replace(text.content())
+            with replacing(self._target) as file:
+                file.write(text.content())
 
     def _read(self) -> TableText:
         form = self.format
         try:
             if self._target.exists() and not self._target.is_file():
                 raise InputError(f"{self.path} is not a plain file. Name a CSV file with --tuned-file.")
-            content = self._target.read_bytes() if self._target.exists() else b""
-            return TableText(content, self.path, form.columns, form.required, form.aliases)
+            return TableText(self.path, form.columns, form.required, form.aliases)
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}.") from None
         except MissingColumns as error:
@@ -102,40 +112,22 @@ class TunedFile:
     def _rows(self, text: TableText) -> Iterator[tuple[Row, Case]]:
         """A row that states no problem, such as the old tuner's with zero tokens, is kept and means nothing."""
         self._ignored = []
+        known = self._cases.setdefault(tuple(text.table.header), {})
         for row in text.table:
             try:
-                yield row, self.format.case_of(row)
+                if (cells := tuple(row.cells)) not in known:
+                    known[cells] = self.format.case_of(row)
+                yield row, known[cells]
             except InputError as error:
                 self._ignored.append(str(error))
-
-    def _replace(self, content: bytes) -> None:
-        """In one step, so that a kill or a full disk leaves the old file whole."""
-        try:
-            with self._partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                shutil.copymode(self._target, self._partial)
-                os.chown(self._partial, -1, self._target.stat().st_gid)
-            self._partial.replace(self._target)
-        finally:
-            self._partial.unlink(missing_ok=True)
 
     def _lock(self) -> FileLock:
         return FileLock(self._target.with_name(f".{self._target.name}.lock"))
 
-    @property
-    def _partial(self) -> Path:
-        return self._target.with_name(f".{self._target.name}.partial")
-
 
 def _entry(row: Row, case: Case) -> Entry | None:
-    sol_type, sol_id = row.text("sol_type").lower(), row.text("sol_id")
-    try:
-        time_us = row.number("time_us")
-    except InputError:  # empty, inf or Null
+    sol_type, sol_id = row.text("sol_type").lower(), _AS_A_FRACTION.sub(r"\1", row.text("sol_id"))
+    if {sol_type, sol_id.lower(), row.text("time_us").lower()} & _NO_RESULT:
         return None
-    if time_us <= 0 or sol_type in _NO_SOLUTION or sol_id.lower() in _NO_SOLUTION:
-        return None
-    return Entry(row.text("arch"), case, sol_type, sol_id, time_us)
+    time_us = row.number("time_us")
+    return Entry(row.text("arch"), case, sol_type, sol_id, time_us) if is_time(time_us / 1e3) else None

@@ -8,6 +8,7 @@ from pathlib import Path
 from compare.data import data_folder
 from compare.errors import InputError, unknown
 from compare.readers.text import read_text
+from compare.readers.value_types import Count, Finite, Size, require_types
 from compare.store.records import Json
 
 FORMAT_VERSION = 1
@@ -17,6 +18,11 @@ _INPUTS = ("input_ids", "attention_mask", "token_type_ids", DECODER_IDS, PIXELS)
 _KEY_TYPES = {
     "format": int, "description": str, "model_type": str, "inputs": list, "outputs": list, "seq": int,
     "config": dict, "hub": str, "architecture": str,
+}  # fmt: skip
+# What compare itself reads in a transformers config.
+_CONFIG_TYPES = {
+    "vocab_size": Count | None, "type_vocab_size": Count | None, "num_channels": Size,
+    "image_size": Count | list[Size] | None, "architectures": list[str] | None,
 }  # fmt: skip
 _DEFAULT_IMAGE_SIZE = 224
 _POSITIONS_START_AT_TWO = ("roberta", "camembert", "mpnet", "longformer")
@@ -63,10 +69,16 @@ def read_entry(path: Path) -> CatalogueEntry:
         if isinstance(version := fields.get("format"), int) and version > FORMAT_VERSION:
             raise InputError(f"{path} is in a newer format than this compare reads. Upgrade compare.")
         _validate(fields)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a valid catalogue entry: {str(error).rstrip('.')}.") from error
     fields.pop("format", None)
     return CatalogueEntry(**{"name": path.stem, "description": "", "outputs": [], **fields})
+
+
+def check_config(config: Json) -> None:
+    """Raises ValueError."""
+    whole_numbers = {key: Finite for key, value in config.items() if isinstance(value, int)}
+    require_types(config, whole_numbers | _CONFIG_TYPES)
 
 
 def _validate(fields: Json) -> None:
@@ -88,6 +100,8 @@ def _validate(fields: Json) -> None:
         ):
             if not isinstance(size, int) or size < 1:
                 raise ValueError(f"a text model needs {key}, a whole number of 1 or more")
+    require_types(fields, {"outputs": list[str], "seq": Size})
+    check_config(fields.get("config", {}))
     try:
         json.dumps(fields)
     except TypeError:

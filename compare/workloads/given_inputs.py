@@ -2,17 +2,18 @@
 
 import re
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from compare.backends.model_runner import Arrays
 from compare.errors import InputError, unknown
+from compare.readers.limits import require_memory
 from compare.workloads.files import require_content
 from compare.workloads.signature import Signature
 
 _SAVE = "Write it with numpy.savez(FILE, INPUT=array, ...)."
+_COPIES = 2  # as stored, and in the model's types
 
 
 def read_inputs(path: Path, signature: Signature) -> Arrays:
@@ -52,15 +53,25 @@ def _load(path: Path) -> Arrays:
     if not head.startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
         raise InputError(f"{path} is not an .npz file. {_SAVE}")
     try:
+        require_memory(path, _COPIES * _unpacked_bytes(path, head), "Give a smaller batch.")
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"arr_0": loaded}
         with loaded:
             members = {name: loaded[name] for name in loaded.files if not name.startswith("__MACOSX/")}
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError:
+        raise
+    except Exception as error:  # zipfile and numpy's header parser have a dozen kinds for damage
         cause = "holds Python objects, not arrays" if "pickle" in str(error) else f"is damaged ({error})"
         raise InputError(f"{path} {cause}. {_SAVE}") from error
     arrays = {name: member for name, member in members.items() if isinstance(member, np.ndarray)}
     if not arrays:
         raise InputError(f"{path} holds no arrays. {_SAVE}")
     return arrays
+
+
+def _unpacked_bytes(path: Path, head: bytes) -> int:
+    if not head.startswith(b"PK"):
+        return path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())

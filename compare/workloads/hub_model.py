@@ -8,7 +8,7 @@ from compare.errors import InputError
 from compare.readers.text import read_text
 from compare.store.records import Json
 from compare.workloads import hub
-from compare.workloads.catalogue import DECODER_IDS, PIXELS, CatalogueEntry
+from compare.workloads.catalogue import DECODER_IDS, PIXELS, CatalogueEntry, check_config
 from compare.workloads.inputs import MASK
 from compare.workloads.model import ModelOptions
 from compare.workloads.transformers_model import TransformersModel
@@ -59,6 +59,10 @@ def entry_from_config(name: str, source: str, config: Json) -> CatalogueEntry:
             f"{name} ({model_type}) takes something other than text alone or images alone. "
             "Export it yourself, and give the .onnx or .pt2 file."
         )
+    try:
+        check_config(config)
+    except ValueError as error:
+        raise InputError(f"in the config of {name}, {error}. Save or download the model again.") from None
     inputs = [PIXELS] if is_vision else ["input_ids", MASK]
     if is_text and (config.get("type_vocab_size") or 0) > 1:
         inputs.append("token_type_ids")
@@ -73,7 +77,7 @@ def entry_from_config(name: str, source: str, config: Json) -> CatalogueEntry:
 def _read_config(path: Path) -> Json:
     try:
         config = json.loads(read_text(path))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Save or download the model again.") from error
     if not isinstance(config, dict):
         raise InputError(f"{path} is not a model's config. Save or download the model again.")

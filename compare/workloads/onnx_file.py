@@ -11,11 +11,13 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto
 
 from compare.errors import InputError
+from compare.readers.limits import require_memory
 from compare.workloads.files import require_content
 from compare.workloads.signature import Dimension, Parameter
 
 _LARGEST_KEPT_TENSOR = 1024  # elements; shape inference reads the small ones
 _PROTOBUF_LIMIT_BYTES = 2**31
+_COPIES = 2  # the file's bytes, and the parsed model
 _NO_NAME = {"", "?", "none", "null", "unknown", "-1"}
 _PRODUCTS = {
     "MatMul",
@@ -134,6 +136,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         )
     if path.stat().st_size >= _PROTOBUF_LIMIT_BYTES:
         raise InputError(f"{path} is over ONNX's limit of 2 GB for one file. Save it with external data.")
+    require_memory(path, _COPIES * path.stat().st_size, "Save it with external data.")
     try:
         model = onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError as error:
@@ -145,7 +148,19 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise InputError(
             f"{path} is cut short or not an ONNX model: it has no {lacking}. Export or download it again."
         )
+    if not all(isinstance(name, str) for name in _names(model)):
+        raise InputError(f"{path} is corrupt: a name in it is not UTF-8 text. Export or download it again.")
     return model
+
+
+def _names(model: onnx.ModelProto) -> Iterator[str | bytes]:
+    """Those that compare reads as text. Protobuf hands over bytes where it cannot decode one."""
+    yield from (node.op_type for node in all_nodes(model))
+    yield from (value.name for value in (*model.graph.input, *model.graph.output))
+    for graph in all_graphs(model):
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            yield from (dim.dim_param for dim in value.type.tensor_type.shape.dim)
+    yield from (entry.value for tensor in _tensors(model) for entry in tensor.external_data)
 
 
 def _tensors(model: onnx.ModelProto) -> list[TensorProto]:

@@ -4,7 +4,6 @@ import ast
 import json
 import math
 import zipfile
-import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +11,8 @@ from compare import cache
 from compare.backends.model_runner import Arrays, load_arrays
 from compare.errors import InputError
 from compare.measure.context import Context
+from compare.readers.limits import PROGRAM_GRAPH
+from compare.readers.value_types import Count, require_types
 from compare.store.records import Case, Cell, Json
 from compare.workloads.file_model import FileModel
 from compare.workloads.files import require_content
@@ -42,8 +43,11 @@ class ProgramModel(FileModel):
                 graphs = [name for name in archive.namelist() if Path(name).match("models/*.json")]
                 if not graphs:
                     raise InputError(f"{path} holds no program of torch.export 2.8 or later. {_SAVE}")
+                PROGRAM_GRAPH.check_size(path, archive.getinfo(graphs[0]).file_size)
                 self._read(json.loads(archive.read(graphs[0])))
-        except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, SyntaxError) as error:
+        except InputError:
+            raise
+        except Exception as error:  # zipfile, json and ast have a dozen kinds for damage
             raise InputError(
                 f"{path} is corrupt, cut short or not a torch.export archive. {_SAVE}"
             ) from error
@@ -137,6 +141,11 @@ class ProgramModel(FileModel):
             if size.get("hint") and dimensions[place].isidentifier()
         }
         parameters = [Parameter(name, _DTYPES[tensors[name]["dtype"]], shape(name)) for name in names]
+        for bounds in self._bounds.values():
+            require_types(bounds, {"min_val": int | None, "max_val": int | None})
+        for parameter in parameters:
+            require_types(vars(parameter), {"shape": list[Count | str]})
+        require_types(defaults, dict.fromkeys(defaults, Count))
         self.signature = Signature(self.path.name, parameters, defaults)
         weights = [tensors[spec["parameter"]["arg"]["name"]] for spec in specs if "parameter" in spec]
         kinds = Counter(_PRECISIONS.get(t["dtype"]) for t in weights or [tensors[name] for name in names])

@@ -40,6 +40,8 @@ def test_spellings_of_one_table(text):
         ("nan,2,3", "not a number"),
         ("1,2,3,5", "line 2: 4 cells under a header of 3"),
         ('1,2,"3\n4,5,6', "line 2: a quote opens"),
+        ('1,2,3\n"4","5","6', "line 3: a quote opens"),
+        ("1e18,2,3", "line 2: m is '1e18', over the limit of 18 digits"),
     ],
 )
 def test_errors_give_file_line_and_cause(rows, message):
@@ -88,3 +90,11 @@ def test_header_faults():
 
 def test_without_required_columns_the_title_is_still_skipped():
     assert table("Results\na;b;c\n1,5;2;3\n").header == ["a", "b", "c"]
+
+
+def test_points_in_a_whole_number():
+    assert shapes("m;n;k\n1.024;2.000;3,000\n") == [(1024, 2000, 3)]
+    assert shapes("m,n,k\n2.000,2.000,3\n") == [(2, 2, 3)]
+    assert shapes("m\tn\tk\n2.000\t1\t1\n1024.000\t1\t1\n") == [(2, 1, 1), (1024, 1, 1)]
+    with pytest.raises(InputError, match="may mean 2 or 2000"):
+        shapes("m\tn\tk\n2.000\t1\t1\n")

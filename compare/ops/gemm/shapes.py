@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
-from compare.errors import InputError
-from compare.measure.run import refuse_too_many
 from compare.ops import shape_files
 from compare.ops.gemm.problem import BEST_LAYOUT, EPILOGUES, LAYOUTS
-from compare.readers.table import Row, read_table
+from compare.readers.limits import refuse_too_many
+from compare.readers.table import Row
 
 DEFAULT_SIZES = (64, 256, 384, 768, 1024, 2048, 2304, 3072)
 
@@ -46,12 +45,9 @@ def grid(ms: Sequence[int], ns: Sequence[int], ks: Sequence[int]) -> list[Shape]
 
 def read_shapes(name: str, read_precision: bool = True) -> list[Shape]:
     """A file's shapes, or a named set's. Without `read_precision`, a type that we lack is no error."""
-    path = shape_files.shape_file("gemm", name)
-    table = read_table(path, required=["m", "n", "k"], aliases=_ALIASES)
-    shapes = [replace(shape_of(row, read_precision), source=Path(path).stem) for row in table]
-    if not shapes:
-        raise InputError(f"{name} has a header but no shapes. Add a row under it.")
-    return shapes
+    rows = shape_files.shape_rows("gemm", name, ["m", "n", "k"], _ALIASES)
+    source = Path(rows[0].table.source).stem
+    return [replace(shape_of(row, read_precision), source=source) for row in rows]
 
 
 def shape_of(row: Row, read_precision: bool) -> Shape:

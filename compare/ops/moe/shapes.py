@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from compare.errors import InputError, unknown
+from compare.errors import unknown
 from compare.ops.moe.problem import ROUTINGS, MoeProblem
 from compare.ops.moe.quant import QUANTS
-from compare.ops.shape_files import choice, shape_file, truth
-from compare.readers.table import Row, Table, read_table
+from compare.ops.shape_files import TYPE_SPELLINGS, choice, shape_rows, truth
+from compare.readers.table import Row
 
 # The fields of a MoeProblem that a row states. The rest come from the flags or their defaults.
 Shape = dict[str, Any]
@@ -21,15 +21,7 @@ ALIASES = {
     "activation": ["act_type"],
     "weight_first": ["doweight_stage1"],
 }
-_TYPES = {
-    "fp32": ("fp32", "f32", "float32", "float"),
-    "fp16": ("fp16", "f16", "float16", "half"),
-    "bf16": ("bf16", "bfloat16"),
-    "int8": ("int8", "i8"),
-    "fp8": ("fp8", "f8", "float8_e4m3fn", "float8_e4m3fnuz"),
-    "int4": ("int4", "i4"),
-    "fp4": ("fp4", "float4_e2m1fn_x2"),
-}
+_TYPES = TYPE_SPELLINGS | {"int4": ("int4", "i4"), "fp4": ("fp4", "float4_e2m1fn_x2")}
 # aiter's q_type, weights and activations.
 _AITER_QUANTS = {
     ("per_token", "int8", "int8"): "int8_w8a8_channel",
@@ -43,14 +35,7 @@ _AITER_QUANTS = {
 
 def read_shapes(name: str) -> list[Shape]:
     """A row that no provider can run is kept: its problem's `refusal` says why."""
-    shapes = [shape_of(row) for row in read_moe_table(shape_file("moe", name))]
-    if not shapes:
-        raise InputError(f"{name} has a header but no shapes. Add a row under it.")
-    return shapes
-
-
-def read_moe_table(path: str) -> Table:
-    return read_table(path, required=SIZES, aliases=ALIASES)
+    return [shape_of(row) for row in shape_rows("moe", name, SIZES, ALIASES)]
 
 
 def shape_of(row: Row) -> Shape:

@@ -5,10 +5,10 @@ from itertools import product
 from typing import Any
 
 from compare.errors import InputError
-from compare.measure.run import refuse_too_many
 from compare.ops import shape_files
 from compare.ops.topk.problem import DATA_KINDS, PRECISIONS
-from compare.readers.table import Row, read_table
+from compare.readers.limits import refuse_too_many
+from compare.readers.table import Row
 
 Shape = dict[str, Any]  # the fields of a TopkProblem that were stated
 
@@ -40,11 +40,9 @@ def grid(rows: Sequence[int], cols: Sequence[int], ks: Sequence[int]) -> list[Sh
 
 def read_shapes(name: str, read_precision: bool = True) -> list[Shape]:
     """A file's shapes, or a named set's. Without `read_precision`, a type that we lack is no error."""
-    table = read_table(shape_files.shape_file("topk", name), required=["cols", "k"], aliases=_ALIASES)
-    shapes = [_shape(row, read_precision) for row in table]
-    if not shapes:
-        raise InputError(f"{name} has a header but no shapes. Add a row under it.")
-    return shapes
+    return [
+        _shape(row, read_precision) for row in shape_files.shape_rows("topk", name, ["cols", "k"], _ALIASES)
+    ]
 
 
 def _shape(row: Row, read_precision: bool) -> Shape:
