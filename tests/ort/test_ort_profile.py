@@ -3,6 +3,7 @@ from ort_models import make_runner, normal, parse
 
 from compare.backends.ort import evidence, profiling
 from compare.errors import StepFailed
+from compare.measure.runner import SCRATCH_VARIABLE
 from compare.readers.operator_categories import category_of
 from compare.readers.ort_profile import profiled_runs
 
@@ -142,3 +143,12 @@ def test_a_warm_up_is_never_given_as_kernel_times(tmp_path, monkeypatch):
     rounds, notes = rounds_under_a_cap(tmp_path, monkeypatch, whole_runs=1)
     assert rounds == [[], [], []]
     assert notes[0].startswith("no kernel times")
+
+
+def test_an_unfinished_profile_lies_in_the_folder_that_the_parent_removes(tmp_path, monkeypatch):
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path / "scratch"))
+    runner, _ = make_runner(
+        tmp_path, parse("g (float[8] x) => (float[8] y) { y = Sin(x) }"), {"x": normal(8)}
+    )
+    runner.start_profiling()
+    assert list(tmp_path.glob("scratch/compare-ort-*/profile*"))

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from compare.backends.ort.session import COMPILING_PROVIDERS, Settings, open_session
+from compare.measure.runner import scratch_folder
 from compare.store.records import Json
 from compare.workloads.node_tracing import trace_nodes
 from compare.workloads.source_graph import Graph, read_graph
@@ -20,9 +21,7 @@ def write_node_map(source: str, model: str, settings: Json, target: str) -> None
     """Write, for each node that a session of `model` runs, the names of its source nodes."""
     given, chosen = read_graph(model), Settings(**settings)
     # The runtime cannot save compiled nodes.
-    graph = (
-        given if chosen.provider in COMPILING_PROVIDERS else _optimized(model, chosen, Path(target).parent)
-    )
+    graph = given if chosen.provider in COMPILING_PROVIDERS else _optimized(model, chosen)
     keys = _keys(graph, {node.name for node in given.nodes})
     _restore_names(graph)
     traced = trace_nodes(read_graph(source), graph)
@@ -59,9 +58,9 @@ def _restore_names(graph: Graph) -> None:
             node.name = node.name.removeprefix(_EMULATED) + "_emulated"
 
 
-def _optimized(model: str, settings: Settings, scratch: Path) -> Graph:
+def _optimized(model: str, settings: Settings) -> Graph:
     weights = {"session.optimized_model_external_initializers_file_name": "weights"}
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
         saved = str(Path(folder) / "optimized.onnx")
         open_session(
             model, replace(settings, config=settings.config | weights), optimized_model_filepath=saved

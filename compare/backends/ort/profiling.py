@@ -15,6 +15,7 @@ import numpy as np
 
 from compare.backends.ort.node_map import unnamed_key
 from compare.backends.ort.session import Settings, example_model, open_session
+from compare.measure.runner import scratch_folder
 from compare.readers.ort_profile import NODE_SUFFIX, ProfiledRun, profiled_runs
 from compare.store.records import Json, Kernel
 
@@ -32,7 +33,7 @@ class Recording:
     def begin(self, warm_ups: int = 1) -> dict[str, object]:
         """The options of the session to record."""
         self.rounds, self.warm_ups = [], warm_ups
-        self._folder = tempfile.TemporaryDirectory(prefix="compare-ort-")
+        self._folder = tempfile.TemporaryDirectory(prefix="compare-ort-", dir=scratch_folder())
         return {"enable_profiling": True, "profile_file_prefix": str(Path(self._folder.name) / "profile")}
 
     def end(self, session: Any, names: Container[str]) -> list[list[ProfiledRun]]:
