@@ -1,8 +1,6 @@
 """The history in other tools' formats. Each function yields its file piece by piece."""
 
-import csv
 import hashlib
-import io
 import json
 import math
 import re
@@ -11,10 +9,10 @@ from xml.etree import ElementTree
 
 from compare.analysis.findings import SeriesReview
 from compare.render.change_story import Story, run_text
-from compare.render.csv_files import cell_text
+from compare.render.csv_files import csv_text
 from compare.render.text import printable
 from compare.store.history_records import Series, SeriesKey
-from compare.store.records import Cell, Json
+from compare.store.records import Json
 
 HISTORY_COLUMNS = (
     "date", "series", "time_ms", "time_low_ms", "time_high_ms", "rel_error", "status", "label", "commit",
@@ -26,14 +24,14 @@ _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 
 
 def history_csv(all_series: Sequence[Series]) -> Iterator[str]:
-    yield _csv_text([HISTORY_COLUMNS])
+    yield csv_text([HISTORY_COLUMNS])
     for series in all_series:
         columns = (series.times_ms, series.low_ms, series.high_ms, series.rel_errors)
         # In full, so that importing the export into the same history adds nothing.
         numbers = (
             ["" if math.isnan(value) else repr(value) for value in column.tolist()] for column in columns
         )
-        yield _csv_text(
+        yield csv_text(
             (run.date, series.name, *cells, run.label, run.commit, run.key, *series.key)
             for run, *cells in zip(series.runs, *numbers, series.statuses, strict=True)
         )
@@ -41,7 +39,7 @@ def history_csv(all_series: Sequence[Series]) -> Iterator[str]:
 
 def changes_csv(stories: Iterable[Story]) -> Iterator[str]:
     rows = [_change_fields(story) for story in stories if story.finding.change]
-    yield _csv_text([CHANGE_COLUMNS, *([row[column] for column in CHANGE_COLUMNS] for row in rows)])
+    yield csv_text([CHANGE_COLUMNS, *([row[column] for column in CHANGE_COLUMNS] for row in rows)])
 
 
 def changes_json(stories: Iterable[Story]) -> Iterator[str]:
@@ -171,12 +169,6 @@ def _change_fields(story: Story) -> Json:
         "differences": [difference._asdict() for difference in causes.differences or ()],
         "reason": causes.failure,
     }
-
-
-def _csv_text(rows: Iterable[Sequence[Cell]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell_text, row) for row in rows)
-    return text.getvalue()
 
 
 def _json_text(value: object) -> str:

@@ -1,6 +1,5 @@
 """output.csv, perf_summaries.txt and gemm_results.txt, in the layouts of the script that `compare` replaces."""
 
-import csv
 import os
 import re
 from datetime import datetime
@@ -11,7 +10,7 @@ from compare.analysis.results import Analysis, Summary
 from compare.errors import InputError
 from compare.readers.logged import plain
 from compare.readers.migraphx_log import read_reports
-from compare.render.csv_files import cell_text
+from compare.render.csv_files import cell_text, csv_text
 from compare.store.records import Cell, Measurement
 
 OUTPUT_CSV, PERF_SUMMARIES, GEMM_RESULTS = (
@@ -41,11 +40,14 @@ def require_writable(bert: bool, gemm: bool) -> None:
 
 
 def append_bert_files(analysis: Analysis, folder: Path) -> None:
-    _append_output_csv(analysis, OUTPUT_CSV)
-    _append_perf_summaries(analysis, folder / "logs", PERF_SUMMARIES)
+    """Once for a run, although `--resume` comes here again after it was finished."""
+    block = _output_csv_block(analysis)
+    if not (OUTPUT_CSV.exists() and block.encode() in OUTPUT_CSV.read_bytes()):
+        _append(PERF_SUMMARIES, _perf_summaries(analysis, folder / "logs"))
+        _append(OUTPUT_CSV, block)
 
 
-def _append_output_csv(analysis: Analysis, path: Path) -> None:
+def _output_csv_block(analysis: Analysis) -> str:
     facts = [summary.measurement.facts for case in analysis.cases for summary in case.summaries]
     arch, model = (next((each[key] for each in facts if key in each), "") for key in ("arch", "model_file"))
     started = datetime.fromisoformat(analysis.info.started).astimezone()
@@ -58,22 +60,17 @@ def _append_output_csv(analysis: Analysis, path: Path) -> None:
         ]
         rows += [[label, *_times(by_label[label])] for label in ROWS]
         rows.append([])
-    _end_last_line(path)
-    with path.open("a", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([cell_text(cell) for cell in row] for row in rows)
+    return csv_text(rows, line_end="\r\n")
 
 
-def _append_perf_summaries(analysis: Analysis, logs: Path, path: Path) -> None:
+def _perf_summaries(analysis: Analysis, logs: Path) -> str:
     """For each configuration, the report of its median launch, under a command that repeats it in one step."""
-    blocks = [
+    return "".join(
         f"{summary.measurement.facts['command']}\n{report}\n\n"
         for case in analysis.cases
         for summary in reversed(case.summaries)
         if summary.time and (report := _median_report(summary.measurement, logs))
-    ]
-    _end_last_line(path)
-    with path.open("a", encoding="utf-8") as file:
-        file.writelines(blocks)
+    )
 
 
 def write_gemm_results(analysis: Analysis, _folder: Path) -> None:
@@ -108,10 +105,10 @@ def _median_report(measurement: Measurement, logs: Path) -> str:
     )
 
 
-def _end_last_line(path: Path) -> None:
+def _append(path: Path, text: str) -> None:
     """A file last saved by an editor may lack its final newline."""
     with path.open("a+b") as file:
-        if file.tell():
-            file.seek(-1, 2)
-            if file.read() != b"\n":
-                file.write(b"\n")
+        file.seek(max(file.tell() - 1, 0))
+        if file.read() not in (b"", b"\n"):
+            file.write(b"\n")
+        file.write(text.encode())

@@ -3,8 +3,10 @@
 import csv
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+from ort_models import parse
 from scipy.special import erf
 
 from compare.backends.migraphx.gemm import input_shapes, write_model
@@ -49,7 +51,12 @@ def test_a_model_run_with_one_side_that_aborts(install, cli, read_csv, tmp_path)
 def test_the_old_bert_flag(install, cli, tmp_path, branch):
     install("5.7", branch=branch)
     (tmp_path / "output.csv").write_text("last night")
-    cli("--bert", "--model", "bert-tiny", "--budget", 0.01)
+    tokens = "g (int64[batch, seq] input_ids) => (int64[batch, seq] y) { y = Neg(input_ids) }"
+    onnx.save(parse(tokens), tmp_path / "net.onnx")  # the double runs nothing, so an export would be wasted
+    command = "--bert", "--model", "net.onnx", "--budget", 0.01, "--out", "run"
+    cli(*command)
+    if not branch:
+        cli(*command, "--resume")  # which must not append its blocks again
 
     with (tmp_path / "output.csv").open(newline="") as file:
         earlier, _, arch, model, *blocks = csv.reader(file)
