@@ -25,6 +25,8 @@ POISON_INT = -(2**31) + 1
 _ALIGN_ITEMS = 256  # libraries choose slower kernels for operands that are less aligned than an allocation
 _NUMPY_TYPES = {"fp32": np.float32, "fp16": np.float16, "int8": np.int8, "uint8": np.uint8, "int32": np.int32}
 _USUAL_CACHE_BYTES = 32 << 20
+# Drawing a whole pool takes seconds, so its values repeat. A prime, which no stride or tile falls in step with.
+_PERIOD = 1_048_573
 
 
 class Arrays:
@@ -60,9 +62,11 @@ class Arrays:
         spare = np.empty(count + _ALIGN_ITEMS, _NUMPY_TYPES[dtype])
         start = -spare.ctypes.data % 64 // spare.itemsize
         values = spare[start : start + count]
-        for block in np.split(values, range(1 << 20, count, 1 << 20)):
-            uniform = 2 * generator.random(len(block), np.float32) - 1
-            block[:] = np.rint(INT8_LIMIT * uniform) + 128 * (dtype == "uint8") if "int" in dtype else uniform
+        uniform = 2 * generator.random(min(count, _PERIOD), np.float32) - 1
+        drawn = np.rint(INT8_LIMIT * uniform) + 128 * (dtype == "uint8") if "int" in dtype else uniform
+        drawn = drawn.astype(values.dtype)
+        for block in np.split(values, range(_PERIOD, count, _PERIOD)):
+            block[:] = drawn[: len(block)]
         return values
 
     def from_numpy(self, values: np.ndarray, dtype: str | None = None) -> Array:
