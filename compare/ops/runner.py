@@ -1,12 +1,12 @@
 """What the runners of ops share, whatever their runtime. Worker side."""
 
-import contextlib
+import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from compare.errors import InputError
+from compare.measure.contention import thread_times
 from compare.measure.runner import Check, Description, Runner
 from compare.ops.arrays import Array, Arrays
 from compare.ops.check import unwritten
@@ -77,9 +77,5 @@ def crowding_note(before: tuple[int, int], after: tuple[int, int]) -> str:
 
 def _scheduler_times() -> tuple[int, int]:
     """Nanoseconds for which this process's threads have run, and have been ready but had no core."""
-    running = waiting = 0
-    for file in Path("/proc/self/task").glob("*/schedstat"):
-        with contextlib.suppress(OSError, ValueError):
-            ran, waited, _ = map(int, file.read_text().split())
-            running, waiting = running + ran, waiting + waited
-    return running, waiting
+    threads = thread_times(os.getpid()).values()
+    return sum(running for running, _ in threads), sum(waiting for _, waiting in threads)

@@ -15,6 +15,7 @@ from rich.text import Text
 from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
 from compare.analysis.sweeps import by_precision_and_candidate, rates_of, tally
 from compare.render import csv_files
+from compare.render.report_content import sides
 from compare.render.terminal import say
 from compare.render.text import duration, error_text, printable, ratio, significant
 from compare.render.views import View
@@ -141,16 +142,7 @@ def _case_table(analysis: Analysis) -> Table:
     rows = []
     for case in analysis.cases:
         name = case.result.case.name.removeprefix(case.result.case.kind + " ")
-        for summary, comparison in zip(case.summaries, [None, *case.comparisons], strict=True):
-            verdict: str = summary.measurement.status
-            if verdict == "ok":
-                verdict = (
-                    "baseline"
-                    if comparison is None
-                    else comparison.verdict
-                    if comparison.speedup
-                    else "no baseline"
-                )
+        for summary, comparison, verdict in sides(case):
             time = duration(summary.time.value) if summary.time else ""
             speedup = ratio(comparison.speedup.value) if comparison and comparison.speedup else ""
             rows.append(

@@ -8,8 +8,16 @@ from rich.text import Text
 from compare.analysis.groups import GroupDiff
 from compare.analysis.results import CaseAnalysis, Comparison, Summary
 from compare.render.kernel_diff import kernels_only_in, top_groups
+from compare.render.report_content import output_error, sides
 from compare.render.sentences import conclusion, profile_warning
-from compare.render.text import duration, error_text, plus_minus, printable, ratio, significant
+from compare.render.text import (
+    duration,
+    plus_minus,
+    printable,
+    ratio,
+    signed_duration,
+    significant,
+)
 
 _STYLES = {
     "faster": "green",
@@ -43,8 +51,8 @@ def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> 
     for heading in ("time", "95%", "GEMM", "error", "speed-up"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("verdict", no_wrap=True)
-    for summary, comparison in zip(case.summaries, [None, *case.comparisons], strict=True):
-        table.add_row(*_cells(summary, comparison))
+    for side in sides(case):
+        table.add_row(*_cells(*side))
     console.print(table)
     for note in result.notes:
         say(console, f"note: {note}", "yellow")
@@ -68,7 +76,7 @@ def _print_groups(console: Console, comparison: Comparison) -> None:
         return
     say(console, f"Largest changes from {comparison.baseline.backend} to {comparison.candidate.backend}:")
     for group in groups:
-        change = ("+" if group.diff_ms > 0 else "") + duration(group.diff_ms)
+        change = signed_duration(group.diff_ms)
         width = "" if group.half_width_ms is None else f" ±{duration(group.half_width_ms)}"
         verdict = (group.verdict, _STYLES.get(group.verdict, ""))
         console.print(Text.assemble((f"{change:>11}  ", "bold"), _shortened(group.group)), soft_wrap=True)
@@ -88,8 +96,8 @@ def _before_and_after(group: GroupDiff) -> str:
 
 
 def _print_unshared_kernels(console: Console, comparison: Comparison) -> None:
-    sides = comparison.baseline, comparison.candidate
-    for side, other in (sides, sides[::-1]):
+    pair = comparison.baseline, comparison.candidate
+    for side, other in (pair, pair[::-1]):
         if names := kernels_only_in(side, other):
             rest = len(names) - _KERNELS_NAMED
             more = f", and {rest} more in kernel_diff.csv" if rest > 0 else ""
@@ -103,20 +111,14 @@ def _shortened(name: str) -> str:
     return printable(name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...")
 
 
-def _cells(summary: Summary, comparison: Comparison | None) -> list[Text]:
-    measurement, time, gemm_ms = summary.measurement, summary.time, summary.gemm_ms
-    verdict: str = measurement.status
-    if verdict == "ok":
-        verdict = "baseline" if comparison is None else comparison.verdict
-        if comparison is not None and comparison.baseline.measurement.status != "ok":
-            verdict = "no baseline"
-    unmeasured_error = measurement.checked if measurement.status == "ok" else ""
+def _cells(summary: Summary, comparison: Comparison | None, verdict: str) -> list[Text]:
+    time, gemm_ms = summary.time, summary.gemm_ms
     return [
         Text(printable(summary.backend)),
         Text(duration(time.value) if time else ""),
         Text(plus_minus(time) if time else "", "dim"),
         Text("" if gemm_ms is None else duration(gemm_ms)),
-        Text(unmeasured_error if measurement.rel_error is None else error_text(measurement.rel_error)),
+        Text(output_error(summary)),
         Text(ratio(comparison.speedup.value) if comparison and comparison.speedup else ""),
         Text(verdict, _STYLES.get(verdict, "")),
     ]

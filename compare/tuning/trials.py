@@ -121,8 +121,7 @@ class Screening:
         check = Check(**side.ask("check"))
         side.measurement.checked = check.checked
         side.measurement.rel_error = error = check.rel_error
-        floor = side.job.error_floor or self._engine.workload.error_floor(self._case, side.precision)
-        limit = side.spec.error_floor or floor
+        limit = side.error_limit(self._engine.workload.error_floor(self._case, side.precision))
         if check.fault:
             side.mark("wrong", check.fault)
         elif error is not None and not error <= limit:

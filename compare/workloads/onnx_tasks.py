@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 
 from compare.backends.model_runner import load_arrays
+from compare.backends.ort.session import cause_of
 from compare.errors import StepFailed
 from compare.workloads import onnx_file
 
@@ -100,12 +101,8 @@ def _is_numbers(output: object) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """Without the status code, the file's path and the place in ONNX Runtime's source."""
-    text = " ".join(str(error).split())
-    if too_new := re.search(r"Opset (\d+) is under development", text):
+    if too_new := re.search(r"Opset (\d+) is under development", str(error)):
         return (
             f"opset {too_new[1]} is too new for version {onnxruntime.__version__}; export with an older opset"
         )
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed: ?)?", "", text)
-    text = re.sub(r"/\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\(.*?\)(?: const)? )?", "", text)
-    return text[:400].rstrip(".")
+    return cause_of(error).rstrip(".")
