@@ -11,6 +11,15 @@ from compare.errors import InputError
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def command(folder: Path) -> None:
     """Rebuild the tables, plots and page of the run in DIR from its raw records."""
+    try:
+        _rebuild(folder)
+    except (LookupError, TypeError, ValueError) as error:  # in the facts that only one kind's view reads
+        raise InputError(
+            f"{folder} holds a damaged record ({type(error).__name__}: {error}). Restore it, or measure again."
+        ) from error
+
+
+def _rebuild(folder: Path) -> None:
     from compare.render.outputs import write_outputs
     from compare.render.report_content import unfinished
     from compare.render.terminal import new_console, say

@@ -1,13 +1,14 @@
 import csv
 import io
 from dataclasses import asdict, replace
+from shlex import split
 
 import psutil
 import pytest
 import torch
 from click.testing import CliRunner
 
-from compare.cli import gemm, tune
+from compare.cli import gemm, report, tune
 from compare.errors import InputError
 from compare.measure.machine import Machine
 from compare.ops.gemm.problem import GemmProblem
@@ -45,17 +46,11 @@ def invoke(tmp_path, monkeypatch):
 @pytest.fixture
 def tune_scripted(invoke, read_csv):
     def run(offers, *more, status=0):
-        arguments = (
-            "gemm",
-            "--sizes",
-            8,
-            "-b",
+        arguments = [
+            *split("gemm --sizes 8 -b"),
             f"s,offers={offers}",
-            "--budget",
-            0.01,
-            "--tuned-file",
-            "t.csv",
-        )
+            *split("--budget 0.01 --tuned-file t.csv"),
+        ]
         done = invoke(*arguments, *more, status=status)
         return done if status else [(row["sol_id"], float(row["time_us"])) for row in read_csv("t.csv")]
 
@@ -68,7 +63,7 @@ def listed(invoke, *arguments, env=None):
 
 def test_a_bad_solution_costs_only_itself(tune_scripted, read_csv):
     offers = "ms5/crashes-compiler/segfault/hang/raise/wrong/unchecked/scribble/ms2/ms3/ms4/ms6"
-    assert tune_scripted(offers, "--timeout", 5, "--out", "run") == [("ms2", 2000)]
+    assert tune_scripted(offers, "--timeout", 3, "--out", "run") == [("ms2", 2000)]
     assert {row["sol_id"]: row["status"] for row in read_csv("run/search.csv") if row["status"] != "ok"} == {
         "crashes-compiler": "failed", "segfault": "failed", "hang": "timeout", "raise": "failed",
         "wrong": "wrong", "unchecked": "skipped", "scribble": "wrong",
@@ -76,6 +71,14 @@ def test_a_bad_solution_costs_only_itself(tune_scripted, read_csv):
     finalists = [(row["sol_id"], row["winner"]) for row in read_csv("run/summary.csv")]
     assert finalists == [("ms5", "0"), ("ms2", "1"), ("ms3", "0"), ("ms4", "0")]
     assert float(read_csv("run/diff.csv")[0]["speedup_low"]) == pytest.approx(2.5)
+
+
+def test_a_report_of_a_damaged_tuning_run_is_bad_input(tune_scripted, invoke, tmp_path):
+    tune_scripted("ms3", "--out", "run")
+    records = tmp_path / "run/results.jsonl"
+    records.write_text(records.read_text().replace('"trials"', '"trails"'))
+    with pytest.raises(InputError, match=r"damaged record .*trials"):
+        invoke("run", command=report.command)
 
 
 def test_the_paired_rounds_decide_and_not_the_screening(tune_scripted):
@@ -116,15 +119,7 @@ def test_a_row_is_run_again_and_cannot_name_a_program(invoke, read_csv, tmp_path
     ]
     (tmp_path / "t.csv").write_text(GEMM_HEADER + "".join(f"{CPU},1,{row},5\n" for row in rows))
     invoke(
-        "-b",
-        "tuned,device=cpu,file=t.csv",
-        "--shapes",
-        "t.csv",
-        "--budget",
-        0.01,
-        "--out",
-        "run",
-        command=gemm.command,
+        *split("-b tuned,device=cpu,file=t.csv --shapes t.csv --budget 0.01 --out run"), command=gemm.command
     )
     ran, *skipped = read_csv("run/summary.csv")
     assert float(ran["time_ms"]) == pytest.approx(2)
