@@ -1,5 +1,6 @@
 import json
 from itertools import product
+from shlex import split
 
 import pytest
 
@@ -97,21 +98,9 @@ def test_a_rate_above_the_ceiling_is_flagged_unless_the_cache_explains_it():
 def test_a_real_sweep_goes_on_past_a_refusal(cli, read_csv, tmp_path):
     providers = ["-b", "torch,device=cpu,threads=1", "-b", "ort,threads=1"]
     cli(
-        "gemm",
-        "--m",
-        "200",
-        "--n",
-        "96",
-        "--k",
-        "160",
-        "--batch",
-        "2,1",
-        "--int8",
+        *split("gemm --m 200 --n 96 --k 160 --batch 2,1 --int8"),
         *providers,
-        "--budget",
-        "0.05",
-        "--out",
-        "run",
+        *split("--budget 0.05 --out run"),
     )
     rows = read_csv(tmp_path / "run/summary.csv")
     assert [row["status"] for row in rows] == ["skipped", "ok", "ok", "ok"]

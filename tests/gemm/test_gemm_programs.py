@@ -1,6 +1,7 @@
 """The adapters of ROCm's programs, against scripts that print as those programs do."""
 
 from dataclasses import replace
+from shlex import split
 
 import numpy as np
 import pytest
@@ -104,22 +105,7 @@ def test_a_crash_and_a_hang_are_one_row_each(cli, read_csv, tmp_path):
     )
     script.chmod(0o755)
     provider = f"ckprofiler,program={script}"
-    cli(
-        "gemm",
-        "--m",
-        "2,3,4",
-        "--n",
-        "5",
-        "--k",
-        "7",
-        "-b",
-        provider,
-        "--timeout",
-        "8",
-        "--out",
-        "run",
-        status=3,
-    )
+    cli(*split("gemm --m 2,3,4 --n 5 --k 7 -b"), provider, *split("--timeout 3 --out run"), status=3)
     rows = read_csv(tmp_path / "run/summary.csv")
     assert [(row["status"], row["time_ms"]) for row in rows] == [
         ("failed", ""),

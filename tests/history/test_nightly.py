@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from compare.cli.main import cli as commands
 from compare.data import data_folder
 from compare.errors import InputError
 from compare.nightly.suite import load_suite
+from compare.readers.history_runs import read_run_folder
 
 # The machines that run this are shared, so only a change far beyond their noise counts.
 NIGHTLY = ("nightly", "suite/suite.toml", "--min-change", "300")
@@ -34,6 +36,16 @@ def save_model(path, window=1):
     graph = helper.make_graph(nodes, "net", [x], [y], [weights])
     path.parent.mkdir(exist_ok=True)
     onnx.save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)]), path)
+
+
+def add_earlier_nights(history, runs, count):
+    """Copies of the one run so far, which cost no measuring."""
+    (info,) = runs.rglob("run.json")
+    for day in range(1, count + 1):
+        copy = shutil.copytree(info.parent, runs / f"earlier{day}")
+        changes = {"id": copy.name, "started": f"2020-01-0{day}T00:00:00+00:00", "tags": {}}
+        (copy / "run.json").write_text(json.dumps(json.loads(info.read_text()) | changes))
+        history.add(read_run_folder(copy))
 
 
 def test_an_entrys_keys_become_its_commands_flags(tmp_path):
@@ -103,16 +115,16 @@ def test_a_mistyped_back_end_stops_everything_before_it_runs(cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["suite.toml"]
 
 
-def test_a_slowed_node_gives_one_alert_that_names_its_run_and_kernel(cli, tmp_path):
+def test_a_slowed_node_gives_one_alert_that_names_its_run_and_kernel(cli, tmp_path, history):
     save_model(tmp_path / "suite/net.onnx")
     (tmp_path / "suite/suite.toml").write_text(ENTRY.format("net.onnx"))
-    for number in range(1, 5):
-        assert "no new alerts" in cli(*NIGHTLY, "--commit", f"good{number}").stdout
+    assert "no new alerts" in cli(*NIGHTLY, "--commit", "good").stdout
+    add_earlier_nights(history, tmp_path / "compare-runs", count=3)
 
     save_model(tmp_path / "suite/net.onnx", window=31)
     alert = cli(*NIGHTLY, "--commit", "bad1", "--label", "wide pooling", status=1).stdout
     assert alert.count("ALERT") == 1
-    assert re.search(r"Last good run: .*commit good4\)", alert)
+    assert re.search(r"Last good run: .*commit good\)", alert)
     assert re.search(r"First bad run: .*\(wide pooling, commit bad1\)", alert)
     assert "measured 3 times" in alert
     assert re.findall(r"Kernel (.*) is slower", alert) == ["LpPool (at smooth)"]

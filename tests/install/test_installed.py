@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
+from shlex import split
 
 import pytest
 
@@ -43,17 +44,9 @@ def test_an_installed_copy_runs_from_another_folder(source, tmp_path, cli, read_
         cli("gemm", "--shapes", "bert-base", "--dry-run", env=env).stdout.splitlines()[1].split(",")[0]
     )
     cli(
-        "gemm",
-        "--shapes",
-        "bert-base",
-        "--case",
+        *split("gemm --shapes bert-base --case"),
         first_case,
-        "-b",
-        "ort",
-        "--budget",
-        0.05,
-        "--out",
-        "gemm",
+        *split("-b ort --budget 0.05 --out gemm"),
         env=env,
     )
     cli("diff", "model", "model", "--out", "diff", env=env)
@@ -65,20 +58,7 @@ def test_an_installed_copy_runs_from_another_folder(source, tmp_path, cli, read_
 def test_the_example_back_end_of_another_package(tmp_path, cli, read_csv):
     pip("install", ROOT / "examples/reference-backend", "--target", tmp_path / "site")
     env = {"PYTHONPATH": str(tmp_path / "site")}
-    cli(
-        "bert-tiny",
-        "-b",
-        "ort",
-        "-b",
-        "reference",
-        "--fp32",
-        "--int8",
-        "--budget",
-        0.1,
-        "--out",
-        "run",
-        env=env,
-    )
+    cli(*split("bert-tiny -b ort -b reference --fp32 --int8 --budget 0.1 --out run"), env=env)
     rows = [row for row in read_csv(tmp_path / "run/summary.csv") if row["backend"] == "reference"]
     assert [(row["status"], row["checked"]) for row in rows] == [("ok", "checked"), ("skipped", "unchecked")]
 
@@ -98,14 +78,9 @@ def test_a_users_environment_is_used_and_left_untouched(their_python, tmp_path, 
     python, site = their_python
     before = sorted(site.iterdir())
     cli(
-        "bert-tiny",
-        "--int8",
-        "-b",
+        *split("bert-tiny --int8 -b"),
         f"ort,python={python}",
-        "--budget",
-        0.1,
-        "--out",
-        "run",
+        *split("--budget 0.1 --out run"),
         env={"PYTHONPATH": ""},
     )
     (row,) = read_csv(tmp_path / "run/summary.csv")

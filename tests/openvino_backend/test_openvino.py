@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from datetime import timedelta
+from shlex import split
 from types import SimpleNamespace
 
 import numpy as np
@@ -71,16 +72,7 @@ def test_it_is_checked_and_aligned_with_ort_whatever_the_nodes_are_called(cli, t
     cli(
         "model",
         save(tmp_path / "m.onnx", nodes),
-        "--batch",
-        256,
-        "-b",
-        "ort",
-        "-b",
-        "openvino",
-        "--budget",
-        0.2,
-        "--out",
-        "run",
+        *split("--batch 256 -b ort -b openvino --budget 0.2 --out run"),
     )
     summary = read_csv(tmp_path / "run/summary.csv")[1]
     assert (summary["status"], summary["checked"]) == ("ok", "checked")
@@ -109,10 +101,7 @@ def test_what_it_cannot_do_is_a_marked_row_with_the_cause(cli, tmp_path, read_cs
         "model",
         path,
         *(word for side in sides for word in ("-b", side)),
-        "--budget",
-        0.1,
-        "--out",
-        "run",
+        *split("--budget 0.1 --out run"),
         status=3,
     )
     _, operator, int8, option = read_csv(tmp_path / "run/summary.csv")

@@ -1,4 +1,5 @@
 import sys
+from shlex import split
 
 import onnxruntime
 import pytest
@@ -36,15 +37,5 @@ def test_a_provider_that_cannot_work_is_refused_before_any_work(cli, tmp_path, s
     "CUDAExecutionProvider" not in onnxruntime.get_available_providers(), reason="needs its GPU build"
 )
 def test_cuda_provider(cli, read_csv, tmp_path):
-    cli(
-        "bert-tiny",
-        "-b",
-        "ort:unfused,provider=cuda",
-        "-b",
-        "ort,provider=cuda",
-        "--budget",
-        "0.5",
-        "--out",
-        "run",
-    )
+    cli(*split("bert-tiny -b ort:unfused,provider=cuda -b ort,provider=cuda --budget 0.5 --out run"))
     assert [row["status"] for row in read_csv(tmp_path / "run/summary.csv")] == ["ok", "ok"]

@@ -1,6 +1,7 @@
 import csv
 import sys
 from dataclasses import asdict
+from shlex import split
 from types import SimpleNamespace
 
 import pytest
@@ -76,18 +77,7 @@ def test_shape_files(tmp_path):
 
 
 def test_a_sweep_on_the_cpu(cli, read_csv, tmp_path):
-    flags = [
-        "--cols",
-        "3000",
-        "--k",
-        "1,70",
-        "--fp32",
-        "--bf16",
-        "--smallest",
-        "--sorted",
-        "--budget",
-        "0.05",
-    ]
+    flags = split("--cols 3000 --k 1,70 --fp32 --bf16 --smallest --sorted --budget 0.05")
     assert "the default is 64 rows" in cli("topk", *ON_CPU, *flags, "--out", "run").stdout
     summary, plain = (read_csv(tmp_path / "run" / name) for name in ("summary.csv", "topk_plain.csv"))
     assert [row["status"] for row in summary] == ["ok"] * 4 + ["ok", "skipped"] * 2

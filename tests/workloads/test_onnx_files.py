@@ -1,5 +1,6 @@
 import gzip
 import os
+from shlex import split
 from types import SimpleNamespace
 
 import numpy as np
@@ -179,19 +180,7 @@ def test_two_files_from_the_command_line_and_no_resuming_after_a_change(onnx_fil
     text = LINEAR.replace("batch, 8", "batch, rows, 8").replace("batch, 300", "batch, rows, 300")
     path = onnx_file(text, "my mödel (1).ONNX", w=WEIGHTS)
     other = onnx_file(text, "other.onnx", w=-WEIGHTS)
-    command = [
-        path,
-        "--dim",
-        "rows=3",
-        "--budget",
-        "0.05",
-        "--out",
-        "run",
-        "-b",
-        "ort",
-        "-b",
-        f"ort,model={other}",
-    ]
+    command = [path, *split("--dim rows=3 --budget 0.05 --out run -b ort -b"), f"ort,model={other}"]
     cli(*command, status=3)
     rows = read_csv(tmp_path / "run/summary.csv")
     assert [(row["case"], row["status"]) for row in rows] == [
