@@ -1,5 +1,6 @@
 """A chain of equal GEMMs on the GPU as an op, for verdicts.py. With no links it does nothing, on any machine."""
 
+from functools import cache
 from typing import ClassVar
 
 from compare.backends.base import Backend, Job
@@ -10,6 +11,15 @@ from compare.store.records import Case
 LINKS = 50
 
 
+@cache
+def operands():
+    """The same for every side, as for our providers: other values would draw another power."""
+    import torch
+
+    torch.manual_seed(0)
+    return torch.randn(3, 1536, 1536, device="cuda", dtype=torch.float16)
+
+
 class ChainRunner(Runner):
     def __init__(self, config):
         super().__init__(config)
@@ -18,7 +28,8 @@ class ChainRunner(Runner):
             import torch
 
             self.timer, self.multiply = "graph", torch.mm
-            self.a, self.b, self.out = torch.randn(3, 1536, 1536, device="cuda", dtype=torch.float16)
+            self.graph_per_round = config.get("as_op", False)
+            self.a, self.b, self.out = operands()
 
     def run(self, copy):
         for _ in range(self.links):
@@ -32,7 +43,7 @@ class ChainProvider(Backend):
         return spec.options.get("links") != 0
 
     def job(self, spec, problem, context):
-        return Job("chain_workload:ChainRunner", {"links": spec.options.get("links", LINKS)})
+        return Job("chain_workload:ChainRunner", {"links": spec.options.get("links", LINKS), **problem})
 
 
 class ChainWorkload(Workload):
@@ -52,7 +63,7 @@ class ChainWorkload(Workload):
         return [Case(f"trial {trial}", self.kind) for trial in range(self.trials)]
 
     def problem(self, case, spec, context):
-        return case
+        return {"as_op": not self.fresh_processes}
 
     def error_floor(self, case, precision):
         return 0.0

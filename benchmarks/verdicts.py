@@ -2,7 +2,8 @@
 
     python benchmarks/verdicts.py cpu      two ONNX Runtime sessions, through the whole of `compare model`
     python benchmarks/verdicts.py busy     the same, beside a process that works in bursts
-    python benchmarks/verdicts.py gpu      two chains of GEMMs, as op providers; with --fresh, in processes as models get
+    python benchmarks/verdicts.py gpu      two chains of GEMMs, as ops, or with --fresh as models
+    python benchmarks/verdicts.py sweeps   our GEMM, top-k and MoE sweeps, with one provider on both sides
     python benchmarks/verdicts.py cost     the engine's own time for each case
 
 The work is a chain of equal GEMMs, so a slowdown is planted by adding links, and its true size is known.
@@ -30,6 +31,12 @@ from scipy import stats
 
 from compare.analysis.results import analyse
 from compare.measure.run import Options, PlannedRun
+from compare.ops.gemm import shapes as gemm
+from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+from compare.ops.moe.shapes import read_shapes
+from compare.ops.moe.workload import MoeWorkload
+from compare.ops.topk import shapes as topk
+from compare.ops.topk.workload import TopkWorkload
 from compare.store.run_reader import read_run
 from compare.workloads.model import ModelOptions
 from compare.workloads.workload import ModelWorkload
@@ -54,7 +61,7 @@ class Answer:
     wall_s: float | None = None
 
 
-def ours(workload, backends: list[str], budget_s: float) -> list[Answer]:
+def ours(workload, backends: list[str], budget_s: float | None) -> list[Answer]:
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         run = PlannedRun(workload, Options(backends, out=Path(scratch), budget_s=budget_s))
@@ -129,6 +136,18 @@ def on_gpu(links: int, trials: int, budget_s: float, fresh: bool) -> dict[str, l
     return answers
 
 
+def same_against_same() -> None:
+    """At the default budgets. Kernels of microseconds, and calls that allocate, are harder than the chain."""
+    layers = read_shapes("qwen3-30b-a3b")
+    for title, workload, provider in (
+        ("gemm", GemmWorkload(gemm.grid(*[gemm.DEFAULT_SIZES] * 3), GemmOptions(profile=False)), "torch"),
+        ("topk", TopkWorkload(topk.grid([], [], []), [{}]), "torch"),
+        ("moe", MoeWorkload(layers, {}), "torch"),
+        ("moe", MoeWorkload(layers, {}), "triton"),
+    ):
+        show(f"compare {title} -b {provider} -b {provider}", {OURS: ours(workload, [provider] * 2, None)}, 1)
+
+
 def show(title: str, answers: dict[str, list[Answer]], truth: float) -> None:
     print(title)
     for method, found in answers.items():
@@ -136,6 +155,7 @@ def show(title: str, answers: dict[str, list[Answer]], truth: float) -> None:
         line = f"found in {verdicts.count('slower')}"
         if truth == 1:
             line = f"false verdicts {verdicts.count('faster') + verdicts.count('slower')}"
+            line += f", shown the same in {verdicts.count('same')}" * (method == OURS)
         if found[0].low is not None:
             line += f", interval covers the truth in {sum(a.low <= truth <= a.high for a in found)}"
         line += f", median error {median(abs(a.speedup / truth - 1) for a in found):.2%}"
@@ -157,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("where", choices=["cpu", "busy", "gpu", "cost"])
+    parser.add_argument("where", choices=["cpu", "busy", "gpu", "sweeps", "cost"])
     parser.add_argument("--trials", type=int, default=100, help="A/A comparisons")
     parser.add_argument("--planted", type=int, default=10, help="comparisons with a slowdown")
     parser.add_argument(
@@ -165,6 +185,9 @@ def main() -> None:
     )
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # workers load chain_workload
+    if options.where == "sweeps":
+        same_against_same()
+        return
     if options.where == "cost":
         cost_s = ours(ChainWorkload(1000), ["chain,links=0"] * 2, budget_s=1e-6)[0].wall_s
         print(
@@ -173,7 +196,7 @@ def main() -> None:
         return
     on_gpu_now = options.where == "gpu"
     measure, slowdown = (partial(on_gpu, fresh=options.fresh), 0.02) if on_gpu_now else (on_cpu, 0.1)
-    same_budget_s, planted_budget_s = (0.08, 0.4) if on_gpu_now else (0.5, 6.0)
+    same_budget_s, planted_budget_s = (0.08, 4.0) if on_gpu_now else (0.5, 6.0)
     with neighbour() if options.where == "busy" else contextlib.nullcontext():
         if options.trials:
             show(

@@ -11,6 +11,7 @@ SYSFS = Path("/sys/class")
 POWER, HEAT, HARDWARE = "its power limit", "heat", "a hardware slowdown"
 
 _NEAR_POWER_CAP = 0.98
+_NEAR_TOP_CLOCK = 0.97
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class NvidiaSensors(Sensors):
         try:
             pynvml.nvmlInit()
             self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            self._top_mhz = pynvml.nvmlDeviceGetMaxClockInfo(self._handle, pynvml.NVML_CLOCK_SM)
         except pynvml.NVMLError as error:
             raise OSError(str(error)) from error
 
@@ -55,7 +57,9 @@ class NvidiaSensors(Sensors):
             HARDWARE: nvml.nvmlClocksEventReasonHwSlowdown | nvml.nvmlClocksEventReasonHwPowerBrakeSlowdown,
             POWER: nvml.nvmlClocksEventReasonSwPowerCap,
         }
-        return ClockReading(mhz, next((cause for cause, bits in causes.items() if reasons & bits), ""))
+        cause = next((cause for cause, bits in causes.items() if reasons & bits), "")
+        # The driver also reports the power limit for a single step below the top clock.
+        return ClockReading(mhz, cause if mhz < _NEAR_TOP_CLOCK * self._top_mhz else "")
 
     def processes(self) -> list[int]:
         try:

@@ -2,6 +2,7 @@
 
 import gc
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,6 +17,7 @@ from compare.measure.timers import MAX_SAMPLES, Timer
 # about 1% of it. Capturing costs about 0.1 ms for each call, hence the cap.
 _GRAPH_S = 400e-6
 _MAX_GRAPH_CALLS = 128
+_KEPT_GRAPHS = 64
 _SELF_WARMING_S = 0.5  # a call this long needs no untimed one before it
 
 
@@ -48,12 +50,37 @@ class EventTimer(Timer):
 class GraphTimer(EventTimer):
     """Device events between replays of a captured graph that visits every copy of the inputs."""
 
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self._is_used = False
+        # Kept, or the next graph would lie where one of them did.
+        self._earlier: deque[torch.cuda.CUDAGraph] = deque(maxlen=_KEPT_GRAPHS)
+
     def step(self) -> None:
         self._graph.replay()
 
+    def round(self, seconds: float) -> list[float]:
+        if self._is_used and self.runner.graph_per_round:
+            self._capture_anew()
+        self._is_used = True
+        return super().round(seconds)
+
+    def _capture_anew(self) -> None:
+        """Where a graph and its work space lie moves its time by up to 2%, the same in every replay.
+
+        With a new one in each round, that shows in the rounds' scatter, and so in the interval.
+        """
+        self._earlier.append(self._graph)
+        del self._graph
+        device = torch.cuda.current_device()
+        if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(device).total_memory / 2:
+            self._earlier.clear()
+            torch.cuda.empty_cache()
+        self._graph = capture(self.runner.run, self.calls_per_step, self.runner.copies)
+
     def warm_up(self) -> None:
         run, copies = self.runner.run, self.runner.copies
-        self.calls_per_step = copies
+        self.calls_per_step, self._is_used = copies, False
         self._graph = capture(run, copies, copies)
         super().warm_up()
         passes = min(int(_GRAPH_S / (self.call_s * copies)), _MAX_GRAPH_CALLS // copies)

@@ -52,6 +52,8 @@ class Runner(ABC):
     cache: str = "warm"  # recorded, so that unlike modes are never compared silently; ops say "rotated"
     # A call this long is not repeated to warm caches after another side's turn: it warms them itself at once.
     long_call_s: float = 0.05
+    # For a side that gets no fresh processes, in which each capture of a graph would be a new one anyway.
+    graph_per_round = False
 
     def __init__(self, config: Json) -> None:
         """Load what is needed. Runs beside other runners' constructors, so it must measure nothing."""

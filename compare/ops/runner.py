@@ -22,6 +22,7 @@ class OpRunner(Runner):
 
     arrays: Arrays
     long_call_s = 0.004  # with rotated operands, there is little to warm
+    graph_per_round = True
 
     def __init__(self, config: Json) -> None:
         super().__init__(config)

@@ -1,5 +1,6 @@
 """Whatever ends a run, what was finished is kept, no process stays, and --resume does only the rest."""
 
+import re
 import shlex
 import signal
 import subprocess
@@ -112,5 +113,6 @@ def test_a_gpu_fault_costs_one_side_of_one_case(tmp_path, read_csv, kind, fault,
     rows = read_csv(out / "summary.csv")
     assert [row["status"] for row in rows] == ["ok", "failed", "ok", "ok"]
     assert reason in rows[1]["note"]
-    assert "other process" not in "".join(row["note"] for row in rows)
-    assert not any(psutil.pid_exists(pid) for _, pid, _ in traced(trace, "load"))
+    for _, pid, _ in traced(trace, "load"):
+        assert not psutil.pid_exists(pid)
+        assert not any(re.search(rf"python\S* {pid}\b", row["note"]) for row in rows)  # taken for a stranger
