@@ -2,7 +2,7 @@
 
 import re
 
-from compare.readers.logged import NUMBER, LoggedRun
+from compare.readers.logged import NUMBER, LoggedRun, sizes_in
 from compare.readers.value_types import is_time
 from compare.store.records import Cell, Kernel
 
@@ -43,7 +43,7 @@ class CkProfilerLog:
                 if tensor[1] == "a" and (self._instances or self._searching):
                     self._end_without_best()
                 axes = tensor[2].replace("g", "b").split("_")[1:]
-                self._sizes.update(zip(axes, map(int, re.findall(r"\d+", tensor[3])), strict=False))
+                self._sizes.update(zip(axes, sizes_in(tensor[3]), strict=False))
             elif "does not support this problem" in line or line.rstrip().endswith(" instances"):
                 self._searching = True
             elif ("ckProfiler" in line or "example_" in line) and (command := _COMMAND.search(line)):
@@ -56,7 +56,7 @@ class CkProfilerLog:
         self._end_without_best()
 
     def _best(self, line: str, time_ms: float, instance: str) -> None:
-        self._sizes.update((name[0].lower(), int(size)) for name, size in _BEST_SIZE.findall(line))
+        self._sizes.update((name[0].lower(), sizes_in(size)[0]) for name, size in _BEST_SIZE.findall(line))
         data_type = _DATA_TYPE.search(line)
         run = self._add("ckProfiler", time_ms, instance)
         run.variant = "".join(layout[0] for layout in _LAYOUT.findall(line))

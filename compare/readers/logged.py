@@ -51,6 +51,14 @@ def plain(text: str) -> str:
     return _ESCAPES.sub("", text) if "\x1b" in text or "^[" in text or "␛" in text else text
 
 
+def sizes_in(text: str) -> list[int]:
+    """Of a list such as `64, 256`. Raises ValueError."""
+    words = text.replace(",", " ").split()
+    if words and max(map(len, words)) > 18:
+        raise ValueError("a size of more than 18 digits")
+    return list(map(int, words))
+
+
 def parse_text(parser: LineParser, text: str) -> list[LoggedRun]:
     """The runs in a program's whole output."""
     parser.feed(plain(text).splitlines())

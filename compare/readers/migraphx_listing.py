@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from compare.readers.logged import NUMBER
+from compare.readers.logged import NUMBER, sizes_in
 from compare.readers.migraphx_names import CODE_OBJECT, DETAIL, classify, without_detail
 from compare.readers.value_types import is_duration
 
@@ -78,7 +78,7 @@ def _instructions(lines: Iterable[str]) -> Iterable[_Instruction]:
         elif operator.startswith("@"):
             operator = operator.partition(":")[0]
         operands = rest[rest.rfind("(") + 1 : -1].split(",")
-        yield _Instruction(operator, time_ms, operands, match[3] or "", _numbers(match[4] or ""))
+        yield _Instruction(operator, time_ms, operands, match[3] or "", sizes_in(match[4] or ""))
 
 
 def _gemm_shape(operands: list[list[int]], result: list[int]) -> str:
@@ -97,8 +97,4 @@ def _added_up(rows: Iterable[Row]) -> list[Row]:
 
 
 def _sizes(line: str) -> list[int]:
-    return _numbers(match[1]) if (match := _SIZES.search(line)) else []
-
-
-def _numbers(text: str) -> list[int]:
-    return [int(number) for number in text.replace(",", " ").split()]
+    return sizes_in(match[1]) if (match := _SIZES.search(line)) else []

@@ -13,7 +13,7 @@ from compare.readers.limits import TABLE
 from compare.readers.logged import LineParser, LoggedRun, plain
 from compare.readers.ort_runs import read_profile
 from compare.readers.text import open_text
-from compare.readers.value_types import Duration, Text, Time, require_types
+from compare.readers.value_types import Duration, ShapeText, Text, Time, type_check
 
 KNOWN_FILES = (
     "the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench, ckProfiler or trtexec, an ONNX Runtime or "
@@ -33,6 +33,9 @@ _TRACE_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
 _ERROR_LINE = re.compile(
     r"\b(?:error|what\(\)):.*|^.*(?:command not found|No such file).*", re.IGNORECASE | re.MULTILINE
 )
+_check_figures = type_check(
+    {"total_ms": Time | None, "name": Text, "provider": Text, "shape": ShapeText, "time_ms": Duration}
+)
 
 
 def read_runs(path: Path) -> Iterator[LoggedRun]:
@@ -45,8 +48,10 @@ def read_runs(path: Path) -> Iterator[LoggedRun]:
             for run in _structured(head, blocks, path) or _text_runs(chain([head], blocks)):
                 found = True
                 yield run
-        except ValueError:  # Python converts no more than 4,300 digits
-            raise InputError(f"{path} holds a size of thousands of digits. Save the log again.") from None
+        except ValueError:  # the patterns let only digits through, but any number of them
+            raise InputError(
+                f"{path} holds a size over the limit of 18 digits. Save the log again."
+            ) from None
     if not found:
         raise InputError(_why_unreadable(path, head))
 
@@ -61,11 +66,9 @@ def _structured(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]
     try:
         runs = _json_runs(head, blocks, path)
         for run in runs:
-            require_types({"total_ms": run.total_ms}, {"total_ms": Time | None})
+            _check_figures({"total_ms": run.total_ms})
             for kernel in run.kernels:
-                require_types(
-                    vars(kernel), {"name": Text, "provider": Text, "shape": Text, "time_ms": Duration}
-                )
+                _check_figures(vars(kernel))
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(
             f"{path} is a profile with a damaged entry ({type(error).__name__}: {error}). Export it again."

@@ -24,6 +24,7 @@ def is_duration(value: float) -> bool:
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell one, and no file can hold it
 
 Text = Annotated[str, lambda value: value.isascii() or not _HALF_A_CHARACTER.search(value)]
+ShapeText = Annotated[Text, lambda value: len(value) < 80]  # MxNxK, whose product must fit a float
 Time = Annotated[float, is_time]
 Duration = Annotated[float, is_duration]
 Finite = Annotated[float, lambda value: abs(value) < 1e100]
@@ -34,9 +35,20 @@ Size = Annotated[int, lambda value: 1 <= value < MOST_COUNTED]
 
 def require_types(values: Mapping[str, Any], types: Mapping[str, Any]) -> None:
     """Raises ValueError. A name that either of the two lacks is passed over."""
-    for name, value in values.items():
-        if name in types and not _test_for(types[name])(value):
-            raise ValueError(f"{name} cannot be {reprlib.repr(value)}")
+    type_check(types)(values)
+
+
+def type_check(types: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], bool]:
+    """`require_types`, prepared once for many records. It returns True, and so can annotate a dict."""
+    tests = [(name, _test_for(annotation)) for name, annotation in types.items() if annotation is not Any]
+
+    def check(values: Mapping[str, Any]) -> bool:
+        for name, test in tests:
+            if name in values and not test(values[name]):
+                raise ValueError(f"{name} cannot be {reprlib.repr(values[name])}")
+        return True
+
+    return check
 
 
 @cache

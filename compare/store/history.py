@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
-from compare.readers.value_types import Amount, require_types
+from compare.readers.value_types import Amount, type_check
 from compare.store.history_file import checked_rows, connect, transaction
 from compare.store.history_records import MISSING, Alert, KernelTime, Reading, RunRecord, Series, SeriesKey
 
@@ -29,11 +29,14 @@ _STRICTER = {
 }  # fmt: skip
 
 _Row = TypeVar("_Row", Alert, KernelTime, RunRecord, SeriesKey)
+_CHECKS = {
+    kind: type_check(kind.__annotations__ | _STRICTER) for kind in (Alert, KernelTime, RunRecord, SeriesKey)
+}
 
 
 def _built(kind: type[_Row], cells: Iterable[Any]) -> _Row:
     row = kind._make(cells)
-    require_types(row._asdict(), kind.__annotations__ | _STRICTER)
+    _CHECKS[kind](row._asdict())
     return row
 
 

@@ -1,13 +1,23 @@
 """Finds the values in a saved run that no compare wrote, before a table or a plot is made from them."""
 
-from functools import cache
 from statistics import median
 from typing import Annotated, Any, get_type_hints
 
-from compare.readers.value_types import Amount, Count, Duration, Finite, Size, is_time, require_types
+from compare.readers.value_types import (
+    Amount,
+    Count,
+    Duration,
+    Finite,
+    ShapeText,
+    Size,
+    is_duration,
+    is_time,
+    type_check,
+)
 from compare.store.graph_table import GRAPHS_FACT, SIDE_FACT, SourceNode
 from compare.store.records import (
     CORE_WAIT_FACT,
+    Case,
     CaseResult,
     Json,
     Kernel,
@@ -18,88 +28,79 @@ from compare.store.records import (
 )
 
 
-def _holding(types: Json) -> Any:
-    """A dict whose values are of `types` where those name them."""
-
-    def holds(value: Json) -> bool:
-        require_types(value, types)
-        return True
-
-    return Annotated[Json, holds]
+def _holding(types: Json, *required: str) -> Any:
+    """The type of a dict that has the `required` keys, and values of `types` where those name them."""
+    check = type_check(types)
+    return Annotated[Json, lambda value: check(value) and all(key in value for key in required)]
 
 
-def _is_node(row: list[Any]) -> bool:
-    require_types(SourceNode(*row)._asdict(), SourceNode.__annotations__ | {"flops": Amount})
-    return True
+def _are_samples(times: list[Any]) -> bool:
+    """Without a call for each: they are most of a run."""
+    are_numbers = bool(times) and set(map(type, times)) <= {float, int}
+    return (
+        are_numbers
+        and min(times) >= 0
+        and is_duration(max(times))
+        and sum(times) > 0
+        and is_time(median(times))
+    )
 
 
-def _is_graph(graph: Json) -> bool:
-    require_types(graph, {"format": int, "nodes": list[Annotated[list[Any], _is_node]]})
-    return "format" in graph and "nodes" in graph
-
-
-def _is_gpu(gpu: Json) -> bool:
-    require_types(gpu, {"name": str, "driver": str})
-    return "name" in gpu
-
-
-_CASE_FACTS = {GRAPHS_FACT: dict[str, Annotated[Json, _is_graph]], CORE_WAIT_FACT: dict[str, Finite]}
+_check_node = type_check(get_type_hints(SourceNode) | {"flops": Amount})
+_Node = Annotated[list, lambda row: _check_node(SourceNode(*row)._asdict())]
+_Graph: Any = _holding({"format": int, "nodes": list[_Node]}, "format", "nodes")
+_Gpu: Any = _holding({"name": str, "driver": str}, "name")
 _SIDE_FACTS = {
     **dict.fromkeys(("device", "timer", "cache", "precision", SIDE_FACT), str | None),
     **dict.fromkeys(("flops", "bytes"), Amount),
-    **dict.fromkeys(("versions", "switches"), Json),
+    **dict.fromkeys(("versions", "switches"), dict),
     "ceilings": dict[str, Amount | None],
 }
 # In place of the records' annotations. What a back end from another package chooses freely is left free.
 _OVERRIDES: dict[type, Json] = {
     RunInfo: {
-        "machine": _holding({"host": str, "cpu": str, "gpus": list[Annotated[Json, _is_gpu]]}),
+        "machine": _holding({"host": str, "cpu": str, "gpus": list[_Gpu]}),
         "settings": _holding(
             {"backends": list[str], "tolerance_pct": Amount, "budget_s": Amount, "case_count": Count}
         ),
     },
     CaseResult: {
-        "measurements": Annotated[list[Any], bool],
-        "facts": _holding(_CASE_FACTS),
+        "measurements": Annotated[list, bool],
+        "facts": _holding({GRAPHS_FACT: dict[str, _Graph], CORE_WAIT_FACT: dict[str, Finite]}),
         "timing_s": Amount,
     },
-    Measurement: {"facts": _holding(_SIDE_FACTS), "columns": Json, "rounds": Any, "profiles": Any},
-    Round: {"samples_ms": Annotated[list[Duration], lambda times: times and is_time(median(times))]},
+    Case: {},
+    Measurement: {"facts": _holding(_SIDE_FACTS), "columns": dict, "rounds": Any, "profiles": Any},
+    Round: {"samples_ms": Annotated[list, _are_samples]},
     Profile: {"kernels": Any},
-    Kernel: {"category": str, "calls": Amount | None, "time_ms": Duration},
+    Kernel: {"category": str, "calls": Amount | None, "time_ms": Duration, "shape": ShapeText},
 }
-# The columns from which each op's plots are drawn.
-_SIZE_COLUMNS = {
-    "gemm": ("b", "m", "n", "k"),
-    "moe": ("tokens", "hidden_size", "inter_size", "experts", "topk"),
-    "topk": ("rows", "cols", "k"),
+_CHECKS = {kind: type_check(get_type_hints(kind) | types) for kind, types in _OVERRIDES.items()}
+# Of the columns that are the axes of an op's plots.
+_COLUMN_CHECKS = {
+    "gemm": type_check(dict.fromkeys("bmnk", Size)),
+    "moe": type_check(dict.fromkeys(("tokens", "hidden_size", "inter_size", "experts", "topk"), Size)),
+    "topk": type_check(dict.fromkeys(("rows", "cols", "k"), Size)),
 }
 
 
 def check_record(record: Any) -> None:
-    """Raises ValueError or TypeError."""
-    require_types(vars(record), _types_of(record.__class__))
+    """Raises ValueError or TypeError, as `check_result` does."""
+    _CHECKS[type(record)](vars(record))
 
 
 def check_result(result: CaseResult) -> None:
     check_record(result)
     check_record(result.case)
-    require_types(result.case.columns, dict.fromkeys(_SIZE_COLUMNS.get(result.case.kind, ()), Size))
+    if check_columns := _COLUMN_CHECKS.get(result.case.kind):
+        check_columns(result.case.columns)
     for side in result.measurements:
-        if "bytes" in side.facts and "flops" not in side.facts:
-            raise ValueError(f"{side.backend} lacks its flops")
         kernels = (kernel for profile in side.profiles for kernel in profile.kernels)
         for record in (side, *side.rounds, *side.profiles, *kernels):
             check_record(record)
-    turns = [
-        {(turn.process, turn.index) for turn in side.rounds}
-        for side in result.measurements
-        if side.status == "ok"
-    ]
+        if "bytes" in side.facts and "flops" not in side.facts:
+            raise ValueError(f"{side.backend} lacks its flops")
+    timed = (side.rounds for side in result.measurements if side.status == "ok")
+    turns = [{(turn.process, turn.index) for turn in rounds} for rounds in timed]
     if result.design != "independent" and any(own and turns[0] and turns[0].isdisjoint(own) for own in turns):
         raise ValueError(f"the sides of {result.case.name} have no round in common")
-
-
-@cache
-def _types_of(kind: type) -> Json:
-    return get_type_hints(kind) | _OVERRIDES.get(kind, {})

@@ -10,14 +10,12 @@ from typing import TypeVar
 from compare.errors import InputError
 from compare.readers.limits import RECORDS
 from compare.readers.text import open_bytes, read_text
-from compare.readers.value_types import require_types
 from compare.store.records import Case, CaseResult, Json, Kernel, Measurement, Profile, Round, Run, RunInfo
 from compare.store.run_checks import check_record, check_result
 
 FORMAT_VERSION = 1
 INFO_FILE = "run.json"
 RECORDS_FILE = "results.jsonl"
-_IDENTITY = {"type": str, "case": str, "attempt": float}
 
 Record = TypeVar("Record", Case, CaseResult, Kernel, Measurement, Round, RunInfo)
 
@@ -80,6 +78,9 @@ def assemble(closing: Json, records: list[Json]) -> CaseResult:
             measurements[record["backend"]].profiles.append(
                 Profile(record["process"], record["round"], kernels)
             )
+    set_aside = set(map(tuple, closing.get("set_aside", ())))
+    for measurement in measurements.values():
+        measurement.rounds = measurement.rounds_without(set_aside)
     parts = {"case": _build(Case, closing["problem"]), "measurements": list(measurements.values())}
     return _build(CaseResult, closing | parts)
 
@@ -94,7 +95,12 @@ def read_records(path: Path) -> Iterator[Json]:
                 continue
             try:
                 record = json.loads(line)
-                require_types({key: record[key] for key in _IDENTITY}, _IDENTITY)
+                if not (
+                    isinstance(record["type"], str)
+                    and isinstance(record["case"], str)
+                    and record["attempt"] >= 0
+                ):
+                    raise ValueError("not a record")
             except (ValueError, TypeError, KeyError, RecursionError):
                 if not line.endswith("\n"):
                     return  # the last line, torn by a kill or a full disk

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import asdict
 from itertools import accumulate
 from statistics import median
 
@@ -186,7 +187,6 @@ def test_damage_gives_real_times_or_a_message(save, write, data):
         return
     for found in (side for result in results for side in result.measurements):
         assert all(0 < time < math.inf for round_ in found.rounds for time in round_.samples_ms)
-        for kernel in (kernel for profile in found.profiles for kernel in profile.kernels):
-            assert 0 <= kernel.time_ms < math.inf and kernel.name.encode()
+        assert all(0 <= kernel.time_ms < math.inf for profile in found.profiles for kernel in profile.kernels)
         assert found.status == "ok" or found.notes
-        json.dumps([found.facts, found.columns], allow_nan=False, ensure_ascii=False).encode()
+        json.dumps(asdict(found), allow_nan=False, ensure_ascii=False).encode()

@@ -46,9 +46,13 @@ def trace(**changes):
         (trace(name="\ud800"), "name cannot be"),
         (rocblas_log((64, 1e300)), "reported 1e.300 us"),
         (rocblas_log((64, 5)).replace(",128,", f",{10**400},"), "no sizes can be read"),
-        (perf_log().replace("size: 1", "size: " + "9" * 5000), "thousands of digits"),
+        (perf_log().replace("size: 1", "size: " + "9" * 5000), "limit of 18 digits"),
+        (
+            perf_log(listing=f"@2 = gpu::gemm(x,x) -> half_type, {{{10**400}}}: 1ms, 9%\n"),
+            "limit of 18 digits",
+        ),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_impossible_figures_in_a_log(save, text, cause):
     with pytest.raises(InputError, match=cause):
