@@ -1,10 +1,10 @@
 import csv
 import os
-import subprocess
-import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from warm_start import WarmStart
 
 from compare.measure.machine import Machine
 
@@ -35,19 +35,18 @@ def _isolated_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def _warm_start(_isolated_environment):
+    with closing(WarmStart()) as server:
+        yield server
+
+
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, _warm_start):
     """Runs `compare` as a user would, in an empty folder, and checks that no traceback reached them."""
 
     def run(*arguments, status=0, env=None):
-        done = subprocess.run(
-            [sys.executable, "-m", "compare", *map(str, arguments)],
-            cwd=tmp_path,
-            env={**os.environ, **(env or {})},
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
+        done = _warm_start.run(list(map(str, arguments)), tmp_path, {**os.environ, **(env or {})})
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stdout + done.stderr
         return done

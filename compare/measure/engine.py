@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from compare import privacy
@@ -79,6 +79,7 @@ class _Attempt:
         self._writer: CaseWriter = folder.begin(self._result)
         self._seating = Seating(self._context, self._sides, self._workload.fresh_processes, alone)
         self._orders_rng = random.Random()
+        self._contention = Contention()
 
     def run(self) -> CaseResult:
         self._plan_jobs()
@@ -87,7 +88,7 @@ class _Attempt:
             self._result.device = self._seating.sides[0].measurement.facts["device"]
             self._time_and_profile()
         self._seating.close()
-        self._writer.commit()
+        self._writer.commit(set_aside=self._contention.to_set_aside())
         return self._result
 
     def _plan_jobs(self) -> None:
@@ -148,32 +149,30 @@ class _Attempt:
                 "the back ends do not fit in memory together, so each was loaded for its turn"
             )
         plan = schedule.plan(self._engine.budget_s, [side.call_s for side in sides], replace_processes)
-        rounds, contention = None, Contention()
+        rounds = None
         gpus = {device_id: GpuWatch(sensors) for device_id, sensors in self._context.sensors.items()}
         for process in range(plan.processes):
             if process:
                 seating.seat_next()
-            with contention.watching(self._host_timed_processes()), ExitStack() as watches:
+            with ExitStack() as watches:
                 for gpu in gpus.values():
                     watches.enter_context(gpu.watching(lambda: self._context.pids))
                 rounds = self._time(plan, process, rounds)
             self._profile(plan, process)
             if not seating.sides or (process + 1 >= MIN_PROCESSES and self._is_precise(self._result.design)):
                 break
-        if shares := contention.shares():
+        self._record_disturbances(gpus)
+
+    def _record_disturbances(self, gpus: dict[str, GpuWatch]) -> None:
+        if shares := self._contention.shares():
             self._result.facts[CORE_WAIT_FACT] = shares
+        self._result.notes += filter(None, [self._contention.note()])
         for device_id, gpu in gpus.items():
             self._result.facts.setdefault(GPU_FACT, {})[device_id] = gpu.facts()
             self._result.notes += gpu.warnings()
 
-    def _host_timed_processes(self) -> dict[str, int]:
-        if self._seating.taking_turns:
-            return {}
-        sides = (side for side in self._seating.sides if side.measurement.facts["timer"] == "host")
-        return {side.spec.label: side.worker.pid for side in sides}
-
-    def _time(self, plan: schedule.Schedule, process: int, rounds: int | None) -> int:
-        """The first process finds how many rounds are needed; the others repeat it, so that all weigh alike."""
+    def _time(self, plan: schedule.Schedule, process: int, rounds: int | None) -> int | None:
+        """The first undisturbed process finds how many rounds are needed. The others repeat it, to weigh alike."""
         sides = self._seating.sides
         orders = schedule.balanced_orders(len(sides), self._orders_rng)
         started, done = time.perf_counter(), 0
@@ -186,23 +185,30 @@ class _Attempt:
                 done / rounds if rounds else min(spent_s / plan.budget_per_process_s, done / plan.min_rounds)
             )
             self._report(plan, process, 0.7 * min(share, 1), "timing")
-            if done == rounds:
+            if done % 2 or done < (rounds or plan.min_rounds):
+                continue
+            # Stop where the budget is nearest: two more rounds would overshoot it by more than one.
+            out_of_time = spent_s * (done + 1) / done > plan.budget_per_process_s
+            clean = done - self._contention.crowded_in(process)
+            if out_of_time or (clean >= rounds if rounds else self._is_precise("shared")):
                 break
-            if rounds is None and done % 2 == 0 and done >= plan.min_rounds:
-                # Stop where the budget is nearest: two more rounds would overshoot it by more than one.
-                out_of_time = spent_s * (done + 1) / done > plan.budget_per_process_s
-                if out_of_time or self._is_precise("shared"):
-                    break
         self._result.timing_s += time.perf_counter() - started
-        return done
+        return rounds or (None if self._contention.crowded_in(process) else done)
 
     def _time_round(self, side: Side, plan: schedule.Schedule, process: int, index: int) -> None:
-        if side.ok:
-            with side.guarded(), self._seating.turn(side):
-                samples = side.ask("round", seconds=plan.round_s)
-                round_ = Round(index if self._each_round_is_a_process else process, index, samples)
-                side.measurement.rounds.append(round_)
-                self._writer.add(side.spec.label, round_)
+        if not side.ok:
+            return
+        turn = (index if self._each_round_is_a_process else process), index
+        is_watched = side.measurement.facts["timer"] == "host" and not self._seating.taking_turns
+        with side.guarded(), self._seating.turn(side):
+            with (
+                self._contention.watching(side.spec.label, side.worker.pid, turn)
+                if is_watched
+                else nullcontext()
+            ):
+                round_ = Round(*turn, side.ask("round", seconds=plan.round_s))
+            side.measurement.rounds.append(round_)
+            self._writer.add(side.spec.label, round_)
 
     def _profile(self, plan: schedule.Schedule, process: int) -> None:
         seating, sides = self._seating, self._seating.sides
@@ -246,7 +252,8 @@ class _Attempt:
         side.measurement.columns |= description["columns"]
 
     def _is_precise(self, design: str) -> bool:
-        rounds = [side.measurement.rounds for side in self._seating.sides]
+        aside = self._contention.to_set_aside()
+        rounds = [side.measurement.rounds_without(aside) for side in self._seating.sides]
         return not rounds or schedule.is_precise(rounds, self._engine.tolerance_pct, design)
 
     def _report(self, plan: schedule.Schedule, process: int, share: float, doing: str) -> None:

@@ -50,6 +50,8 @@ class EventTimer(Timer):
 class GraphTimer(EventTimer):
     """Device events between replays of a captured graph that visits every copy of the inputs."""
 
+    _graph: torch.cuda.CUDAGraph
+
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         self._is_used = False

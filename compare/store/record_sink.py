@@ -1,6 +1,7 @@
 """Turns a case into the lines of results.jsonl while it is measured."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any
 
 from compare.store.records import CaseResult, Json, Profile, Round
@@ -49,10 +50,15 @@ class CaseWriter:
             kernels = [vars(kernel) for kernel in item.kernels]
             self._sink.append([self._record("profile", body | {"kernels": kernels})])
 
-    def commit(self) -> None:
+    def commit(self, set_aside: Collection[tuple[int, int]] = ()) -> None:
+        """`set_aside` holds the process and index of rounds that stay on record, but in no result."""
         result = self._result
+        for measurement in result.measurements:
+            measurement.rounds = measurement.rounds_without(set_aside)
         backends = [self._record("backend", _without(m, "rounds", "profiles")) for m in result.measurements]
         closing = _without(result, "case", "measurements") | {"problem": vars(result.case)}
+        if set_aside:
+            closing["set_aside"] = sorted(set_aside)
         if result.case.name in self._sink.positions:
             closing["position"] = self._sink.positions[result.case.name]
         self._sink.append([*backends, self._record("commit", closing)], durable=True)

@@ -1,5 +1,6 @@
 """The one record type that models, ops and imported logs share. Standard library only: workers use it too."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -78,6 +79,9 @@ class Measurement:
     columns: dict[str, Cell] = field(default_factory=dict)  # extra columns of its row in summary.csv
     rounds: list[Round] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
+
+    def rounds_without(self, turns: Collection[tuple[int, int]]) -> list[Round]:
+        return [round_ for round_ in self.rounds if (round_.process, round_.index) not in turns]
 
 
 @dataclass
