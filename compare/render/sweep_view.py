@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import ClassVar
@@ -180,22 +180,26 @@ def _notes(analysis: Analysis) -> list[str]:
     counts: Counter[tuple[bool, str, str]] = Counter()
     examples: dict[tuple[bool, str, str], str] = {}
     for case in analysis.cases:
-        for summary in case.summaries:
-            rates, status = rates_of(summary), summary.measurement.status
-            for note in filter(None, [*summary.notes, *case.result.notes, rates.warning if rates else ""]):
-                key = status in ("ok", "skipped"), summary.backend, re.sub(r"\d[\d.,e+-]*", "", note)
-                counts[key] += 1
-                examples.setdefault(
-                    key, f"{case.result.case.name}{'' if status == 'ok' else f' ({status})'}: {note}"
-                )
-    ordered = sorted(counts, key=lambda key: (key[0], -counts[key]))
-    lines = [
-        f"{key[1]}, on {f'{counts[key]:,} cases such as ' if counts[key] > 1 else ''}{examples[key]}"
-        for key in ordered[:_MAX_NOTES]
-    ]
-    return lines + [f"{len(ordered) - _MAX_NOTES} more kinds are in summary.csv"] * (
-        len(ordered) > _MAX_NOTES
-    )
+        for backend, status, note in _notes_of(case):
+            key = status in ("ok", "skipped"), backend, re.sub(r"\d[\d.,e+-]*", "", note)
+            counts[key] += 1
+            marked = "" if status == "ok" else f" ({status})"
+            examples.setdefault(key, f"{case.result.case.name}{marked}: {note}")
+    ordered, lines = sorted(counts, key=lambda key: (key[0], -counts[key])), []
+    for key in ordered[:_MAX_NOTES]:
+        several = f"{counts[key]:,} cases such as " if counts[key] > 1 else ""
+        lines.append(", ".join(filter(None, [key[1], f"on {several}{examples[key]}"])))
+    rest = len(ordered) - _MAX_NOTES
+    return lines + [f"{rest} more kinds are in summary.csv"] * (rest > 0)
+
+
+def _notes_of(case: CaseAnalysis) -> Iterator[tuple[str, str, str]]:
+    """Each note with its back end and status. The case's own have no back end."""
+    yield from (("", "ok", note) for note in case.result.notes)
+    for summary in case.summaries:
+        rates = rates_of(summary)
+        for note in filter(None, [*summary.notes, rates.warning if rates else ""]):
+            yield summary.backend, summary.measurement.status, note
 
 
 def _by_precision(analysis: Analysis) -> dict[str, list[Summary]]:

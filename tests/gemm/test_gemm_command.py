@@ -36,7 +36,7 @@ def saved_sweep(folder, times):
             sides = [
                 side(name, case, time_ms) for name, time_ms in zip(("vendor", "triton"), pair, strict=True)
             ]
-            run.save(CaseResult(case, sides, design="shared"))
+            run.save(CaseResult(case, sides, design="shared", notes=["the GPU was hot"]))
     return conclude(folder)
 
 
@@ -50,6 +50,7 @@ def test_a_sweep_is_a_few_lines_its_plots_and_a_rule(tmp_path, capsys, read_csv)
     assert len(printed.splitlines()) < 35
     assert "30 faster, 30 slower, 0 same, 0 undecided, 4 failed" in printed
     assert "geometric mean 1.000x over 60 cases" in printed and "on 4 cases such as" in printed
+    assert printed.count("the GPU was hot") == 1 and "note: on 64 cases such as" in printed
     assert {path.name for path in tmp_path.glob("*.png")} == {
         "speedup-fp16.png",
         "scatter-fp16.png",
