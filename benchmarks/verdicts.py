@@ -196,7 +196,7 @@ def main() -> None:
         return
     on_gpu_now = options.where == "gpu"
     measure, slowdown = (partial(on_gpu, fresh=options.fresh), 0.02) if on_gpu_now else (on_cpu, 0.1)
-    same_budget_s, planted_budget_s = (0.08, 4.0) if on_gpu_now else (0.5, 6.0)
+    same_budget_s, planted_budget_s = (0.08, 2.5) if on_gpu_now else (0.5, 6.0)
     with neighbour() if options.where == "busy" else contextlib.nullcontext():
         if options.trials:
             show(

@@ -74,11 +74,10 @@ class GraphTimer(EventTimer):
         """
         self._earlier.append(self._graph)
         del self._graph
-        device = torch.cuda.current_device()
-        if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(device).total_memory / 2:
+        if _reserved_share() > 0.5:
             self._earlier.clear()
             torch.cuda.empty_cache()
-        self._graph = capture(self.runner.run, self.calls_per_step, self.runner.copies)
+        self._graph = capture(self.runner.run, self.calls_per_step, self.runner.copies, is_first=False)
 
     def warm_up(self) -> None:
         run, copies = self.runner.run, self.runner.copies
@@ -88,18 +87,21 @@ class GraphTimer(EventTimer):
         passes = min(int(_GRAPH_S / (self.call_s * copies)), _MAX_GRAPH_CALLS // copies)
         if passes > 1:
             self.calls_per_step = copies * passes
-            self._graph = capture(run, self.calls_per_step, copies)
+            self._graph = capture(run, self.calls_per_step, copies, is_first=False)
             super().warm_up()
 
 
-def capture(run: Callable[[int], object], calls: int, copies: int = 1) -> torch.cuda.CUDAGraph:
+def capture(
+    run: Callable[[int], object], calls: int, copies: int = 1, is_first: bool = True
+) -> torch.cuda.CUDAGraph:
     """A graph of `calls` calls. `torch.cuda.graph` also empties the allocator, which a sweep cannot afford."""
     stream = _capture_stream()
     stream.wait_stream(torch.cuda.current_stream())
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream), _collector_off():
-        run(0)  # libraries set up their per-stream workspaces on first use, which capture forbids
-        stream.synchronize()
+        if is_first:
+            run(0)  # libraries set up their per-stream workspaces on first use, which capture forbids
+            stream.synchronize()
         graph.capture_begin()
         try:
             for call in range(calls):
@@ -122,6 +124,12 @@ def time_steps(step: Callable[[], object], samples: int, batch: int = 1, lead: i
         event.record()
     events[-1].synchronize()
     return [start.elapsed_time(end) / batch for start, end in pairwise(events)]
+
+
+def _reserved_share() -> float:
+    """Of the device's memory. `memory_reserved` flattens and sorts all statistics, which a sweep would feel."""
+    reserved = torch.cuda.memory_stats_as_nested_dict()["reserved_bytes"]["all"]["current"]
+    return reserved / torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
 
 
 @contextmanager

@@ -26,6 +26,7 @@ _SIDE_COLOURS = (BASELINE_COLOUR, "#EE7733", "#009988", "#EE3377", "#33BBEE")
 
 _STYLE: Any = {
     "text.parse_math": False,  # a name with dollar signs is text
+    "figure.autolayout": False,  # whatever the user's matplotlibrc says
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -43,10 +44,14 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
     """A figure of that size in inches, saved to `path` on leaving."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        drawing = Figure(figsize=(width, height), layout="constrained")
+        drawing = Figure(figsize=(width, height), dpi=130, layout="constrained")
         yield drawing
+        # savefig would draw everything twice, to lay it out.
+        if layout := drawing.get_layout_engine():
+            layout.execute(drawing)
+        drawing.set_layout_engine(None)
         with replacing(path) as file:
-            drawing.savefig(file, format="png", dpi=130)
+            drawing.savefig(file, format="png", dpi="figure")
 
 
 def side_colour(position: int) -> str:
