@@ -8,7 +8,7 @@ from compare.store.records import Cell, Kernel
 
 SIGNATURES = (" TFlops, ", "does not support this problem", "ckProfiler ")
 
-_TIME = re.compile(rf"({NUMBER}) ms, {NUMBER} TFlops, {NUMBER} GB/s(?:, (.*\S))?")
+_TIME = re.compile(rf"(?<!\d)({NUMBER}) ms, {NUMBER} TFlops, {NUMBER} GB/s(?:, (.*\S))?")
 _COMMAND = re.compile(r"(?:ckProfiler|\bexample_\w+) .*\S")
 _TENSOR = re.compile(r"\b([abce])((?:_[gmnk]){2,3}): dim \d, lengths \{([\d, ]+)\}")
 _BEST_SIZE = re.compile(r"\b(M|N|K|BatchCount) = (\d+)")

@@ -9,6 +9,7 @@ from typing import get_args
 
 from compare.readers.dates import DateReader
 from compare.readers.limits import HISTORY_CSV
+from compare.readers.logged import plain
 from compare.readers.table import MissingColumns, Row, Table, split_lines
 from compare.readers.text import read_lines
 from compare.readers.value_types import is_time
@@ -116,6 +117,7 @@ def _script_time(row: Row, column: str) -> float:
 
 def _script_readings(lines: Sequence[str], source: str, date_order: str | None) -> Iterator[Reading]:
     """Each run is three one-cell rows (date, GPU, model), then blocks of a label, a header and rows."""
+    lines = [plain(line) for line in lines]
     header = next((at for at, line in enumerate(lines) if _SCRIPT_TOTAL.lower() in line.lower()), None)
     if header is None:
         return

@@ -7,8 +7,8 @@ from typing import Protocol
 from compare.store.records import Cell, Checked, Json, Kernel, Status
 
 MOST_PROFILES = 200  # every repeat's total is kept, but more kernel lists than this add only bulk
-# A number as C++ streams print it. It takes all of a run of digits or none, which keeps searches linear.
-NUMBER = r"[-+]?(?:(?<!\d)\d++\.?\d*+(?:[eE][-+]?\d+)?|nan|inf)"
+# A number as C++ streams print it. It never gives digits back, which keeps searches linear.
+NUMBER = r"[-+]?(?:\d++\.?\d*+(?:[eE][-+]?\d+)?|nan|inf)"
 # An AMD arch, but not a generic ISA such as gfx11-generic.
 GFX_ARCH = re.compile(r"gfx\d{1,2}[0-9a-f]{2}\b")
 # Terminal escapes, and the colour codes that are left when a paste loses the escape character.

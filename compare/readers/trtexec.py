@@ -19,8 +19,8 @@ _MODEL = re.compile(r"--(?:onnx|loadEngine)=(\S+)")
 _PRECISION = re.compile(r"--(int8|fp8|bf16|fp16)\b")
 # Columns: all iterations' time, the average, the median (from 8.4) and the share. From 8.6 the name is last.
 _FIGURES = r"\d+\.\d+\s+(?P<average>\d{1,12}\.\d+)\s+(?:\d+\.\d+\s+)?\d+\.\d"
-_NAME_LAST = re.compile(rf"(?:^|\s){_FIGURES}\s+(?P<name>\S.*?)\s*$")
-_NAME_FIRST = re.compile(rf"^\s*(?P<name>\S.*?)\s+{_FIGURES}\s*$")
+_NAME_LAST = re.compile(rf"(?:^|\s){_FIGURES}\s+(?P<name>\S(?:.*\S)?)")
+_NAME_FIRST = re.compile(rf"^\s*+(?P<name>\S.*?)(?<=\S)\s++{_FIGURES}\s*$")
 # A layer is named after the graph's nodes, so this is a guess; the first match wins.
 _CATEGORIES: NameRules = (
     ("memory", r"reformat"),

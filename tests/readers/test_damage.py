@@ -107,8 +107,8 @@ def test_impossible_cells_in_a_history_export(save, row, cause):
         list(read_history_csv(save(f"{header}\n2026-01-01,a,r,a,b,host,{row}\n")))
 
 
-def test_the_old_scripts_header_may_have_its_corner_filled_in(save):
-    text = "2023-06-01\ngfx90a\nbert.onnx\nInt8 / BatchSize: 64\nProvider,Total Time (ms)\nCK,40.5\n"
+def test_the_old_scripts_header_may_be_filled_in_and_pasted(save):
+    text = "2023-06-01\ngfx90a\nbert.onnx\nInt8 / BatchSize: 64\nProvider,Total\xa0Time (ms)\nCK,40.5\n"
     assert [(found.series.backend, found.time_ms) for found in read_history_csv(save(text))] == [("CK", 40.5)]
 
 
