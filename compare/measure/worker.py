@@ -1,6 +1,7 @@
 """The parent's handle on one worker process."""
 
 import contextlib
+import fcntl
 import json
 import os
 import select
@@ -59,6 +60,7 @@ class Worker:
         self._tail = b""
         self._logged_bytes = 0
         self._paused = False
+        self._tether: tuple[int, ...] = ()
         self.alive = True
         self._log = log.open("ab", buffering=0)
         settings = " ".join(f"{name}={value}" for name, value in privacy.switches(env).items())
@@ -83,6 +85,7 @@ class Worker:
         finally:
             for descriptor in (request_read, reply_write, output_write):
                 os.close(descriptor)
+        self._tether = _tie_to_this_process(self.pid)
 
     def ask(self, method: str, /, **arguments: Any) -> Any:
         self.send(method, **arguments)
@@ -214,6 +217,20 @@ class Worker:
                 os.killpg(self._process.pid, number)
 
     def _close_files(self) -> None:
-        for descriptor in (self._requests, self._replies, self._output):
+        for descriptor in (self._requests, self._replies, self._output, *self._tether):
             os.close(descriptor)
         self._log.close()
+
+
+def _tie_to_this_process(group: int) -> tuple[int, int]:
+    """A pipe that has Linux kill the group when either end closes, as both do when this process is killed.
+
+    What a worker starts, such as a pool of compilers, is paused with it and could never end by itself.
+    """
+    ends = os.pipe()
+    with contextlib.suppress(OSError, AttributeError):  # not Linux
+        for end in ends:
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends

@@ -1,9 +1,12 @@
 """Whatever ends a run, what was finished is kept, no process stays, and --resume does only the rest."""
 
+import contextlib
+import os
 import re
 import shlex
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -46,6 +49,32 @@ def test_a_stopped_parent(tmp_path, read_csv, number, spread):
         (case, "ok") for case in ("one", "one", "two", "two")
     ]
     assert sorted(case for _, _, case in traced(trace, "check")) == ["one", "two", "two"]
+
+
+_STARTS_A_POOL = """
+import pathlib, sys, time
+from compare.measure.worker import Worker
+worker = Worker(pathlib.Path(sys.argv[1]), 60)
+worker.ask("call", entry="os:system", arguments={"command": "sleep 600 &"})
+worker.pause()
+print(worker.pid, flush=True)
+time.sleep(600)
+"""
+
+
+def test_what_a_paused_worker_started_ends_with_a_killed_parent(tmp_path):
+    parent = start([sys.executable, "-c", _STARTS_A_POOL, tmp_path / "log"], {"TMPDIR": str(tmp_path)})
+    group = int(parent.stdout.readline())
+    members = [process for process in psutil.process_iter() if _group_of(process) == group]
+    assert len(members) == 2
+    parent.kill()
+    finish(parent, -signal.SIGKILL)
+    wait_for(lambda: all(map(has_ended, members)))
+
+
+def _group_of(process):
+    with contextlib.suppress(ProcessLookupError):
+        return os.getpgid(process.pid)
 
 
 @needs_mounts
