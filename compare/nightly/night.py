@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from compare.errors import InputError
 from compare.measure.machine import Machine
 from compare.nightly.commands import Commands, Ending
 from compare.nightly.suite import Entry, Suite
+from compare.privacy import safe_argument
 from compare.readers.history_runs import machine_kind, read_run_folder
 from compare.store.history import History
 from compare.store.history_records import MISSING, Reading, RunRecord
@@ -32,6 +34,11 @@ class _Job(NamedTuple):
     announcement: str
     cases: Sequence[str] = ()
     remeasures: str = ""  # the key of the run whose cases it measures again
+
+
+def _without_secrets(name: str) -> str:
+    """An entry's name is its command unless it has its own, and becomes the name of a folder."""
+    return " ".join(map(safe_argument, name.split(" ")))
 
 
 def _add_tags(folder: Path, tags: dict[str, str]) -> None:
@@ -68,7 +75,7 @@ class Night:
         self.gates: dict[int, str] = {}  # by exit status: an entry whose own gate tripped
 
     def measure(self) -> None:
-        entries = self._suite.entries
+        entries = [replace(entry, name=_without_secrets(entry.name)) for entry in self._suite.entries]
         jobs = [
             _Job(
                 entry,

@@ -36,9 +36,10 @@ def night(tmp_path, gpus, monkeypatch):
     (package / "METADATA").write_text("Name: scripted\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[compare.backends.topk]\ns = scripted:ScriptedBackend\n")
     monkeypatch.setenv("PYTHONPATH", str(package.parent), prepend=":")
-    backend = f"s,gpu=on,label=a,fault=wait,at=check,unless={tmp_path / 'cure'},trace={tmp_path / 'trace'}"
-    entries = "".join(f'[[entry]]\ncommand = "topk --cols 64 --k {k}"\n' for k in (1, 2))
-    (tmp_path / "suite.toml").write_text(f'[defaults]\nbackend = "{backend}"\nbudget = 0.02\n{entries}')
+    files = f"unless={tmp_path / 'cure'},trace={tmp_path / 'trace'}"
+    backend = f"s,env.TOKEN=hush,gpu=on,label=a,fault=wait,at=check,{files}"
+    entries = "".join(f'[[entry]]\ncommand = "topk --cols 64 --k {k} -b {backend}"\n' for k in (1, 2))
+    (tmp_path / "suite.toml").write_text(f"[defaults]\nbudget = 0.02\n{entries}")
     process = start([*COMPARE, "nightly", "suite.toml", "--mp", 2, "--db", "history.db"], cwd=tmp_path)
     wait_for(lambda: len(traced(tmp_path / "trace", "check")) == 2, process)  # so both run at once
     return process
@@ -49,6 +50,8 @@ def test_entries_run_side_by_side_and_reach_the_history(night, tmp_path, read_cs
     assert "2 series: no new alerts" in finish(night)
     summaries = sorted(tmp_path.glob("compare-runs/*/*/summary.csv"))
     assert [read_csv(path)[0]["device_id"] for path in summaries] == ["GPU-0f", "GPU-1f"]
+    for path in [tmp_path / "history.db", *tmp_path.glob("compare-runs/**/*")]:
+        assert "hush" not in path.name and not (path.is_file() and b"hush" in path.read_bytes()), path
 
 
 def test_a_killed_night_leaves_no_entry_running(night):
