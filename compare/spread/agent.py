@@ -1,5 +1,6 @@
 """The process that measures on one device for a run that is written elsewhere."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -67,7 +68,7 @@ class Agent(Service):
 
     def open(self, log_prefix: str) -> None:
         self._logs.mkdir()
-        self._station = self._run.station(self._logs, lambda text: self.tell({"say": text}), log_prefix)
+        self._station = self._run.station(self._logs, self._say, log_prefix)
         self._sink = _LastAttempt(self._run.positions)
 
     def take_turn(self) -> None:
@@ -79,6 +80,10 @@ class Agent(Service):
 
     def rest(self) -> None:
         self._station.rest()
+
+    def _say(self, text: str) -> None:
+        """An agent sees one GPU, as number 0. The parent puts the user's number for it in front."""
+        self.tell({"say": re.sub(r"\bGPU 0\b", "this GPU", text)})
 
     def _report(self, share: float, doing: str) -> None:
         if time.monotonic() - self._told_at > _NEWS_EVERY_S:

@@ -17,6 +17,7 @@ from compare.store.run_reader import assemble
 
 MAX_LOSSES = 3  # of devices under one case, which may be what kills them
 MAX_STRIKES = 2  # cases that failed altogether on one device and then ran on another
+_QUIET_S = 15.0  # starting the agents takes less
 
 
 class Dispatch:
@@ -45,7 +46,8 @@ class Dispatch:
         self._said: set[str] = set()
         self._deserted_since = time.monotonic()
 
-    def run(self, connections: Sequence[Callable[[], Link]]) -> None:
+    def run(self, connections: Sequence[Callable[[], Link]], spares: Sequence[Callable[[], Link]]) -> None:
+        self._spares = list(spares)
         handlers = {
             "ready": self._on_ready,
             "news": self._on_news,
@@ -75,7 +77,7 @@ class Dispatch:
 
     def _next_event(self) -> Event:
         """A device that has started bounds its own steps. One that Ray has yet to find does not."""
-        limit_s = self._run.options.timeout_s
+        limit_s, has_said = self._run.options.timeout_s, False
         while True:
             with contextlib.suppress(queue.Empty):
                 return self._events.get(timeout=1)
@@ -83,6 +85,9 @@ class Dispatch:
                 self._deserted_since = time.monotonic()
             elif time.monotonic() - self._deserted_since > limit_s:
                 raise StepFailed(f"no device was ready within {limit_s:g} s. Free one, or raise --timeout.")
+            elif time.monotonic() - self._deserted_since > _QUIET_S and not has_said:
+                self._say(f"No device is ready yet. Waiting for one, for up to {limit_s:g} s in all.")
+                has_said = True
 
     def _on_ready(self, event: Event) -> None:
         lane = event.lane
@@ -126,6 +131,8 @@ class Dispatch:
     def _on_lost(self, event: Event) -> None:
         lane, error = event.lane, event.detail
         index = self._in_hand.get(lane)
+        if index is None and self._spares:
+            self._add_lane(self._spares.pop())
         if isinstance(error, InputError) and (index is not None or self._lanes == [lane]):
             raise error
         if index is not None and not isinstance(error, OSError):  # a full disk is not the case's fault

@@ -31,6 +31,8 @@ def place_run(workload: Workload[Any], options: Options, placement: Placement, s
             if placement.numbers:
                 raise InputError(f"{obstacle} Remove that key, or --devices.")
             gpus, remark = [], obstacle
+        elif len(gpus) > 1 and any(device.kind == "cpu" for device in planned.devices):
+            gpus, remark = gpus[:1], "One back end runs on the CPU, which times one case at a time."
         if remark:
             say(remark)
         return LocalSpreadRun(planned, gpus) if len(gpus) > 1 or (gpus and placement.numbers) else planned

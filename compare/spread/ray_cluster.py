@@ -20,12 +20,14 @@ from compare.store.records import Json
 
 _PIECE_BYTES = 32 << 20
 _CONNECT_S = 10
+_TIDYING_S = 40
 _START_ONE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of the cluster's nodes."
 
 
 @dataclass(frozen=True)
 class Node:
     id: str
+    name: str
     cpus: float
     gpus: int
     gpu_resource: str  # Ray's own name for the kind of GPU, where it knows it
@@ -51,12 +53,14 @@ class Cluster:
         finally:
             signal.signal(signal.SIGTERM, on_termination)  # Ray's own would skip our tidying
         self.deliveries: dict[str, threading.Lock] = defaultdict(threading.Lock)  # one at a time to each node
+        self.left_out: set[str] = set()  # the ids of nodes that get no more links
 
     def nodes(self) -> list[Node]:
         """Those that take work."""
         return [
             Node(
                 node["NodeID"],
+                node["NodeManagerHostname"],
                 resources["CPU"],
                 int(resources.get("GPU", 0)),
                 next((name for name in resources if name.startswith("accelerator_type:")), ""),
@@ -68,24 +72,34 @@ class Cluster:
 
     def link_to_gpu(self, like: Node) -> Link:
         resources = {like.gpu_resource: 0.001} if like.gpu_resource else {}
-        return RayLink(self, num_gpus=1, num_cpus=min(1, like.cpus // like.gpus), resources=resources)
+        return self._link(num_gpus=1, num_cpus=min(1, like.cpus // like.gpus), resources=resources)
 
-    def link_to_node(self, node: Node, cpus: float) -> Link:
+    def link_to_node(self, like: Node) -> Link:
+        """All of a node's CPUs, so that Ray puts nothing beside the timing."""
+        return self._link(num_cpus=like.cpus)
+
+    def link_for_planning(self, node: Node) -> Link:
+        """It takes no resources, and so does not wait for a busy node."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        return RayLink(
-            self, num_cpus=cpus, scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
-        )
+        here = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        return RayLink(self, num_cpus=0, scheduling_strategy=here)
+
+    def _link(self, **needs: Any) -> Link:
+        elsewhere = {"ray.io/node-id": f"!in({','.join(sorted(self.left_out))})"} if self.left_out else None
+        return RayLink(self, label_selector=elsewhere, **needs)
 
 
 class RayLink(Link):
     def __init__(self, cluster: Cluster, **needs: Any) -> None:
         self.name = "a node"
         self._cluster, self._has_gpu = cluster, "num_gpus" in needs
-        self._actor = cluster.ray.remote(NodeActor).options(**needs).remote()
+        self._actor = cluster.ray.remote(NodeActor).options(max_concurrency=3, **needs).remote()
+        self.node_id = ""  # once its agent has started
+        self._is_cut = False
 
     def start(self) -> None:
-        self.name = self._call("start", self._has_gpu)
+        self.name, self.node_id = self._call("start", self._has_gpu)
         if self.ask("fingerprint") != source_fingerprint():
             raise InputError(f"{self.name} has another build of compare. Install the same one on every node.")
 
@@ -102,8 +116,20 @@ class RayLink(Link):
             }
 
     def cut(self) -> None:
+        self._is_cut = True
         with contextlib.suppress(self._cluster.ray.exceptions.RayError):
-            self._cluster.ray.kill(self._actor)
+            if self.node_id:
+                self._actor.cut.remote()
+            else:
+                self._cluster.ray.kill(self._actor)
+
+    def close(self) -> None:
+        ray = self._cluster.ray
+        with contextlib.suppress(ray.exceptions.RayError):
+            if self.node_id:
+                ray.get(self._actor.close.remote(), timeout=_TIDYING_S)
+        with contextlib.suppress(ray.exceptions.RayError):
+            ray.kill(self._actor)
 
     def _deliver(self, bundle: Bundle) -> str:
         folder = self._call("find", bundle.hashes)
@@ -118,6 +144,8 @@ class RayLink(Link):
 
     def _call(self, method: str, *arguments: Any) -> Any:
         ray = self._cluster.ray
+        if self._is_cut:
+            raise StepFailed("the run has let go of it")
         try:
             return ray.get(getattr(self._actor, method).remote(*arguments))
         except ray.exceptions.RayTaskError as error:

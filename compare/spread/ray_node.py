@@ -3,6 +3,7 @@
 import os
 import platform
 import tempfile
+import threading
 from pathlib import Path
 
 import psutil
@@ -17,23 +18,40 @@ _GPU_CHOICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 class NodeActor:
+    """Its calls come one at a time, except for `cut` and `close`."""
+
     def __init__(self) -> None:
+        self._listening = threading.Lock()
         self._arriving: tempfile.TemporaryDirectory[str] | None = None
 
-    def start(self, has_gpu: bool) -> str:
-        """Returns the device's name."""
+    def start(self, has_gpu: bool) -> tuple[str, str]:
+        """Returns the device's name and the node's id."""
+        import ray
+
         _undo_rays_variables(keep_gpu_choice=has_gpu)
         name = platform.node()
         if has_gpu:
             name += " GPU " + next((os.environ[key] for key in _GPU_CHOICES if os.environ.get(key)), "0")[:12]
         self._agent = LocalLink(name, {})
-        return name
+        return name, ray.get_runtime_context().get_node_id()
 
     def send(self, method: str, arguments: Json) -> None:
         self._agent.send(method, arguments)
 
     def next_message(self) -> Json:
-        return self._agent.next_message()
+        with self._listening:
+            return self._agent.next_message()
+
+    def cut(self) -> None:
+        self._agent.cut()
+
+    def close(self) -> None:
+        """Ray ends an actor without letting it tidy up."""
+        self.cut()
+        with self._listening:
+            self._agent.close()
+        if self._arriving:
+            self._arriving.cleanup()
 
     def find(self, hashes: dict[str, str]) -> str | None:
         """The folder in which an earlier run left these files."""

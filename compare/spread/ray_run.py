@@ -14,7 +14,7 @@ from compare.measure.machine import Machine
 from compare.measure.run import Options, Say, new_run_info
 from compare.measure.workload import Workload
 from compare.spread.link import Link
-from compare.spread.ray_cluster import Cluster, Node
+from compare.spread.ray_cluster import Cluster, Node, RayLink
 from compare.spread.run import SpreadRun
 from compare.store.records import LAUNCHER_FACT, Case, RunInfo
 from compare.store.run_folder import RunFolder
@@ -28,7 +28,7 @@ class RayRun(SpreadRun):
         if not nodes:
             raise InputError(f"no node of the cluster at {address} offers a CPU. Add one with `ray start`.")
         planner = _of_the_commonest_kind(nodes)
-        with closing(self._cluster.link_to_node(planner, cpus=0)) as link:
+        with closing(self._cluster.link_for_planning(planner)) as link:
             plan = self.plan_through(link)
             self.cases = [Case(**case) for case in link.ask("cases")]
         workload.adopt_planning(plan["found"])
@@ -39,9 +39,11 @@ class RayRun(SpreadRun):
             theirs.machine | {LAUNCHER_FACT: self._here.host},
             theirs.versions,
         )
-        self._links, self._lanes_in_a_node = self._links_like(planner, nodes)
-        self._links = self._links[: most or None]
-        self.slots = list(range(len(self._links)))
+        alike = [node for node in nodes if self._kind_of(node) == self._kind_of(planner)]
+        self._unlike = [node.name for node in nodes if node not in alike and (node.gpus or not self.uses_gpu)]
+        self._cluster.left_out |= {node.id for node in nodes if node not in alike}
+        self._links, self._lanes_in_a_node = self._links_to(alike)
+        self.slots = list(range(len(self._links)))[: most or None]
         self._switches_left_behind = [
             name
             for name, value in privacy.switches({}).items()
@@ -55,23 +57,36 @@ class RayRun(SpreadRun):
             )
         with closing(Context(self._here, folder.logs, self.options.timeout_s, say)) as context:
             self.workload.pack_for_measuring(self.luggage, context)
-        # Ray finds free GPUs itself. A link to a CPU is for one node, which may be busy.
-        links = self._links[:count] if self.uses_gpu else self._links
-        say(f"Measuring on up to {min(count, len(links))} x {self.info.settings['hardware']}.")
-        return links, min(count, self._lanes_in_a_node)
+        if self._unlike:
+            cause = "another kind of GPU" if self.uses_gpu else "another number of CPUs"
+            say(f"Leaving out {', '.join(self._unlike)}: {cause} than the run's first device.")
+        count = min(count, len(self.slots))
+        say(f"Measuring on up to {count} x {self.info.settings['hardware']}.")
+        self.spares = self._links[count:]
+        return self._links[:count], min(count, self._lanes_in_a_node)
 
-    def _links_like(self, planner: Node, nodes: list[Node]) -> tuple[list[Callable[[], Link]], int]:
+    def set_up(self, link: Link, lanes: int) -> None:
+        try:
+            super().set_up(link, lanes)
+        except Exception:
+            if isinstance(link, RayLink) and link.node_id:
+                self._cluster.left_out.add(link.node_id)
+            raise
+
+    def _kind_of(self, node: Node) -> object:
+        return (bool(node.gpus), node.gpu_resource) if self.uses_gpu else node.cpus
+
+    def _links_to(self, nodes: list[Node]) -> tuple[list[Callable[[], Link]], int]:
+        """Ray gives each link whichever device is free."""
         if not self.uses_gpu:
-            # All of a node's CPUs, so that Ray puts nothing beside the timing.
-            return [
-                partial(self._cluster.link_to_node, n, n.cpus) for n in nodes if n.cpus == planner.cpus
-            ], 1
-        if not planner.gpus:
+            return [partial(self._cluster.link_to_node, nodes[0])] * len(nodes), 1
+        if not nodes[0].gpus:
             raise InputError(
                 "these back ends need a GPU, and Ray counts none. Start its nodes with --num-gpus."
             )
-        gpus = sum(node.gpus for node in nodes if node.gpu_resource == planner.gpu_resource)
-        return [partial(self._cluster.link_to_gpu, planner)] * gpus, planner.gpus
+        # The node with the fewest CPUs for each GPU must also be able to fill its GPUs.
+        link = partial(self._cluster.link_to_gpu, min(nodes, key=lambda node: node.cpus / node.gpus))
+        return [link] * sum(node.gpus for node in nodes), max(node.gpus for node in nodes)
 
 
 def _of_the_commonest_kind(nodes: list[Node]) -> Node:

@@ -26,6 +26,7 @@ class SpreadRun(BaseRun):
 
     info: RunInfo
     labels: list[str]  # of the sides
+    spares: Sequence[Callable[[], Link]] = ()  # each stands in for a connection that is left out
 
     def __init__(self, workload: Workload[Any], options: Options) -> None:
         self.workload, self.options = workload, options
@@ -48,15 +49,14 @@ class SpreadRun(BaseRun):
     def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:
         if left := sum(case.name not in folder.committed for case in self.cases):
             connections, lanes = self.connections(left, folder, say)
-            Dispatch(self, self.labels, folder, partial(self._set_up, lanes=lanes), progress, say).run(
-                connections
-            )
+            dispatch = Dispatch(self, self.labels, folder, partial(self.set_up, lanes=lanes), progress, say)
+            dispatch.run(connections, self.spares)
 
     def plan_through(self, link: Link, lanes: int = 1) -> Json:
         link.start()
         return link.ask("plan", order=self._order, moved=link.deliver(self.luggage), lanes=lanes)
 
-    def _set_up(self, link: Link, lanes: int) -> None:
+    def set_up(self, link: Link, lanes: int) -> None:
         theirs = RunInfo(**self.plan_through(link, lanes)["info"])
         if differences := differences_between(self.info, theirs):
             raise InputError(f"{link.name} is unlike the run's first device: {differences}.")

@@ -10,8 +10,10 @@ from scripted import ScriptedOps
 
 from compare.errors import InputError
 from compare.measure.run import Options, PlannedRun
+from compare.spread.link import LocalLink
 from compare.spread.placement import Placement
 from compare.spread.planning import place_run
+from compare.spread.run import LocalSpreadRun
 from compare.store.run_reader import read_run
 
 CASES = list("abcdefgh")
@@ -117,6 +119,27 @@ def test_an_agent_that_plans_another_run_measures_nothing(spread, tmp_path, monk
     with pytest.raises(InputError, match="is unlike the run's first device: its cases had other sizes"):
         spread("s,gpu=on", cases=["a"])
     assert not records(tmp_path / "run")
+
+
+def test_a_spare_stands_in_for_a_device_that_is_left_out(spread, monkeypatch):
+    def connections(run, *_):
+        run.spares = [lambda: LocalLink("spare", {"CUDA_VISIBLE_DEVICES": "1"})]
+        return [lambda: LocalLink("odd", {"CUDA_VISIBLE_DEVICES": "2"})], 1
+
+    monkeypatch.setattr(LocalSpreadRun, "connections", connections)
+    (result,) = spread("s,gpu=on", cases=["a"])
+    assert result.device_id == "GPU-1f"
+    assert any(text.startswith("Leaving out odd") for text in spread.said)
+    assert not any("GPU 0" in text for text in spread.said)  # the agent's own number for it
+
+
+def test_a_side_on_the_cpu_keeps_a_run_to_one_gpu(gpus):
+    gpus("Test GPU", "Test GPU")
+    said = []
+    assert isinstance(
+        place_run(ScriptedOps(), Options(["s,gpu=on", "s"]), Placement(2), said.append), PlannedRun
+    )
+    assert said == ["One back end runs on the CPU, which times one case at a time."]
 
 
 @pytest.mark.parametrize(

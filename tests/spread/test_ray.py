@@ -3,7 +3,9 @@
 import importlib.util
 import json
 import shlex
+import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +14,8 @@ import pytest
 from onnx import helper, numpy_helper
 from processes import COMPARE, SCRIPTED, committed, finish, records, traced, wait_for
 from two_nodes import ADDRESS, ISOLATED, TwoNodes
+
+from compare.measure.runner import SCRATCH_VARIABLE
 
 _CAN_ISOLATE = shlex.join([*ISOLATED, "ip", "link", "set", "lo", "up"])
 pytestmark = pytest.mark.skipif(
@@ -74,6 +78,18 @@ def test_a_killed_command_leaves_nothing_on_the_nodes(cluster):
     psutil.Process(run.pid).children()[0].kill()
     run.communicate()
     wait_for(lambda: not cluster.agents_and_workers())
+
+
+def test_a_run_takes_the_node_that_is_free_and_a_stopped_one_leaves_no_files(cluster):
+    trace, flags = cluster.folder / "holding", ["--ops", "--cases", "a", "--ray", ADDRESS, "--mp", 1]
+    holder = cluster.start([*SCRIPTED, "-b", f"s,label=a,fault=hang,at=check,trace={trace}", *flags])
+    wait_for(lambda: traced(trace, "check"), holder)
+    folders = [Path(process.environ()[SCRATCH_VARIABLE]) for process in cluster.agents_and_workers()]
+    assert any(folder.exists() for folder in folders)
+    finish(cluster.start([*SCRIPTED, "-b", "s", "--budget", 0.02, "--timeout", 60, *flags]))
+    psutil.Process(holder.pid).children()[0].terminate()
+    finish(holder, 128 + signal.SIGTERM)
+    assert not cluster.agents_and_workers() and not any(folder.exists() for folder in folders)
 
 
 def test_an_address_where_nothing_answers(cluster):
