@@ -30,8 +30,8 @@ class LogView(View):
             return
         console.print()
         say(console, f"Above are {_selection(analysis, _PRINTED_CASES)}", "bold")
-        for note, count in report_content.common_notes(analysis)[:_PRINTED_NOTES]:
-            say(console, f"note: {note} ({count:,} of {len(analysis.cases):,} cases)", "yellow")
+        for note in report_content.common_notes(analysis)[:_PRINTED_NOTES]:
+            say(console, f"note: {note}", "yellow")
         for finding in report_content.findings(analysis):
             say(console, ": ".join(filter(None, [finding.subject, finding.text])))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Comparison, Summary
-from compare.render.sentences import conclusion
+from compare.render.sentences import conclusion, contention_warning
 from compare.render.text import command_line, duration, error_text, ratio
 from compare.store.graph_table import SIDE_FACT
 from compare.store.records import Json
@@ -89,9 +89,27 @@ def notes(case: CaseAnalysis) -> list[str]:
     return [*case.result.notes, *(f"{s.backend}: {note}" for s in case.summaries for note in s.notes)]
 
 
-def common_notes(analysis: Analysis) -> list[tuple[str, int]]:
-    """Each with the number of cases that it holds for, the most frequent first."""
-    return Counter(note for case in analysis.cases for note in dict.fromkeys(notes(case))).most_common()
+def kind_of_note(note: str) -> str:
+    """Notes that differ only in their numbers are of one kind."""
+    return re.sub(r"\d[\d.,e+-]*", "", note)
+
+
+def common_notes(analysis: Analysis) -> list[str]:
+    """The first note of each kind, with the number of cases that have one; the most frequent first."""
+    cases_of: dict[tuple[str, str], set[int]] = {}
+    wordings: dict[tuple[str, str], dict[str, None]] = {}
+    for position, case in enumerate(analysis.cases):
+        for prefix, own in [("", case.result.notes), *((f"{s.backend}: ", s.notes) for s in case.summaries)]:
+            for note in own:
+                kind = prefix, kind_of_note(note)
+                cases_of.setdefault(kind, set()).add(position)
+                wordings.setdefault(kind, {})[prefix + note] = None
+    lines = []
+    for kind in sorted(cases_of, key=lambda kind: -len(cases_of[kind])):
+        first, *others = wordings[kind]
+        varying = "; the numbers vary" if others else ""
+        lines.append(f"{first} ({len(cases_of[kind]):,} of {len(analysis.cases):,} cases{varying})")
+    return lines
 
 
 def differences(case: CaseAnalysis) -> dict[str, list[str]]:
@@ -154,7 +172,7 @@ def _tallies(analysis: Analysis) -> Iterator[Finding]:
             verdict = "mixed"
         elif len(counts) > 1:
             verdict = f"some {verdict}"
-        yield Finding(verdict, "", text)
+        yield Finding(verdict, "", f"{text} {contention_warning(comparisons)}".rstrip())
     if not pairs:
         statuses = Counter(s.measurement.status for case in analysis.cases for s in case.summaries)
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())

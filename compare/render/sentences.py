@@ -1,6 +1,7 @@
 """A comparison in plain words, for the terminal and the pages."""
 
 import math
+from collections.abc import Sequence
 
 from compare.analysis import statistics
 from compare.analysis.groups import UNATTRIBUTED
@@ -17,6 +18,7 @@ _NO_TIME = {
 }
 _DISTORTED_PROFILE = 1.5
 _STARVED = 0.2
+_WHEN_STARVED = "Measure again on an idle machine, or with fewer threads."
 _CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
 
 
@@ -49,6 +51,16 @@ def profile_warning(summary: Summary) -> str:
     )
 
 
+def contention_warning(comparisons: Sequence[Comparison]) -> str:
+    """For a tally, whose mean and extremes would otherwise pass for those of an idle machine."""
+    starved = sum(_longest_wait(comparison)[0] >= _STARVED for comparison in comparisons)
+    if not starved:
+        return ""
+    return (
+        f"Take care: threads waited for a core in {starved:,} of {len(comparisons):,} cases. {_WHEN_STARVED}"
+    )
+
+
 def _verdict(comparison: Comparison, speedup: Estimate, budget_s: float | None) -> str:
     baseline, candidate = comparison.baseline.backend, comparison.candidate.backend
     if comparison.verdict == "faster":
@@ -65,7 +77,7 @@ def _verdict(comparison: Comparison, speedup: Estimate, budget_s: float | None) 
         return f"{candidate} is as fast as {baseline}, to within {comparison.tolerance_pct:g}% ({_sureness(speedup)})."
     opening = f"Undecided: {candidate} ran at {ratio(speedup.value)} the speed of {baseline}"
     if speedup.rounds < statistics.MIN_ROUNDS:
-        return f"{opening}, but a verdict needs {statistics.MIN_ROUNDS} runs a side and there were {speedup.rounds}."
+        return f"{opening}, but a verdict needs {statistics.MIN_ROUNDS} runs a side, not {speedup.rounds}."
     return f"{opening} ({_sureness(speedup)}). {_way_to_decide(comparison, speedup, budget_s)}".strip()
 
 
@@ -138,15 +150,16 @@ def _errors(baseline: Summary, candidate: Summary) -> str:
 
 
 def _contention(comparison: Comparison) -> str:
-    shares = comparison.result.facts.get(CORE_WAIT_FACT, {})
-    share, name = max(
-        (shares.get(side.backend, 0.0), side.backend) for side in (comparison.baseline, comparison.candidate)
-    )
+    share, name = _longest_wait(comparison)
     if share < _STARVED:
         return ""
-    return (
-        f"Take care: the threads of {name} waited for a core {share:.0%} of the time. "
-        "Measure again on an idle machine, or with fewer threads."
+    return f"Take care: the threads of {name} waited for a core {share:.0%} of the time. {_WHEN_STARVED}"
+
+
+def _longest_wait(comparison: Comparison) -> tuple[float, str]:
+    shares = comparison.result.facts.get(CORE_WAIT_FACT, {})
+    return max(
+        (shares.get(side.backend, 0.0), side.backend) for side in (comparison.baseline, comparison.candidate)
     )
 
 

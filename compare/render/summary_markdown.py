@@ -104,7 +104,7 @@ def _sweep(analysis: Analysis) -> Iterator[str]:
     rows = ([case.result.case.name, *row] for case in cases for row in _side_rows(case))
     yield _table(["Case", "Back end"], _SIDE_HEADINGS, rows)
     if notes := content.common_notes(analysis):
-        yield _notes([f"{note} ({count:,} of {len(analysis.cases):,} cases)" for note, count in notes])
+        yield _notes(notes)
 
 
 _SIDE_HEADINGS = ("Time", "Speed-up", "95% interval", "Output error")

@@ -15,7 +15,7 @@ from rich.text import Text
 from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
 from compare.analysis.sweeps import by_precision_and_candidate, rates_of, tally
 from compare.render import csv_files
-from compare.render.report_content import sides
+from compare.render.report_content import kind_of_note, sides
 from compare.render.terminal import say
 from compare.render.text import duration, error_text, printable, ratio, significant
 from compare.render.views import View
@@ -181,7 +181,7 @@ def _notes(analysis: Analysis) -> list[str]:
     examples: dict[tuple[bool, str, str], str] = {}
     for case in analysis.cases:
         for backend, status, note in _notes_of(case):
-            key = status in ("ok", "skipped"), backend, re.sub(r"\d[\d.,e+-]*", "", note)
+            key = status in ("ok", "skipped"), backend, kind_of_note(note)
             counts[key] += 1
             marked = "" if status == "ok" else f" ({status})"
             examples.setdefault(key, f"{case.result.case.name}{marked}: {note}")

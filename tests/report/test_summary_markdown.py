@@ -41,6 +41,20 @@ def test_a_name_cannot_leave_its_cell_or_fence(render, side):
     assert tokens[-1].content == "compare '```'\n"
 
 
+def test_a_crowded_sweep_says_so_beside_its_verdict_and_in_one_note(render, side):
+    def crowded(percent):
+        sides = [side("gpu1", 2, notes=[f"waited {percent}%"]), side("gpu2", 1, notes=["waited 5%"])]
+        facts = {"core_wait": {"gpu1": percent / 100}}
+        return CaseResult(Case(f"c{percent}", "log"), sides, facts=facts)
+
+    summary = (render([crowded(percent) for percent in range(15, 23)]) / "summary.md").read_text("utf-8")
+    assert "Take care: threads waited for a core in 3 of 8 cases" in summary.split("\n\n")[1]
+    assert [line for line in summary.splitlines() if "Note" in line] == [
+        "- Note: gpu1: waited 15% (8 of 8 cases; the numbers vary)",
+        "- Note: gpu2: waited 5% (8 of 8 cases)",
+    ]
+
+
 def test_a_large_run_fits_a_comment(render, side):
     sides = [side(f"{n}", 1 + n, notes=[f"{i} " + "word " * 400 for i in range(12)]) for n in range(2)]
     summary = (render([CaseResult(Case(f"c{i}", "log"), sides) for i in range(4)]) / "summary.md").read_text(
