@@ -21,7 +21,9 @@ _STYLES = {"ready": "green", "missing": "dim", "problem": "bold red"}
 @click.command()
 @click.option("--python", metavar="PATH", help="Examine this interpreter, as the key python= would use it.")
 @click.option("--calibrate", is_flag=True, help="Measure the smallest change that this machine can detect.")
-@click.option("--model", default="bert-tiny", show_default=True, help="The model to calibrate on.")
+@click.option(
+    "--model", default="bert-tiny", show_default=True, metavar="NAME", help="The model to calibrate on."
+)
 @click.option(
     "-b", "--backend", metavar="SPEC", help="The back end to calibrate on.  [default: the baseline]"
 )
@@ -136,4 +138,6 @@ def _calibrate(
         f"in {model} under {spec}, nine times in ten. In {REPEATS} comparisons of that back end with itself, the ratio "
         f"was off by up to {significant(found.largest_error_pct, 2)}%, and {found.false_verdicts} named a winner.",
     )
+    if found.warning:
+        say(console, found.warning, "yellow")
     return Exit.DONE

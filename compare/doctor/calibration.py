@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from compare.analysis.results import Comparison
+from compare.render.sentences import contention_warning
 
 REPEATS = 3
 # A change of one half-width is found half of the time. Nine times in ten takes (1.96 + 1.28) / 1.96 of it.
@@ -17,6 +18,7 @@ class Calibration:
     detectable_pct: float
     largest_error_pct: float  # the true change was none
     false_verdicts: int
+    warning: str  # empty unless the figures are those of a busy machine
 
 
 def calibrate(comparisons: Sequence[Comparison]) -> Calibration | None:
@@ -30,4 +32,5 @@ def calibrate(comparisons: Sequence[Comparison]) -> Calibration | None:
         detectable_pct=100 * math.expm1(_NINE_IN_TEN * typical_width),
         largest_error_pct=max(100 * abs(estimate.value - 1) for estimate in estimates),
         false_verdicts=sum(comparison.verdict in ("faster", "slower") for comparison in comparisons),
+        warning=contention_warning(comparisons),
     )

@@ -7,6 +7,7 @@ import pytest
 
 from compare.analysis.gates import Exit, outcome
 from compare.analysis.results import analyse
+from compare.doctor.calibration import calibrate
 from compare.errors import InputError
 from compare.measure.machine import Machine
 from compare.measure.run import new_run_info
@@ -201,3 +202,4 @@ def test_a_side_that_was_starved_of_cores_is_named(share, warned):
     result.facts["core_wait"] = {"a": 0.01, "b": share}
     assert ("of b waited for a core 45%" in conclusion(analysed(result).comparisons[0])) == warned
     assert ("waited" in conclusion(analysed(result).comparisons[0])) == warned
+    assert ("waited" in calibrate(analysed(result).comparisons).warning) == warned
