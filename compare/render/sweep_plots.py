@@ -137,7 +137,7 @@ def write_roofline(summaries: Sequence[Summary], title: str, path: Path) -> list
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())
         axes.grid()
-        axes.legend(loc="lower right")
+        drawing.legend(loc="outside lower center", ncols=2)
     return [path]
 
 
@@ -155,6 +155,6 @@ def _scale(comparisons: Sequence[Comparison]) -> ScalarMappable:
 def _finish(drawing: Figure, scale: ScalarMappable, title: str, key: str) -> None:
     ticks = np.linspace(*scale.get_clim(), 5)
     bar = drawing.colorbar(scale, ax=drawing.axes, extend="both", shrink=0.8, aspect=30, label="speed-up")
-    bar.set_ticks(ticks.tolist(), labels=[f"{2**tick:.2f}x" for tick in ticks])
+    bar.set_ticks(ticks.tolist(), labels=[f"{significant(2**tick)}x" for tick in ticks])
     drawing.suptitle(label(title, 80), weight="bold", size=11)
     drawing.supxlabel(key, size=8)
