@@ -46,7 +46,7 @@ def command() -> None:
     """Import, search, report and export past results."""
 
 
-@command.command("import")
+@command.command("import", short_help="Add run folders or CSV files to the history.")
 @click.argument("paths", nargs=-1, required=True, type=_FILE)
 @click.option(
     "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read dates like 01/02/2026."

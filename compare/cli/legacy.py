@@ -25,7 +25,7 @@ _GEMM_TIMEOUT_S = 300.0
     "--out", type=click.Path(path_type=Path), metavar="DIR", help="The run folder; with both, their parent."
 )
 @click.option("--resume", is_flag=True, help="Finish the run in --out.")
-@click.option("--budget", type=SECONDS, metavar="SECONDS", help="Timing time for each case.")
+@click.option("--budget", type=SECONDS, metavar="SECONDS", help="How long to time each case.")
 @click.option(
     "--timeout", type=SECONDS, metavar="SECONDS", help="Limit for one launch.  [default: 4 h; --gemm 300]"
 )

@@ -70,6 +70,7 @@ def cli() -> None:
     \b
       compare bert --batch 64 --int8
       compare bert -b ort:unfused -b ort:fused --fail-slower 3
+      compare --bert --gemm    # the old MIGraphX script's runs and files
 
     Exit status: 0 done, 1 a gate tripped, 2 bad input, 3 a measurement failed or was wrong, 4 undecided.
     """

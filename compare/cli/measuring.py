@@ -40,7 +40,7 @@ _OUTPUT_FLAGS: list[_Decorator] = [
         metavar="PCT",
         help="Exit 1 when a candidate is shown to be more than PCT% slower.",
     ),
-    click.option("--require-decision", is_flag=True, help="Exit 4 when a verdict is undecided."),
+    click.option("--require-decision", is_flag=True, help="Exit 4 when a verdict is undecided or skipped."),
 ]
 _MEASURING_FLAGS: list[_Decorator] = [
     click.option(
@@ -52,7 +52,12 @@ _MEASURING_FLAGS: list[_Decorator] = [
         help="name[:preset][,key=value]... Repeatable; the first is the baseline.  "
         "[default: the best set for this machine]",
     ),
-    click.option("--budget", type=SECONDS, metavar="SECONDS", help="Timing time for each case."),
+    click.option(
+        "--budget",
+        type=SECONDS,
+        metavar="SECONDS",
+        help="How long to time each case.  [default: 6 for a model; for an op, 2 or less]",
+    ),
     click.option(
         "--timeout",
         type=SECONDS,
@@ -63,7 +68,11 @@ _MEASURING_FLAGS: list[_Decorator] = [
     ),
     click.option("--resume", is_flag=True, help="Finish the run in --out."),
     click.option(
-        "--case", "only_cases", multiple=True, metavar="NAME", help="Measure only this case. Repeatable."
+        "--case",
+        "only_cases",
+        multiple=True,
+        metavar="NAME",
+        help="Measure only this case, as --dry-run names it. Repeatable.",
     ),
     click.option("--dry-run", is_flag=True, help="Print the cases as CSV and measure nothing."),
     click.option("--label", metavar="TEXT", help="A name for the build under test, kept with the run."),

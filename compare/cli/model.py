@@ -11,9 +11,14 @@ from compare.cli.types import SIZES
 
 
 @click.command()
-@click.argument("name", metavar="NAME|FILE.onnx|FILE.pt2|hf:ID")
+@click.argument("name", metavar="NAME|FILE.onnx|FILE.pt2|FILE.toml|hf:ID")
 @click.option(
-    "--batch", "batches", type=SIZES, multiple=True, metavar="N", help="Batch size. Repeatable.  [default: 1]"
+    "--batch",
+    "batches",
+    type=SIZES,
+    multiple=True,
+    metavar="LIST",
+    help="Batch sizes, such as 1,64.  [default: 1]",
 )
 @click.option(
     "--seq",
@@ -47,8 +52,8 @@ def command(
 ) -> int:
     """Compare back ends on a whole model: one of the catalogue, a file, or one from the Hugging Face hub.
 
-    Batch sizes and precisions multiply out into cases. The default precision is fp32 on a CPU and fp16 on a GPU,
-    or that of a file which is already converted or quantized.
+    Back ends: ort, openvino, torch, migraphx. Batch sizes and precisions multiply out into cases. The default
+    precision is fp32 on a CPU and fp16 on a GPU, or that of a file which is already converted or quantized.
     """
     from compare.workloads.model import ModelOptions
     from compare.workloads.workload import ModelWorkload

@@ -40,7 +40,11 @@ def _example_flag(name: str, kind: Any) -> Any:
     help="A table of layers (ours, the old tuner's or aiter's), or a named set. Other flags override it. Repeatable.",
 )
 @_choice_flag(
-    "--quant-type", "--quant_type", "quant_type", choices=QUANTS, text="Repeatable.  [default: no_quant]"
+    "--quant-type",
+    "--quant_type",
+    "quant_type",
+    choices=QUANTS,
+    text="How the weights are stored. Repeatable.  [default: no_quant]",
 )
 @click.option(
     "--q-size-n", "--q_size_n", "q_size_n", type=_POSITIVE, metavar="N", help="Outputs that share a scale."
@@ -51,7 +55,11 @@ def _example_flag(name: str, kind: Any) -> Any:
 @_choice_flag("--activation", choices=("silu", "gelu"), text="Repeatable.  [default: silu]")
 @click.option("--gate-only", is_flag=True, help="No up projection.")
 @click.option("--weight-first", is_flag=True, help="Apply a route's weight before the activation.")
-@_choice_flag("--routing", choices=("uniform", "skewed"), text="Repeatable.  [default: uniform]")
+@_choice_flag(
+    "--routing",
+    choices=("uniform", "skewed"),
+    text="How tokens choose experts. Repeatable.  [default: uniform]",
+)
 @click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="For the routes and tokens.  [default: 0]"
 )

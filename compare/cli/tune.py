@@ -74,7 +74,10 @@ def _tuning_flags(op: str, output_variable: str | None = None) -> Callable[[Any]
 @_tuning_flags("moe", "MOE_TUNE_OUTPUT")
 @measuring_flags(("fp32", "fp16", "bf16"))
 def tune_moe(**flags: Any) -> int:
-    """Tune expert layers. Without --shapes or MOE_TUNE_INPUT, the one that the flags describe."""
+    """Tune expert layers. Without --shapes or MOE_TUNE_INPUT, the one that the flags describe.
+
+    Without -b, every provider that can run here is searched.
+    """
     from compare.cli.tuning import tune
     from compare.ops.moe.shapes import read_shapes
     from compare.ops.moe.workload import MoeWorkload
@@ -97,7 +100,10 @@ def tune_moe(**flags: Any) -> int:
 @_tuning_flags("gemm")
 @measuring_flags(PRECISIONS)
 def tune_gemm(**flags: Any) -> int:
-    """Tune matrix products. The shapes and their defaults are those of `compare gemm`."""
+    """Tune matrix products. The shapes and their defaults are those of `compare gemm`.
+
+    Without -b, every provider that can run here is searched.
+    """
     from compare.cli.tuning import tune
     from compare.ops.gemm.workload import GemmOptions, GemmWorkload
     from compare.tuning.workload import GemmTuning

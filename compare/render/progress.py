@@ -57,7 +57,7 @@ class RunProgress:
             self._bar.update(self._task, completed=done, description=description, left=left, refresh=True)
             self._drawn_at, self._description = now, description
         elif not self._console.is_terminal and now - self._logged_at > _LOG_EVERY_S:
-            self.say(f"{done / len(self._names):.0%} {description} {left}".rstrip())
+            self.say(f"{done / len(self._names):.0%} {description}" + (f"; {left}" if left else ""))
             self._logged_at = now
 
     def say(self, text: str) -> None:
@@ -72,4 +72,4 @@ class RunProgress:
         if done - done_then < _PACE_NEEDS:
             return ""
         left_s = (now - then) * (len(self._names) - done) / (done - done_then)
-        return f"about {timedelta(seconds=round(left_s))} left"
+        return f"about {timedelta(seconds=round(left_s))} left" if left_s >= 1 else ""

@@ -24,7 +24,7 @@ class OpenvinoBackend(Backend[ModelProblem]):
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         if spec.python is None and importlib.util.find_spec("openvino") is None:
-            raise InputError("OpenVINO is not installed. Run: pip install 'perf-compare[openvino]'")
+            raise InputError("OpenVINO is not installed. Run `pip install openvino`.")
         for name in map(str.upper, spec.prefixed("option.")):
             if name in _RESERVED:
                 raise InputError(f"-b {spec.text}: option.{name}= is set by compare. Use {_RESERVED[name]}.")
