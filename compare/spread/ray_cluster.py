@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,8 @@ from compare.store.records import Json
 _PIECE_BYTES = 32 << 20
 _CONNECT_S = 10
 _TIDYING_S = 40
+_HEAD_RETURNS_S = 60  # as long as Ray's nodes wait for it
+_PROBE_EVERY_S = 5
 _START_ONE = "Give the HOST:PORT that `ray start --head` printed, or auto on one of the cluster's nodes."
 
 
@@ -37,6 +40,8 @@ class Cluster:
     def __init__(self, address: str) -> None:
         _require_reachable(address)
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        # Without its head, Ray would end this process with status 1, which here means that a gate tripped.
+        os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", "600")
         try:
             import ray
         except ImportError:
@@ -54,6 +59,10 @@ class Cluster:
             signal.signal(signal.SIGTERM, on_termination)  # Ray's own would skip our tidying
         self.deliveries: dict[str, threading.Lock] = defaultdict(threading.Lock)  # one at a time to each node
         self.left_out: set[str] = set()  # the ids of nodes that get no more links
+        self.actor_class = ray.remote(NodeActor)
+        self.has_lost_its_head = False
+        head = ray.get_runtime_context().gcs_address if "://" not in address else address
+        threading.Thread(target=self._watch_head, args=[head], daemon=True).start()
 
     def nodes(self) -> list[Node]:
         """Those that take work."""
@@ -85,6 +94,19 @@ class Cluster:
         here = NodeAffinitySchedulingStrategy(node.id, soft=False)
         return RayLink(self, num_cpus=0, scheduling_strategy=here)
 
+    def _watch_head(self, address: str) -> None:
+        try:
+            _require_reachable(address)
+        except InputError:
+            return  # it is reached through a proxy
+        answered_at = time.monotonic()
+        while time.monotonic() - answered_at < _HEAD_RETURNS_S:
+            time.sleep(_PROBE_EVERY_S)
+            with contextlib.suppress(InputError):
+                _require_reachable(address)
+                answered_at = time.monotonic()
+        self.has_lost_its_head = True
+
     def _link(self, **needs: Any) -> Link:
         elsewhere = {"ray.io/node-id": f"!in({','.join(sorted(self.left_out))})"} if self.left_out else None
         return RayLink(self, label_selector=elsewhere, **needs)
@@ -94,7 +116,7 @@ class RayLink(Link):
     def __init__(self, cluster: Cluster, **needs: Any) -> None:
         self.name = "a node"
         self._cluster, self._has_gpu = cluster, "num_gpus" in needs
-        self._actor = cluster.ray.remote(NodeActor).options(max_concurrency=3, **needs).remote()
+        self._actor = cluster.actor_class.options(max_concurrency=3, **needs).remote()
         self.node_id = ""  # once its agent has started
         self._is_cut = False
 
@@ -117,19 +139,17 @@ class RayLink(Link):
 
     def cut(self) -> None:
         self._is_cut = True
-        with contextlib.suppress(self._cluster.ray.exceptions.RayError):
-            if self.node_id:
-                self._actor.cut.remote()
-            else:
-                self._cluster.ray.kill(self._actor)
+        if self.node_id:
+            self._actor.cut.remote()
 
     def close(self) -> None:
         ray = self._cluster.ray
         with contextlib.suppress(ray.exceptions.RayError):
-            if self.node_id:
+            if self.node_id and not self._cluster.has_lost_its_head:
                 ray.get(self._actor.close.remote(), timeout=_TIDYING_S)
         with contextlib.suppress(ray.exceptions.RayError):
-            ray.kill(self._actor)
+            if not self._cluster.has_lost_its_head:
+                ray.kill(self._actor)
 
     def _deliver(self, bundle: Bundle) -> str:
         folder = self._call("find", bundle.hashes)
@@ -144,10 +164,11 @@ class RayLink(Link):
 
     def _call(self, method: str, *arguments: Any) -> Any:
         ray = self._cluster.ray
-        if self._is_cut:
-            raise StepFailed("the run has let go of it")
         try:
-            return ray.get(getattr(self._actor, method).remote(*arguments))
+            answer = getattr(self._actor, method).remote(*arguments)
+            while not (self._is_cut or self._cluster.has_lost_its_head):
+                with contextlib.suppress(ray.exceptions.GetTimeoutError):
+                    return ray.get(answer, timeout=1)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
         except ray.exceptions.RayError as error:
@@ -156,6 +177,7 @@ class RayLink(Link):
                     "a node cannot import compare. Install it beside Ray on every node."
                 ) from None
             raise StepFailed("its node or its Ray actor has died") from error
+        raise StepFailed("it was let go" if self._is_cut else "the cluster's head node no longer answers")
 
 
 def _require_reachable(address: str) -> None:

@@ -1,10 +1,10 @@
-"""`--ray`, on a real cluster. The tests share it, and the last one kills a node."""
+"""`--ray`, on a real cluster. The tests share it, and the last two kill its nodes."""
 
 import importlib.util
 import json
 import shlex
-import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -69,26 +69,22 @@ def test_a_tuner_writes_its_table_where_the_command_ran(cluster, read_csv):
     assert "in tuned_gemm.csv: 2." in output and output.count("\n") == 3
 
 
-def test_a_killed_command_leaves_nothing_on_the_nodes(cluster):
-    trace = cluster.folder / "hanging"
-    hanging = f"s,gpu=on,label=a,fault=hang,at=check,trace={trace}"
-    run = cluster.start([*SCRIPTED, "-b", hanging, "--ray", ADDRESS, "--out", "killed"])
-    wait_for(lambda: len(traced(trace, "check")) == 2, run)
+def test_runs_take_the_node_that_is_free_and_leave_nothing_on_it_even_if_killed(cluster):
+    trace, cure = cluster.folder / "waiting", cluster.folder / "enough"
+    flags = ["--ops", "--cases", "a", "--budget", 0.02, "--ray", ADDRESS, "--mp", 1]
+    killed, finished = (
+        cluster.start([*SCRIPTED, "-b", f"s,label=a,at=check,trace={trace},{fault}", *flags])
+        for fault in ("fault=hang", f"fault=wait,unless={cure}")
+    )
+    wait_for(lambda: len(traced(trace, "check")) == 2, finished)
     assert len(cluster.agents_and_workers()) == 4
-    psutil.Process(run.pid).children()[0].kill()
-    run.communicate()
-    wait_for(lambda: not cluster.agents_and_workers())
-
-
-def test_a_run_takes_the_node_that_is_free_and_a_stopped_one_leaves_no_files(cluster):
-    trace, flags = cluster.folder / "holding", ["--ops", "--cases", "a", "--ray", ADDRESS, "--mp", 1]
-    holder = cluster.start([*SCRIPTED, "-b", f"s,label=a,fault=hang,at=check,trace={trace}", *flags])
-    wait_for(lambda: traced(trace, "check"), holder)
+    psutil.Process(killed.pid).children()[0].kill()
+    killed.communicate()
+    wait_for(lambda: len(cluster.agents_and_workers()) == 2)
     folders = [Path(process.environ()[SCRATCH_VARIABLE]) for process in cluster.agents_and_workers()]
     assert any(folder.exists() for folder in folders)
-    finish(cluster.start([*SCRIPTED, "-b", "s", "--budget", 0.02, "--timeout", 60, *flags]))
-    psutil.Process(holder.pid).children()[0].terminate()
-    finish(holder, 128 + signal.SIGTERM)
+    cure.touch()
+    finish(finished)
     assert not cluster.agents_and_workers() and not any(folder.exists() for folder in folders)
 
 
@@ -118,3 +114,24 @@ def test_a_lost_nodes_case_runs_again_elsewhere_and_is_recorded_once(cluster, re
     assert {row["omp"] for row in rows} == {""}  # Ray would have set it to 1
     assert [label for label, _, _ in traced(trace, "check")].count("c3") == len(cases) + 1
     assert json.loads((out / "run.json").read_text())["machine"]["host"] in ("first", "second")
+
+
+_IMPATIENT = """
+import scripted
+from compare.spread import ray_cluster
+ray_cluster._HEAD_RETURNS_S, ray_cluster._PROBE_EVERY_S = 1, 0.1
+scripted.main()
+"""
+
+
+def test_a_lost_head_ends_the_run_as_a_failure_that_can_be_resumed(cluster):
+    trace = cluster.folder / "headless"
+    flags = ["--ops", "-b", f"s,label=a,fault=hang,at=check,trace={trace}", "--ray", ADDRESS]
+    run = cluster.start(
+        [sys.executable, "-c", _IMPATIENT, *flags], {"RAY_task_events_shutdown_flush_timeout_ms": "1"}
+    )
+    wait_for(lambda: traced(trace, "check"), run)
+    below = psutil.Process(cluster.nodes["first"].pid).children(recursive=True)
+    next(process for process in below if process.name() == "gcs_server").kill()
+    output = finish(run, 3)
+    assert "head node no longer answers" in output and "--resume" in output
