@@ -40,6 +40,7 @@ class Cluster:
     def __init__(self, address: str) -> None:
         _require_reachable(address)
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"  # a link that is cut does not wait for its answer
         # Without its head, Ray would end this process with status 1, which here means that a gate tripped.
         os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", "600")
         try:
