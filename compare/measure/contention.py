@@ -13,6 +13,7 @@ Turn = tuple[int, int]  # a round's process and index
 
 _CROWDED_SHARE = 0.2
 _WAKING_NS = 3_000_000  # resuming a worker alone makes its threads wait for about this long
+_NOTED_SHARE = 0.4  # of the rounds; short ones lose a third even on an idle machine
 _LEAST_KEPT_SHARE = 0.2  # a side that is crowded in more of its rounds may be crowding itself
 
 
@@ -62,7 +63,7 @@ class Contention:
 
     def note(self) -> str:
         aside = len(self.to_set_aside())
-        if aside < _CROWDED_SHARE * len(self._turns) or not aside:
+        if not aside or aside < _NOTED_SHARE * len(self._turns):
             return ""
         return f"threads waited for a core in {aside} of {len(self._turns)} rounds, which are left out of the times"
 

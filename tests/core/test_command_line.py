@@ -1,4 +1,5 @@
 import pytest
+from processes import records
 
 from compare.measure.machine import Machine
 
@@ -65,14 +66,10 @@ def test_the_main_job_from_end_to_end(cli, tmp_path, read_csv):
     assert not imported(done.stderr) & RUNTIMES
     assert "Output error" in done.stdout.splitlines()[-1]
     for row in read_csv(tmp_path / "run/summary.csv"):
-        assert (row["status"], row["checked"], row["processes"], row["int8_gemms"]) == (
-            "ok",
-            "checked",
-            "3",
-            "13",
-        )
+        assert (row["status"], row["checked"], row["int8_gemms"]) == ("ok", "checked", "13")
         assert 1e-3 < float(row["rel_error"]) < 0.2
         assert float(row["time_low_ms"]) < float(row["time_ms"]) < float(row["time_high_ms"])
+    assert {record["process"] for record in records(tmp_path / "run", "round")} == {0, 1, 2}
     groups = read_csv(tmp_path / "run/kernel_diff.csv")
     for row in read_csv(tmp_path / "run/diff.csv"):
         parts = [float(group["diff_ms"]) for group in groups if group["candidate"] == row["candidate"]]

@@ -27,6 +27,7 @@ def watch_with(monkeypatch, waits_ms):
     ("waits_ms", "aside", "share"),
     [
         ([0, 0, 0, 20, 0, 0], {2, 3}, 0),
+        ([20, 0, 0, 20, 0, 0, 0, 0], {0, 1, 2, 3}, 0),
         ([4] * 6, set(), 0.167),
         ([20, 20, 20, 0, 0, 0], set(), 0.333),  # too few would remain
         ([20] * 18 + [0] * 4, set(), 0.45),  # too small a share would
@@ -36,7 +37,7 @@ def test_crowded_rounds_are_set_aside_in_twos_if_enough_remain(monkeypatch, wait
     watch = watch_with(monkeypatch, waits_ms)
     assert watch.to_set_aside() == {(0, index) for index in aside}
     assert watch.shares() == {"a": share}
-    assert ("2 of 6 rounds" in watch.note()) == bool(aside)
+    assert watch.note().partition(" rounds")[0] == "threads waited for a core in 4 of 8" * (len(aside) == 4)
 
 
 def test_a_process_that_has_ended_has_no_share():

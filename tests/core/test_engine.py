@@ -15,7 +15,9 @@ from compare.store.run_folder import read_run
 
 
 @pytest.fixture
-def measure(tmp_path):
+def measure(tmp_path, monkeypatch):
+    monkeypatch.setattr("compare.measure.contention.thread_times", lambda pid: {})  # no round is set aside
+
     def run(workload, *backends, progress=lambda *_: None, **options):
         planned = PlannedRun(workload, Options(backends=backends, out=tmp_path / "run", **options))
         with planned.open_folder() as folder:

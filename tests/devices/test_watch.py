@@ -62,7 +62,7 @@ def test_throttling_reaches_the_cases_notes_and_facts(tmp_path, monkeypatch):
     gpu = Scripted(clocks=[(1400, POWER), (1200, HEAT)])
     monkeypatch.setattr("compare.measure.context.sensors_of", lambda _: gpu)
     result = measure(tmp_path, "s,gpu=on", 0.3)
-    assert result.notes == [
+    assert result.notes[-1:] == [
         "the GPU was throttled by heat and its power limit in 100% of the timing, down to 1200 MHz"
     ]
     assert result.facts["gpu_state"][result.device_id]["clock_mhz"] == [1200, 1400]

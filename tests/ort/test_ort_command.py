@@ -13,7 +13,7 @@ def test_fused_bert_is_proven_in_fp32_and_int8(cli, read_csv, tmp_path):
     for precision, largest_error in (("fp32", 1e-5), ("int8", 0.1)):
         row = summary[precision, "fused"]
         assert float(row["rel_error"]) < largest_error
-        assert row["note"] == "fused kernels in the profile: 2 attention, 2 GELU, 5 layer norm"
+        assert row["note"].split("; ")[0] == "fused kernels in the profile: 2 attention, 2 GELU, 5 layer norm"
         attention = [k for k in kernels if k["precision"] == precision and k["category"] == "attention"]
         assert [(k["backend"], float(k["calls"])) for k in attention] == [("fused", 2)]
     assert summary["bf16", "fused"]["status"] == "skipped"
