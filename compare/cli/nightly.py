@@ -63,17 +63,18 @@ def command(
     """
     from compare.analysis.findings import by_urgency, review
     from compare.cli.main import cli
-    from compare.nightly.commands import Commands, Spreading
+    from compare.nightly.commands import Commands
     from compare.nightly.night import Night, check_entries
     from compare.nightly.suite import load_suite
     from compare.render.change_story import print_story, story_of
     from compare.render.dashboard import write_dashboard
     from compare.render.terminal import new_console, say
     from compare.render.text import command_line
+    from compare.spread.placement import Placement
     from compare.store.history import open_history
 
     suite = load_suite(suite_name, cli)
-    commands = Commands(suite.folder, Spreading(mp, devices or (), ray))
+    commands = Commands(suite.folder, Placement(mp, devices or (), ray))
     check_entries(commands, suite.entries if dry_run else _unproven(suite, db))
     if dry_run:
         click.echo("\n".join(command_line(["compare", *entry.arguments]) for entry in suite.entries))

@@ -14,6 +14,7 @@ from typing import IO
 
 from compare.cache import cache_root
 from compare.data import PACKAGE
+from compare.spread.placement import Placement
 
 # Entries run in the suite's folder, where `python -m compare` might find another `compare` or none.
 _START = f"""
@@ -26,23 +27,6 @@ main()
 """
 _POLL_S = 0.05
 _TIDYING_S = 30.0
-
-
-@dataclass(frozen=True)
-class Spreading:
-    """The night's own --mp, --devices and --ray."""
-
-    mp: int | None = None
-    devices: Sequence[int] = ()
-    ray: str | None = None
-
-    @property
-    def flags(self) -> list[str]:
-        values = {"mp": self.mp, "devices": ",".join(map(str, self.devices)) or None, "ray": self.ray}
-        return [f"--{name}={value}" for name, value in values.items() if value is not None]
-
-    def flags_for(self, slots: Sequence[int]) -> list[str]:
-        return (Spreading(devices=slots) if self.ray is None else Spreading(len(slots), ray=self.ray)).flags
 
 
 @dataclass(frozen=True)
@@ -81,11 +65,11 @@ class _Process:
 
 
 class Commands:
-    def __init__(self, folder: Path, spreading: Spreading) -> None:
-        self._folder, self._spreading = folder, spreading
+    def __init__(self, folder: Path, placement: Placement) -> None:
+        self._folder, self._placement = folder, placement
 
     def dry_run(self, arguments: Sequence[str], *more: str) -> Ending:
-        return self._start([*arguments, *self._spreading.flags, "--dry-run", *more]).ending()
+        return self._start([*arguments, *self._placement.flags, "--dry-run", *more]).ending()
 
     def run(self, commands: Iterable[Sequence[str]]) -> Generator[tuple[int, Ending | None], None, None]:
         """Each command's index, once with None as it starts, and once with its ending.
@@ -98,9 +82,10 @@ class Commands:
             while waiting or running:
                 while waiting and (slots := _slots_for(waiting[0][2], running.values())):
                     index, words, demand = waiting.popleft()
-                    shared_out = len(demand.slots) > 1
-                    flags = self._spreading.flags_for(slots) if shared_out else self._spreading.flags
-                    running[index] = self._start([*words, *flags])
+                    placement = (
+                        self._placement.narrowed_to(slots) if len(demand.slots) > 1 else self._placement
+                    )
+                    running[index] = self._start([*words, *placement.flags])
                     running[index].demand, running[index].slots = demand, slots
                     yield index, None
                 time.sleep(_POLL_S)
@@ -113,7 +98,7 @@ class Commands:
 
     def _demand(self, arguments: Sequence[str]) -> _Demand:
         """A command that cannot be planned gets a turn alone, in which it says why."""
-        if self._spreading.flags:
+        if self._placement.flags:
             for line in self.dry_run(arguments, "--print-demand").output.splitlines():
                 if line.startswith('{"cases"'):
                     return _Demand(**json.loads(line))

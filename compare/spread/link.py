@@ -43,8 +43,9 @@ class Link(ABC):
     def cut(self) -> None:
         """End the agent and its workers. Whoever waits for it gets StepFailed."""
 
+    @abstractmethod
     def close(self) -> None:
-        self.cut()
+        """End the agent, and give back all that it held."""
 
     def ask(self, method: str, on_news: Callable[[Json], None] = lambda _: None, /, **arguments: Any) -> Any:
         self.send(method, arguments)

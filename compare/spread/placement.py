@@ -16,11 +16,15 @@ class Placement:
     numbers: Sequence[int] = ()
     ray: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.numbers and self.ray is not None:
-            raise InputError(
-                "--devices names GPUs of this machine, and Ray chooses its own. Use --mp N with --ray."
-            )
+    @property
+    def flags(self) -> list[str]:
+        """As a command takes them."""
+        values = {"mp": self.most, "devices": ",".join(map(str, self.numbers)) or None, "ray": self.ray}
+        return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+    def narrowed_to(self, slots: Sequence[int]) -> "Placement":
+        """Ray chooses its own devices, so there only their number counts."""
+        return Placement(numbers=slots) if self.ray is None else Placement(len(slots), ray=self.ray)
 
     @property
     def is_asked_for(self) -> bool:

@@ -16,14 +16,17 @@ from compare.spread.run import LocalSpreadRun
 
 def place_run(workload: Workload[Any], options: Options, placement: Placement, say: Say) -> BaseRun:
     if placement.ray is not None:
+        if placement.numbers:
+            raise InputError(
+                "--devices names GPUs of this machine, and Ray chooses its own. Use --mp N with --ray."
+            )
         return RayRun(workload, options, placement.ray, placement.most)
     if not placement.is_asked_for:
         return PlannedRun(workload, options)
     machine = Machine()
     gpus, remark = placement.local_gpus(machine)
-    with _variables(
-        gpus[0].only_this if placement.numbers else {}
-    ):  # the first visible GPU may be of another kind
+    # The first visible GPU may be of another kind than those named.
+    with _variables(gpus[0].only_this if placement.numbers else {}):
         planned = PlannedRun(workload, options, machine)
         if not planned.uses_gpu:
             gpus, remark = [], "These back ends run on the CPU, which times one case at a time."

@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -82,8 +83,9 @@ def pack_named_files(texts: Sequence[str], workload: Workload[Any], luggage: Lug
     for text in texts:
         parsers = {**specs.SHARED_KEYS, **backend_for(text, known).keys}
         for key, value in specs.given_keys(text):
-            parser, path = parsers.get(key), os.path.expanduser(value)  # noqa: PTH111 (Path's may raise)
-            if parser in (specs.existing_file, specs.file_or_set) and os.path.isfile(path):  # noqa: PTH113
-                luggage.add(value, Path(path))
+            parser = parsers.get(key)
+            if parser in (specs.existing_file, specs.file_or_set):
+                with suppress(ValueError):  # the name of a set, or a fault that planning reports
+                    luggage.add(value, Path(specs.existing_file(value)))
             elif parser is specs.program and os.sep in value and not value.startswith("~"):
                 luggage.programs[value] = str(Path(value).absolute())
