@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from compare.analysis.results import analyse_case
-from compare.backends.registry import Contender, choose_contenders, known_backends
+from compare.backends.registry import Contender, backend_for, choose_contenders, known_backends
 from compare.backends.spec import Spec
 from compare.errors import InputError
 from compare.measure.context import Context
@@ -17,7 +17,6 @@ from compare.measure.runner import scratch_folder
 from compare.measure.workload import Workload
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
-from compare.plugins import resolve
 from compare.store.record_sink import RecordSink
 from compare.store.records import Case, CaseResult, Json, Measurement
 from compare.tuning.arch import arch_of
@@ -113,7 +112,7 @@ class Tuning(Workload[Any]):
             raise InputError(
                 f"-b {spec.text}: with {key}, its row would not hold for the problem. Remove it."
             )
-        backend = resolve(known_backends(self.kind, self.backends)[spec.name])()
+        backend = backend_for(spec.name, known_backends(self.kind, self.backends))
         if backend.uses_gpu(spec, machine) != on_gpu:
             raise InputError(
                 f"-b {spec.text} runs on another device than the first -b. Tune one device at a time."
