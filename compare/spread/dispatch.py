@@ -17,6 +17,7 @@ from compare.store.run_reader import assemble
 
 MAX_LOSSES = 3  # of devices under one case, which may be what kills them
 MAX_STRIKES = 2  # cases that failed altogether on one device and then ran on another
+_STARTING_S = 300.0  # for so long, a case that failed waits for a device that has yet to start
 _QUIET_S = 15.0  # starting the agents takes less
 
 
@@ -81,6 +82,8 @@ class Dispatch:
         while True:
             with contextlib.suppress(queue.Empty):
                 return self._events.get(timeout=1)
+            if self._waiting:
+                self._wake_all()  # the device that one is holding back for may never start
             if any(lane.has_started for lane in self._lanes):
                 self._deserted_since = time.monotonic()
             elif time.monotonic() - self._deserted_since > limit_s:
@@ -91,7 +94,11 @@ class Dispatch:
 
     def _on_ready(self, event: Event) -> None:
         lane = event.lane
-        has_company = any(other.has_started and other is not lane for other in self._lanes)
+        has_company = any(
+            other.has_started or time.monotonic() - other.created < _STARTING_S
+            for other in self._lanes
+            if other is not lane
+        )
         index = next(
             (i for i in self._waiting if self._failed_on.get(i) is not lane or not has_company), None
         )

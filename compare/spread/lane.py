@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +24,7 @@ class Lane:
         self, connect: Callable[[], Link], set_up: Callable[[Link], None], events: "queue.SimpleQueue[Event]"
     ) -> None:
         self.connect = connect
+        self.created = time.monotonic()
         self.has_started = False
         self._set_up, self._events = set_up, events
         self._link: Link | None = None

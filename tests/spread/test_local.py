@@ -13,7 +13,7 @@ from compare.measure.run import Options, PlannedRun
 from compare.spread.link import LocalLink
 from compare.spread.placement import Placement
 from compare.spread.planning import place_run
-from compare.spread.run import LocalSpreadRun
+from compare.spread.run import LocalSpreadRun, SpreadRun
 from compare.store.run_reader import read_run
 
 CASES = list("abcdefgh")
@@ -88,6 +88,29 @@ def test_a_broken_gpu_is_dropped_and_its_cases_run_elsewhere(spread):
     results = spread("s,gpu=on,fault=raise,at=load,where=GPU-1f", cases=[str(n) for n in range(24)])
     assert statuses(results) == {"ok": 24}
     assert "Lost GPU 1: cases that failed there run elsewhere." in spread.said
+
+
+def delay_first_gpu(monkeypatch, condition):
+    set_up = SpreadRun.set_up
+
+    def delayed(run, link, lanes):
+        wait_for(lambda: link.name != "GPU 0" or condition())
+        set_up(run, link, lanes)
+
+    monkeypatch.setattr(SpreadRun, "set_up", delayed)
+
+
+def test_a_broken_gpu_that_starts_first_leaves_its_cases_to_the_other(spread, tmp_path, monkeypatch):
+    trace = tmp_path / "trace"
+    delay_first_gpu(monkeypatch, lambda: len(traced(trace, "load")) >= 3)
+    results = spread(f"s,gpu=on,label=a,fault=raise,at=load,where=GPU-1f,trace={trace}", cases=CASES[:3])
+    assert statuses(results) == {"ok": 3}
+
+
+def test_a_failed_case_does_not_wait_for_ever_for_a_second_device(spread, tmp_path, monkeypatch):
+    monkeypatch.setattr("compare.spread.dispatch._STARTING_S", 1.5)
+    delay_first_gpu(monkeypatch, lambda: committed(tmp_path / "run"))
+    assert statuses(spread("s,gpu=on,fault=raise,at=load", cases=["a"])) == {"failed": 1}
 
 
 def test_a_case_that_fails_everywhere_is_recorded_once_with_its_log(spread, tmp_path):
