@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from compare.analysis.results import Comparison, analyse
-from compare.store.graph_table import stored_graph
+from compare.graphs.table import stored_graph
 from compare.store.run_folder import is_run_folder, read_run
 
 # An encoder layer, or a residual block: the outermost numbered item of a list of layers.

@@ -16,12 +16,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from compare.analysis.results import analyse_case
-from compare.readers.operator_categories import category_of
-from compare.store.graph_table import FORMAT_VERSION, GRAPHS_FACT, SIDE_FACT
-from compare.store.records import Case, CaseResult, Kernel, Measurement, Profile
-from compare.workloads.node_tracing import trace_nodes
-from compare.workloads.onnx_table import onnx_table
-from compare.workloads.source_graph import read_graph
+from compare.graphs.node_tracing import trace_nodes
+from compare.graphs.onnx_table import onnx_table
+from compare.graphs.operator_categories import category_of
+from compare.graphs.source_graph import read_graph
+from compare.graphs.table import FORMAT_VERSION, GRAPHS_FACT, SIDE_FACT
+from compare.records import Case, CaseResult, Kernel, Measurement, Profile
 
 PROCESSES, ROUNDS, WIDTH = 3, 4, 8
 

@@ -15,18 +15,18 @@ import torch
 import transformers
 
 from compare.analysis import statistics
-from compare.backends.registry import choose_contenders
-from compare.backends.torch.runner import TorchRunner
+from compare.backends.torch.worker.runner import TorchRunner
+from compare.devices.machine import Machine
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.measure.runner import Runner
+from compare.measure.registry import choose_backends
 from compare.measure.schedule import balanced_orders
-from compare.measure.timers import timer_for
+from compare.model.catalogue import load_entry
+from compare.model.problem import ModelOptions
+from compare.model.workload import ModelWorkload
+from compare.records import Round
 from compare.render.text import ratio, ratio_range
-from compare.store.records import Round
-from compare.workloads.catalogue import load_entry
-from compare.workloads.model import ModelOptions
-from compare.workloads.workload import ModelWorkload
+from compare.worker.runner import Runner
+from compare.worker.timers import timer_for
 
 BATCH, ROUNDS, ROUND_S = 64, 12, 0.1
 PLAIN, VENDOR = "plain eager", "torch:vendor"
@@ -51,7 +51,7 @@ class PlainEager(Runner):
 
 def runners(mask: bool, context: Context) -> dict[str, Runner]:
     workload = ModelWorkload("bert", [BATCH], ModelOptions(random_weights=True, mask=mask))
-    contenders = choose_contenders(SPECS, workload.backends, context.machine)
+    contenders = choose_backends(SPECS, workload.backends, context.machine)
     (case,) = workload.cases(["fp16"], [contender.spec for contender in contenders], on_gpu=True)
     jobs = {
         side.spec.label.removesuffix(",check=off"): side.backend.job(

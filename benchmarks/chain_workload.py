@@ -3,10 +3,10 @@
 from functools import cache
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.measure.runner import Runner
+from compare.measure.backend import Backend, Job
 from compare.measure.workload import Workload
-from compare.store.records import Case
+from compare.records import Case
+from compare.worker.runner import Runner
 
 LINKS = 50
 

@@ -18,9 +18,7 @@ from statistics import median
 LARGE_BYTES = 100_000_000
 REPEATS = 3
 TARGETS = "ordinary logs in 3 s, plots included; a 100 MB log read in 5 s and 300 MB"
-READ = (
-    "import sys, pathlib, compare.readers.entries as entries; entries.read_entries(pathlib.Path(sys.argv[1]))"
-)
+READ = "import sys, pathlib, compare.diff.entries as entries; entries.read_entries(pathlib.Path(sys.argv[1]))"
 # The least that any reader written in Python could cost.
 LINE_LOOP = "import sys\nfor line in open(sys.argv[1], encoding=sys.argv[2]): pass"
 

@@ -18,10 +18,10 @@ from pathlib import Path
 import torch
 from triton.testing import do_bench
 
-from compare.measure.gpu_profile import device_events
-from compare.measure.gpu_timers import capture
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.torch_runners import GemmRunner, TorchGemmRunner, TritonGemmRunner
+from compare.ops.gemm.worker.torch_runners import GemmRunner, TorchGemmRunner, TritonGemmRunner
+from compare.worker.gpu_profile import device_events
+from compare.worker.gpu_timers import capture
 
 RUNNERS = {"torch": TorchGemmRunner, "triton": TritonGemmRunner}
 Times = dict[GemmProblem, dict[str, float]]

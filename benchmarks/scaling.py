@@ -20,7 +20,7 @@ from typing import NamedTuple
 from diff_speed import ort_event, perf_run, trace_event
 
 from compare.ops.gemm.problem import GemmProblem
-from compare.store.records import CaseResult, Kernel, Measurement, Profile, Round, RunInfo
+from compare.records import CaseResult, Kernel, Measurement, Profile, Round, RunInfo
 from compare.store.run_folder import RunFolder
 
 Arguments = list[object]

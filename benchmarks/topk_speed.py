@@ -11,12 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from compare.measure.timers import timer_for
 from compare.ops.topk import shapes
 from compare.ops.topk.problem import TopkProblem
-from compare.ops.topk.torch_runners import TorchTopkRunner, TritonTopkRunner
+from compare.ops.topk.worker.torch_runners import TorchTopkRunner, TritonTopkRunner
 from compare.ops.topk.workload import GPU_ROWS
 from compare.render.csv_files import print_csv
+from compare.worker.timers import timer_for
 
 ROUND_S = 0.002
 

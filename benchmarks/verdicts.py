@@ -31,6 +31,8 @@ from scipy import stats
 
 from compare.analysis.results import analyse
 from compare.measure.run import Options, PlannedRun
+from compare.model.problem import ModelOptions
+from compare.model.workload import ModelWorkload
 from compare.ops.gemm import shapes as gemm
 from compare.ops.gemm.workload import GemmOptions, GemmWorkload
 from compare.ops.moe.shapes import read_shapes
@@ -38,8 +40,6 @@ from compare.ops.moe.workload import MoeWorkload
 from compare.ops.topk import shapes as topk
 from compare.ops.topk.workload import TopkWorkload
 from compare.store.run_reader import read_run
-from compare.workloads.model import ModelOptions
-from compare.workloads.workload import ModelWorkload
 
 OURS, SEQUENTIAL, DO_BENCH = "compare", "A, then B, t-test", "do_bench, 1% rule"
 NEIGHBOUR = """
@@ -104,7 +104,7 @@ def chain_file(folder: Path, links: int) -> str:
 
 
 def on_cpu(links: int, trials: int, budget_s: float) -> dict[str, list[Answer]]:
-    from compare.backends.ort.session import runtime
+    from compare.backends.ort.worker.session import runtime
 
     answers = {OURS: [], SEQUENTIAL: []}
     feed = {"x0": np.random.default_rng(0).normal(size=(128, 128)).astype(np.float32)}

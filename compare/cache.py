@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compare.errors import InputError, naming_file
-from compare.store.records import Json
+from compare.records import Json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_QUICK_TO_HASH_BYTES = 16 << 20
 _NO_ROOM_BYTES = 1 << 20
 
 
@@ -54,6 +55,19 @@ def file_hash(path: Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def remembered_hash(path: Path) -> str:
+    """Gigabytes take seconds to hash, so the answer is kept for as long as the file is untouched."""
+    found = path.stat()
+    if found.st_size < _QUICK_TO_HASH_BYTES:
+        return file_hash(path)
+    key = {
+        "path": str(path.resolve()),
+        "stat": [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns],
+    }
+    entry = cached("hashes", key, lambda folder: (folder / "sha256").write_text(file_hash(path)))
+    return (entry / "sha256").read_text()
 
 
 def lookup(kind: str, key: Json) -> Entry | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from warm_start import WarmStart
 
-from compare.measure.machine import Machine
+from compare.devices.machine import Machine
 
 TESTS = Path(__file__).parent
 HAS_GPU = Machine().torch_has_gpu

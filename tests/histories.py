@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compare.store.history_records import KernelTime, Reading, RunRecord, SeriesKey
+from compare.history.records import KernelTime, Reading, RunRecord, SeriesKey
 
 DAY = 86400
 START = 1767225600  # 2026-01-01

@@ -8,11 +8,11 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-from compare.backends.model_runner import relative_error
-from compare.backends.ort.derive import derive
-from compare.backends.ort.node_map import write_node_map
-from compare.backends.ort.runner import OrtRunner
-from compare.backends.ort.session import Settings
+from compare.backends.ort.worker.derive import derive
+from compare.backends.ort.worker.node_map import write_node_map
+from compare.backends.ort.worker.runner import OrtRunner
+from compare.backends.ort.worker.session import Settings
+from compare.worker.model_runner import relative_error
 
 
 def normal(*shape, seed=0):

@@ -8,13 +8,13 @@ import time
 from pathlib import Path
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.spec import on_off
 from compare.errors import Unsupported
-from compare.measure.runner import Check, Description, Runner
+from compare.measure.backend import Backend, Job
+from compare.measure.spec import on_off
 from compare.measure.workload import Workload
 from compare.plugins import resolve
-from compare.store.records import Case, Kernel
+from compare.records import Case, Kernel
+from compare.worker.runner import Check, Description, Runner
 
 
 def place():
@@ -126,7 +126,7 @@ class ScriptedModels(Workload):
     def __init__(self, names=("one",)):
         self.names = names
 
-    def recipe(self, luggage, backends):
+    def recipe(self, run_files, backends):
         return {"names": self.names}
 
     @classmethod

@@ -5,9 +5,9 @@ import signal
 import time
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
 from compare.errors import Unsupported
-from compare.measure.runner import Check, Runner
+from compare.measure.backend import Backend, Job
+from compare.worker.runner import Check, Runner
 
 
 class SolutionsRunner(Runner):

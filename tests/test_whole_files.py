@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from compare.whole_files import write_whole
+from compare.files.whole import write_whole
 
 
 @pytest.fixture

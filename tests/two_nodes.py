@@ -62,7 +62,7 @@ class TwoNodes:
     def agents_and_workers(self):
         found = []
         for process in psutil.process_iter(["cmdline"]):
-            if "compare.measure.serve" in " ".join(process.info["cmdline"] or ()):
+            if "compare.worker.serve" in " ".join(process.info["cmdline"] or ()):
                 with contextlib.suppress(psutil.Error):
                     if str(self.folder) in process.environ().get("COMPARE_CACHE", ""):
                         found.append(process)

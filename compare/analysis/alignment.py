@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compare.analysis import graph_ties
-from compare.store.graph_table import SourceNode, form_of, scope_in_name, stored_graph, stored_replacements
-from compare.store.records import CaseResult, Kernel, Measurement
+from compare.graphs.table import SourceNode, form_of, scope_in_name, stored_graph, stored_replacements
+from compare.records import CaseResult, Kernel, Measurement
 
 SIDES = (0, 1)  # the baseline and the candidate
 

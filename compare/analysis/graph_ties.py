@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby, product
 
-from compare.store.graph_table import SourceNode
+from compare.graphs.table import SourceNode
 
 Tie = tuple[list[str], list[str]]  # names in the first graph, and in the second
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import takewhile
 
 from compare.analysis.alignment import Group
-from compare.readers.operator_categories import category_of
-from compare.store.graph_table import SourceNode
-from compare.store.records import Category, Kernel
+from compare.graphs.operator_categories import category_of
+from compare.graphs.table import SourceNode
+from compare.records import Category, Kernel
 
 _NUMBER = re.compile(r"\d+")
 # A group is named after the first of these that it holds; failing that, after its slowest kernel.

@@ -11,8 +11,8 @@ from compare.analysis import group_labels, statistics
 from compare.analysis.alignment import SIDES, Alignment, Group, sort_kernels
 from compare.analysis.group_intervals import GroupTimes, half_widths
 from compare.analysis.places import Places
-from compare.readers.operator_categories import category_of
-from compare.store.records import CaseResult, Kernel, Measurement
+from compare.graphs.operator_categories import category_of
+from compare.records import CaseResult, Kernel, Measurement
 
 UNATTRIBUTED = "unattributed"
 

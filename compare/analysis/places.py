@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from compare.store.records import Kernel, Measurement
+from compare.records import Kernel, Measurement
 
 _STALL = 2.0  # times the median
 _ROUNDS_TO_TELL_A_STALL = 5

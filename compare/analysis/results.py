@@ -7,7 +7,7 @@ from compare.analysis import statistics
 from compare.analysis.groups import GroupDiff, category_diffs, group_diffs
 from compare.analysis.places import Places, places_of
 from compare.analysis.statistics import Estimate
-from compare.store.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Profile, Run, RunInfo
+from compare.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Profile, Run, RunInfo
 
 DEFAULT_TOLERANCE_PCT = 1.0
 FAILURES = ("wrong", "failed", "timeout")  # of the statuses without a time, those that are not by design

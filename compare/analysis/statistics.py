@@ -7,7 +7,7 @@ from statistics import NormalDist, fmean, median
 
 from scipy.special import stdtrit
 
-from compare.store.records import Round
+from compare.records import Round
 
 CONFIDENCE = 0.95
 MIN_ROUNDS = 4

@@ -27,10 +27,10 @@ def command(
 
     One file that holds several commands may be given alone, to compare those.
     """
-    from compare.measure.machine import Machine
+    from compare.devices.machine import Machine
+    from compare.diff.entries import read_entries
+    from compare.diff.pairing import pair_files, split_file
     from compare.measure.run import new_run_info
-    from compare.readers.entries import read_entries
-    from compare.readers.pairing import pair_files, split_file
     from compare.store.run_folder import RunFolder
 
     labels, sides = side_labels(files), [read_entries(file) for file in files]
@@ -51,7 +51,7 @@ def command(
 
 
 def side_labels(files: Sequence[Path]) -> list[str]:
-    from compare.backends.registry import unique_label
+    from compare.measure.registry import unique_label
 
     labels: list[str] = []
     for file in files:

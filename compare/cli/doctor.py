@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from compare.devices.listing import Device
-    from compare.measure.machine import Machine
+    from compare.devices.machine import Machine
 
 _PROBE_TIMEOUT_S = 120
 _STYLES = {"ready": "green", "missing": "dim", "problem": "bold red"}
@@ -32,7 +32,7 @@ def command(
     python: str | None, calibrate: bool, model: str, backend: str | None, budget: float | None
 ) -> int:
     """List the devices and back ends here, with the fix for each that is missing."""
-    from compare.measure.machine import Machine
+    from compare.devices.machine import Machine
     from compare.render.terminal import new_console
 
     machine, console = Machine(), new_console()
@@ -45,12 +45,12 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
     from rich.table import Table
     from rich.text import Text
 
-    from compare.backends.spec import Spec, program
     from compare.cache import cache_root
     from compare.devices.listing import visible_gpus
     from compare.doctor.findings import examine
     from compare.errors import InputError
     from compare.measure.context import Context
+    from compare.measure.spec import Spec, program
     from compare.render.terminal import say
     from compare.render.text import printable
 
@@ -74,7 +74,7 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
 
     def probe(name: str, **arguments: Any) -> Any:
         try:
-            return context.call(f"compare.doctor.probes:{name}", spec, **arguments)
+            return context.call(f"compare.doctor.worker.probes:{name}", spec, **arguments)
         finally:
             context.close()
 
@@ -111,11 +111,11 @@ def _calibrate(
     from compare.cli.measuring import execute
     from compare.doctor.calibration import REPEATS, calibrate
     from compare.measure.run import Options, PlannedRun
+    from compare.model.problem import ModelOptions
+    from compare.model.workload import ModelWorkload
     from compare.render.terminal import say
     from compare.render.text import significant
     from compare.store.run_folder import read_run
-    from compare.workloads.model import ModelOptions
-    from compare.workloads.workload import ModelWorkload
 
     workload = ModelWorkload(model, [], ModelOptions())
     spec = backend or workload.default_backends(machine)[0]

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compare.backends.spec import PRECISIONS
 from compare.cli.measuring import measure, measuring_flags
 from compare.cli.model_flags import dim_flag, shape_flag
 from compare.cli.op_flags import sizes_flag
 from compare.cli.tuned_flag import tuned_cases, tuned_file_flag, with_tuned_backend
 from compare.errors import InputError
+from compare.measure.spec import PRECISIONS
 
 if TYPE_CHECKING:
     from compare.ops.gemm.shapes import Shape
@@ -55,8 +55,8 @@ def command(**flags: Any) -> int:
     Providers: torch, triton, ort, migraphx, aiter, ckprofiler, rocblas-bench, hipblaslt-bench.
     The default precision is fp32 on a CPU and fp16 on a GPU.
     """
-    from compare.ops.gemm.rule import load_rule
     from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+    from compare.triton_kernels.gemm_rule import load_rule
 
     batches = () if flags["from_model"] else flags["batch"]
     rule = None if flags["rule"] is None else load_rule(flags["rule"])
@@ -97,9 +97,9 @@ def _tuned_shapes(flags: dict[str, Any]) -> "list[Shape]":
 
 
 def _model_shapes(flags: dict[str, Any]) -> "list[Shape]":
+    from compare.model.problem import ModelOptions
     from compare.ops.gemm.model_gemms import model_shapes
     from compare.render.terminal import new_console, say
-    from compare.workloads.model import ModelOptions
 
     options = ModelOptions(seq=flags["seq"], dims=flags["dims"], shapes=flags["input_shapes"])
     console = new_console(stderr=True)

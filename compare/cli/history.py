@@ -15,9 +15,9 @@ from compare.cli.types import Number
 from compare.errors import InputError
 
 if TYPE_CHECKING:
-    from compare.analysis.findings import SeriesReview
-    from compare.store.history import History
-    from compare.store.history_records import Series
+    from compare.history.database import History
+    from compare.history.findings import SeriesReview
+    from compare.history.records import Series
 
 _STORIES_IN_FULL = 20
 _FILE = click.Path(path_type=Path)
@@ -58,9 +58,9 @@ def import_(paths: tuple[Path, ...], date_order: str | None, db: Path) -> None:
 
     Importing something twice is the same as once. If any file has a fault, nothing is imported.
     """
-    from compare.readers.history_csv import read_history_csv
-    from compare.readers.history_runs import read_run_folder, run_folders_in
-    from compare.store.history import open_history
+    from compare.history.database import open_history
+    from compare.history.from_csv import read_history_csv
+    from compare.history.from_runs import read_run_folder, run_folders_in
 
     with open_history(db, create=True) as history, history.writing():
         results = []
@@ -100,9 +100,9 @@ def changes(
     db: Path,
 ) -> None:
     """List steps, drifts and broken series, with the likely cause of each."""
-    from compare.analysis.findings import by_urgency
-    from compare.render import history_exports
-    from compare.render.change_story import print_story, story_of
+    from compare.history import exports as history_exports
+    from compare.history.change_story import print_story, story_of
+    from compare.history.findings import by_urgency
     from compare.render.terminal import new_console, say
 
     if as_csv and as_json:
@@ -145,7 +145,7 @@ def ack(
     db: Path,
 ) -> None:
     """Accept the changes with these IDS, as `compare history changes` lists them."""
-    from compare.analysis.findings import by_urgency
+    from compare.history.findings import by_urgency
 
     if bool(ids) == everything:
         raise InputError("give either the ids of changes or --all. `compare history changes` lists the ids.")
@@ -173,7 +173,7 @@ def ack(
 @db_flag
 def report(out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
     """Write the dashboard: one static HTML page."""
-    from compare.render.dashboard import write_dashboard
+    from compare.history.dashboard import write_dashboard
 
     page = dashboard_path(out, db)
     with _reviewed(db, patterns, min_change) as (history, reviews), writing_to(page, db):
@@ -196,9 +196,9 @@ def report(out: Path | None, patterns: tuple[str, ...], min_change: float, db: P
 @db_flag
 def export(format_: str, out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
     """Write the history in another tool's format."""
-    from compare.render import history_exports as exports
-    from compare.render.change_story import story_of
-    from compare.store.history import open_history
+    from compare.history import exports
+    from compare.history.change_story import story_of
+    from compare.history.database import open_history
 
     if format_ == "junit":
         with _reviewed(db, patterns, min_change) as (history, reviews):
@@ -231,7 +231,7 @@ def writing_to(path: Path, db: Path) -> Iterator[None]:
 
 
 def _emit(pieces: Iterable[str], out: Path | None, db: Path) -> None:
-    from compare.whole_files import write_whole
+    from compare.files.whole import write_whole
 
     if out is None or str(out) in ("-", "/dev/stdout"):
         sys.stdout.buffer.writelines(piece.encode() for piece in pieces)  # UTF-8 whatever the locale
@@ -255,8 +255,8 @@ def _matching(all_series: "list[Series]", patterns: Sequence[str]) -> "list[Seri
 def _reviewed(
     db: Path, patterns: Sequence[str], min_change: float
 ) -> "Iterator[tuple[History, list[SeriesReview]]]":
-    from compare.analysis.findings import review
-    from compare.store.history import open_history
+    from compare.history.database import open_history
+    from compare.history.findings import review
 
     with open_history(db) as history:
         all_series = history.series()

@@ -69,9 +69,9 @@ def _options(flags: dict[str, Any], part: str, timeout_s: float) -> "Options":
 
 def _bert_run(model: str, options: "Options") -> "PlannedRun":
     from compare.measure.run import PlannedRun
+    from compare.model.problem import ModelOptions
+    from compare.model.workload import ModelWorkload
     from compare.render.legacy_files import CK, CK_AND_ROCBLAS, ROCBLAS
-    from compare.workloads.model import ModelOptions
-    from compare.workloads.workload import ModelWorkload
 
     sides = {
         ROCBLAS: "rocblas",

@@ -9,8 +9,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from compare import __version__
-from compare.data import data_folder
 from compare.errors import InputError, StepFailed, is_full_disk, unknown
+from compare.files.shipped import data_folder
 from compare.plugins import resolve
 
 # Each is `command` in compare.cli.<name>.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from compare.backends.spec import PRECISIONS
 from compare.cli.types import NUMBERS, PERCENT, SECONDS
 from compare.errors import StepFailed
+from compare.measure.spec import PRECISIONS
 
 if TYPE_CHECKING:
     from compare.measure.run import BaseRun

@@ -55,8 +55,8 @@ def command(
     Back ends: ort, openvino, torch, migraphx. Batch sizes and precisions multiply out into cases. The default
     precision is fp32 on a CPU and fp16 on a GPU, or that of a file which is already converted or quantized.
     """
-    from compare.workloads.model import ModelOptions
-    from compare.workloads.workload import ModelWorkload
+    from compare.model.problem import ModelOptions
+    from compare.model.workload import ModelWorkload
 
     options = ModelOptions(seq, random_weights, not no_mask, dims, input_shapes, inputs)
     return measure(ModelWorkload(name, [batch for given in batches for batch in given], options), flags)

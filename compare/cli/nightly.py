@@ -12,9 +12,9 @@ from compare.cli.history import dashboard_path, db_flag, min_change_flag, writin
 from compare.cli.measuring import spreading_flags
 
 if TYPE_CHECKING:
-    from compare.analysis.findings import Finding
-    from compare.nightly.night import Night
-    from compare.nightly.suite import Entry, Suite
+    from compare.history.findings import Finding
+    from compare.history.nightly.night import Night
+    from compare.history.nightly.suite import Entry, Suite
 
 _STORIES_IN_FULL = 20
 
@@ -61,17 +61,17 @@ def command(
     Exit status: 1 a new regression or a missing series, 2 a fault in the suite, 3 a measurement failed or
     was wrong.
     """
-    from compare.analysis.findings import by_urgency, review
     from compare.cli.main import cli
-    from compare.nightly.commands import Commands
-    from compare.nightly.night import Night, check_entries
-    from compare.nightly.suite import load_suite
-    from compare.render.change_story import print_story, story_of
-    from compare.render.dashboard import write_dashboard
+    from compare.history.change_story import print_story, story_of
+    from compare.history.dashboard import write_dashboard
+    from compare.history.database import open_history
+    from compare.history.findings import by_urgency, review
+    from compare.history.nightly.commands import Commands
+    from compare.history.nightly.night import Night, check_entries
+    from compare.history.nightly.suite import load_suite
     from compare.render.terminal import new_console, say
     from compare.render.text import command_line
     from compare.spread.placement import Placement
-    from compare.store.history import open_history
 
     suite = load_suite(suite_name, cli)
     commands = Commands(suite.folder, Placement(mp, devices or (), ray))
@@ -111,7 +111,7 @@ def command(
 
 def _unproven(suite: "Suite", db: Path) -> "list[Entry]":
     """An entry that has run as it stands has no typo: if it is refused tonight, that is an alert."""
-    from compare.store.history import open_history
+    from compare.history.database import open_history
 
     if not db.exists():
         return suite.entries

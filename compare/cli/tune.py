@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from compare.backends.spec import PRECISIONS
 from compare.cli import gemm, moe
 from compare.cli.measuring import add_flags, measuring_flags
 from compare.errors import InputError
+from compare.measure.spec import PRECISIONS
 
 _INDTYPES = {"f16": "fp16", "fp16": "fp16", "bf16": "bf16", "f32": "fp32", "fp32": "fp32", "int8": "int8"}
 _MOE_FLAGS = (

@@ -6,7 +6,7 @@ import click
 
 if TYPE_CHECKING:
     from compare.measure.workload import Workload
-    from compare.store.records import Case
+    from compare.records import Case
 
 tuned_file_flag = click.option(
     "--tuned-file",
@@ -19,8 +19,8 @@ tuned_file_flag = click.option(
 
 def tuned_cases(workload: "type[Workload[Any]]", flags: dict[str, Any]) -> "list[Case]":
     """The problems that the file has for this machine. For a cluster, whose GPU is not yet known, all of them."""
-    from compare.backends.registry import choose_contenders
-    from compare.measure.machine import Machine
+    from compare.devices.machine import Machine
+    from compare.measure.registry import choose_backends
     from compare.ops.shape_files import shape_file
     from compare.tuning.formats import FORMATS
     from compare.tuning.tuned_file import TunedFile
@@ -30,7 +30,7 @@ def tuned_cases(workload: "type[Workload[Any]]", flags: dict[str, Any]) -> "list
     if flags["ray"] is not None:
         file = TunedFile(shape_file("tuned", flags["tuned_file"]), FORMATS[workload.kind])
         return [entry.case for entry in file.entries()]
-    provider: Any = choose_contenders([_spec(flags)], workload.backends, Machine())[0].backend
+    provider: Any = choose_backends([_spec(flags)], workload.backends, Machine())[0].backend
     return [entry.case for entry in provider.entries.values()]
 
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
-from compare.backends.migraphx.rocm import listed_gpus
+from compare.devices.machine import Machine
+from compare.devices.rocm import listed_gpus, visible
 from compare.devices.visibility import chosen_indices
-from compare.measure.machine import Machine
-from compare.measure.runner import cpu_name
-from compare.readers import rocminfo
+from compare.worker.runner import cpu_name
 
 _CUDA_ORDER = """
 import ctypes, uuid
@@ -87,7 +86,7 @@ def _amd(environment: Mapping[str, str]) -> list[Device]:
             number,
             dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), str(index)),
         )
-        for number, index in enumerate(rocminfo.visible(listed, environment))
+        for number, index in enumerate(visible(listed, environment))
         for gpu in [listed[index]]
     ]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from compare.devices.sensors import ClockReading, Sensors
-from compare.store.records import Json
+from compare.records import Json
 
 _EVERY_S = 0.05
 

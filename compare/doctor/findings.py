@@ -7,9 +7,9 @@ from importlib.metadata import entry_points
 from typing import Any, Literal
 
 from compare.backends.migraphx.driver import find_driver
-from compare.backends.migraphx.rocm import find_tool
+from compare.devices.machine import Machine, library_version
+from compare.devices.rocm import find_tool
 from compare.errors import InputError, StepFailed, Unsupported
-from compare.measure.machine import Machine, library_version
 
 Probe = Callable[..., Any]  # runs the function of probes.py that it is given the name of
 

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
-from compare.backends.spec import Spec
 from compare.devices.listing import Device
+from compare.devices.machine import Machine
 from compare.devices.sensors import Sensors, sensors_of
-from compare.measure.machine import Machine
-from compare.measure.worker import Worker
+from compare.measure.spec import Spec
+from compare.measure.worker_process import Worker
+from compare.plugins import entry_of
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class Context:
@@ -32,6 +36,12 @@ class Context:
         self.devices = devices  # that of each side of the run
         self._log_prefix = log_prefix
         self._workers: dict[Hashable, Worker] = {}
+
+    def task(
+        self, function: Callable[Arguments, Result], spec: Spec | None = None
+    ) -> Callable[Arguments, Result]:
+        """`function`, to be run in a helper process as `call` does, with its types checked. It takes keywords only."""
+        return cast(Callable[Arguments, Result], partial(self.call, entry_of(function), spec))
 
     def call(self, entry: str, spec: Spec | None = None, /, **arguments: Any) -> Any:
         """Run the function `entry` in a helper process, under the interpreter and environment of `spec`.

@@ -8,18 +8,16 @@ from typing import Any
 
 from compare import privacy
 from compare.analysis.statistics import MIN_PROCESSES
-from compare.backends.registry import Contender
 from compare.devices.watch import GpuWatch
 from compare.errors import StepFailed
 from compare.measure import schedule
 from compare.measure.contention import Contention
 from compare.measure.context import Context
-from compare.measure.runner import Check
-from compare.measure.seating import Seating
+from compare.measure.registry import ChosenBackend
 from compare.measure.side import SharedWorkerLost, Side
+from compare.measure.worker_pool import WorkerPool
 from compare.measure.workload import Workload
-from compare.store.record_sink import CaseWriter, RecordSink
-from compare.store.records import (
+from compare.records import (
     CORE_WAIT_FACT,
     GPU_FACT,
     Case,
@@ -30,6 +28,8 @@ from compare.store.records import (
     Profile,
     Round,
 )
+from compare.store.record_sink import CaseWriter, RecordSink
+from compare.worker.runner import Check
 
 Progress = Callable[[float, str], None]  # the share of the case that is done, and what is happening
 
@@ -40,7 +40,7 @@ class Engine:
     def __init__(
         self,
         workload: Workload[Any],
-        contenders: Sequence[Contender],
+        contenders: Sequence[ChosenBackend],
         context: Context,
         budget_s: float,
         tolerance_pct: float,
@@ -77,17 +77,17 @@ class _Attempt:
         self._sides = [Side(c.spec, engine.workload.side_precision(case, c.spec)) for c in engine.contenders]
         self._result = engine.new_result(case, [side.measurement for side in self._sides])
         self._writer: CaseWriter = folder.begin(self._result)
-        self._seating = Seating(self._context, self._sides, self._workload.fresh_processes, alone)
+        self._pool = WorkerPool(self._context, self._sides, self._workload.fresh_processes, alone)
         self._orders_rng = random.Random()
         self._contention = Contention()
 
     def run(self) -> CaseResult:
         self._plan_jobs()
-        self._seating.seat_first(schedule.planned_processes(self._engine.budget_s), self._check_and_warm_up)
-        if self._seating.sides:
-            self._result.device = self._seating.sides[0].measurement.facts["device"]
+        self._pool.seat_first(schedule.planned_processes(self._engine.budget_s), self._check_and_warm_up)
+        if self._pool.sides:
+            self._result.device = self._pool.sides[0].measurement.facts["device"]
             self._time_and_profile()
-        self._seating.close()
+        self._pool.close()
         self._writer.commit(set_aside=self._contention.to_set_aside())
         return self._result
 
@@ -102,7 +102,7 @@ class _Attempt:
         try:
             self._workload.annotate(self._result, self._context)
         except StepFailed as error:
-            if self._seating.sides:
+            if self._pool.sides:
                 self._result.notes.append(f"some facts about this case are missing: {error}")
         self._context.close_helpers()
         self._progress(_SEATED / 4, "loading")
@@ -135,7 +135,7 @@ class _Attempt:
         return f"its relative error is {error:.3g}, over the limit of {limit:.3g} (check=NUMBER sets another)"
 
     def _time_and_profile(self) -> None:
-        seating, sides = self._seating, self._seating.sides
+        seating, sides = self._pool, self._pool.sides
         # Each launch of an external program is a new process already.
         self._each_round_is_a_process = all(side.is_external for side in sides)
         replace_processes = self._workload.fresh_processes and not (
@@ -173,10 +173,10 @@ class _Attempt:
 
     def _time(self, plan: schedule.Schedule, process: int, rounds: int | None) -> int | None:
         """The first undisturbed process finds how many rounds are needed. The others repeat it, to weigh alike."""
-        sides = self._seating.sides
+        sides = self._pool.sides
         orders = schedule.balanced_orders(len(sides), self._orders_rng)
         started, done = time.perf_counter(), 0
-        while self._seating.sides:
+        while self._pool.sides:
             for position in next(orders):
                 self._time_round(sides[position], plan, process, done)
             done += 1
@@ -199,8 +199,8 @@ class _Attempt:
         if not side.ok:
             return
         turn = (index if self._each_round_is_a_process else process), index
-        is_watched = side.measurement.facts["timer"] == "host" and not self._seating.taking_turns
-        with side.guarded(), self._seating.turn(side):
+        is_watched = side.measurement.facts["timer"] == "host" and not self._pool.taking_turns
+        with side.guarded(), self._pool.turn(side):
             with (
                 self._contention.watching(side.spec.label, side.worker.pid, turn)
                 if is_watched
@@ -211,7 +211,7 @@ class _Attempt:
             self._writer.add(side.spec.label, round_)
 
     def _profile(self, plan: schedule.Schedule, process: int) -> None:
-        seating, sides = self._seating, self._seating.sides
+        seating, sides = self._pool, self._pool.sides
         self._report(plan, process, 0.7, "profiling")
         if not seating.taking_turns:
             seating.ask_all("start_profiling")
@@ -230,7 +230,7 @@ class _Attempt:
     ) -> None:
         calls = schedule.profiled_calls(plan.round_s, side.call_s)
         self._keep_profile(side, process, index, side.ask("profile", calls=calls))
-        if is_last or self._seating.taking_turns:
+        if is_last or self._pool.taking_turns:
             deferred = side.ask("deferred_profiles")
             for earlier, kernels in enumerate(deferred, index + 1 - len(deferred)):
                 self._keep_profile(side, process, earlier, kernels)
@@ -253,7 +253,7 @@ class _Attempt:
 
     def _is_precise(self, design: str) -> bool:
         aside = self._contention.to_set_aside()
-        rounds = [side.measurement.rounds_without(aside) for side in self._seating.sides]
+        rounds = [side.measurement.rounds_without(aside) for side in self._pool.sides]
         return not rounds or schedule.is_precise(rounds, self._engine.tolerance_pct, design)
 
     def _report(self, plan: schedule.Schedule, process: int, share: float, doing: str) -> None:

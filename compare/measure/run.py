@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from compare import privacy
-from compare.backends.registry import Contender, choose_contenders, known_backends
 from compare.cache import key_hash
 from compare.devices.listing import Device, gpu_at, the_cpu
+from compare.devices.machine import Machine, library_versions
 from compare.errors import InputError
+from compare.files.limits import refuse_too_many
 from compare.measure.context import Context
+from compare.measure.device_session import DeviceSession
 from compare.measure.engine import Engine
-from compare.measure.machine import Machine, library_versions
-from compare.measure.station import Station
+from compare.measure.registry import ChosenBackend, choose_backends, known_backends
 from compare.measure.workload import Workload
-from compare.readers.limits import refuse_too_many
-from compare.store.records import Case, Json, RunInfo
+from compare.records import Case, Json, RunInfo
 from compare.store.run_folder import RunFolder
 
 RunProgress = Callable[[int, float, str], None]  # a case's index, then as in Engine.measure
@@ -87,7 +87,7 @@ class PlannedRun(BaseRun):
         self.machine = machine or Machine()
         known = known_backends(workload.kind, workload.backends)
         texts = [*(options.backends or workload.default_backends(self.machine)), *options.added_backends]
-        self.contenders: list[Contender] = choose_contenders(texts, known, self.machine)
+        self.contenders: list[ChosenBackend] = choose_backends(texts, known, self.machine)
         baseline = self.contenders[0]
         on_gpu = baseline.backend.uses_gpu(baseline.spec, self.machine)
         self.budget_s = options.budget_s or workload.default_budget_s(on_gpu)
@@ -130,9 +130,9 @@ class PlannedRun(BaseRun):
     def new_info(self) -> RunInfo:
         return new_run_info(self.settings(), self.machine, self.options.tags)
 
-    def station(self, logs: Path, say: Say, log_prefix: str = "") -> Station:
+    def station(self, logs: Path, say: Say, log_prefix: str = "") -> DeviceSession:
         context = Context(self.machine, logs, self.options.timeout_s, say, self.devices, log_prefix)
-        return Station(
+        return DeviceSession(
             Engine(self.workload, self.contenders, context, self.budget_s, self.options.tolerance_pct)
         )
 

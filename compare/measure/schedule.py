@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from compare.analysis import statistics
-from compare.store.records import Round
+from compare.records import Round
 
 SLOW_CALL_S = 2.0
 _MAX_PROCESSES = 12

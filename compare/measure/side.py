@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from compare.backends.base import Job
-from compare.backends.spec import Spec
 from compare.errors import StepFailed, StepTimeout, Unsupported
-from compare.measure.worker import Worker
-from compare.store.records import Measurement, Status
+from compare.measure.backend import Job
+from compare.measure.spec import Spec
+from compare.measure.worker_process import Worker
+from compare.records import Measurement, Status
 
 
 class SharedWorkerLost(Exception):

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
-from compare.backends.base import Problem
-from compare.backends.spec import Spec
+from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.measure.backend import Problem
 from compare.measure.context import Context
-from compare.measure.luggage import Luggage
-from compare.measure.machine import Machine
+from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec
+from compare.records import Case, CaseResult, Json
 from compare.store.record_sink import RecordSink
-from compare.store.records import Case, CaseResult, Json
 
 if TYPE_CHECKING:
     from compare.measure.engine import Engine, Progress
@@ -65,7 +65,7 @@ class Workload(ABC, Generic[Problem]):
     def case_saved(self, result: CaseResult) -> None:
         """Called once the case is in the run folder."""
 
-    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
         """What `from_recipe` needs in another process, which may not see this machine's files."""
         raise InputError(f"{self.name} cannot be spread. Leave out --mp, --devices and --ray.")
 
@@ -73,7 +73,7 @@ class Workload(ABC, Generic[Problem]):
     def from_recipe(cls, recipe: Json, machine: Machine) -> "Workload[Any]":
         raise NotImplementedError
 
-    def pack_for_measuring(self, luggage: Luggage, context: Context) -> None:
+    def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
         """Add what is slow to get and is not needed to list the cases, for machines that may have no network."""
 
     def found_in_planning(self) -> Json:

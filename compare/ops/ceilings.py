@@ -6,14 +6,14 @@ from collections.abc import Hashable
 from datetime import date
 from pathlib import Path
 
-from compare.backends.spec import Spec
 from compare.cache import cached
+from compare.devices.machine import library_versions
 from compare.devices.visibility import VISIBILITY_VARIABLES
 from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context, environment_of
-from compare.measure.machine import library_versions
+from compare.measure.spec import Spec
 from compare.ops.providers import thread_count
-from compare.store.records import Json
+from compare.records import Json
 
 _METHOD = 1  # raise it when the probes change
 _FILE = "ceilings.json"
@@ -57,7 +57,7 @@ def _load(spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> 
 
     def build(folder: Path) -> None:
         context.say(f"Measuring this device's {precision or 'memory'} ceilings.")
-        measured = context.call("compare.ops.ceiling_probes:measure", spec, **arguments)
+        measured = context.call("compare.ops.worker.ceiling_probes:measure", spec, **arguments)
         if measured.pop("disturbed"):
             raise _Disturbed(measured)
         (folder / _FILE).write_text(json.dumps(measured), encoding="utf-8")

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job, Problem
-from compare.backends.migraphx import rocm
-from compare.backends.program import TIMEOUT_SHARE
-from compare.backends.spec import KeyParser, Spec, on_off, program
+from compare.devices import rocm
+from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.measure.backend import Backend, Job, Problem
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.store.records import Json
+from compare.measure.spec import KeyParser, Spec, on_off, program
+from compare.records import Json
+from compare.worker.program import TIMEOUT_SHARE
 
 _MAX_VERIFIED_FLOPS = 2e10  # their references run on the CPU, and take minutes on large shapes
 

@@ -6,12 +6,13 @@ from typing import ClassVar
 
 import psutil
 
-from compare.backends.base import Backend, Job, Problem
-from compare.backends.spec import KeyParser, Spec, one_of
-from compare.backends.spec import thread_count as parse_threads
+from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
-from compare.measure.machine import Machine, free_memory_bytes
-from compare.store.records import Json
+from compare.files.memory import free_memory_bytes
+from compare.measure.backend import Backend, Job, Problem, torch_may_use_gpu
+from compare.measure.spec import KeyParser, Spec, one_of
+from compare.measure.spec import thread_count as parse_threads
+from compare.records import Json
 
 _CHECK_OVERHEAD = 4  # the operands, and their copies in fp64
 
@@ -77,11 +78,6 @@ class OrtProvider(Backend[Problem]):
         config = {"threads": thread_count(spec, machine), **config}
         # Its idle threads spin, and only a process of its own can be paused while the others are timed.
         return Job(runner, config, facts={"on_gpu": False}, own_worker=True)
-
-
-def torch_may_use_gpu(spec: Spec, machine: Machine) -> bool:
-    """Under `python=`, only the worker can tell what its PyTorch was built for."""
-    return machine.has_gpu if spec.python else machine.torch_has_gpu
 
 
 def thread_count(spec: Spec, machine: Machine) -> int:

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
-from compare.data import data_folder
 from compare.errors import InputError, unknown
-from compare.readers.limits import refuse_too_many
-from compare.readers.table import Aliases, Row, read_table
+from compare.files.limits import refuse_too_many
+from compare.files.shipped import data_folder
+from compare.files.table import Aliases, Row, read_table
 
 TYPE_SPELLINGS = {
     "fp32": ("fp32", "f32", "float32", "float"),

@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from compare.backends.base import Problem
-from compare.backends.spec import Spec
+from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.measure.backend import Problem
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.measure.spec import Spec
 from compare.measure.workload import Workload
 from compare.ops.ceilings import Ceilings
-from compare.store.records import Case, CaseResult
+from compare.records import Case, CaseResult
 
 # Timing time for a whole sweep, and the least and most for one of its cases. A GPU's times scatter far less.
 _SWEEP_S = {True: 20.0, False: 80.0}

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TextIO
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
-from compare.store.records import Cell
-from compare.whole_files import write_whole
+from compare.files.whole import write_whole
+from compare.records import Cell
 
 Row = dict[str, Cell]
 

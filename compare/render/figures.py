@@ -10,9 +10,9 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from compare.files.whole import replacing
+from compare.records import Category
 from compare.render.text import printable
-from compare.store.records import Category
-from compare.whole_files import replacing
 
 # From Paul Tol's palettes, which stay distinct under colour blindness.
 CATEGORY_COLOURS: dict[Category, str] = {

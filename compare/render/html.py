@@ -8,16 +8,17 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from compare import __version__
+from compare.files.whole import write_whole
 from compare.render import text
-from compare.whole_files import write_whole
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
 @cache
-def _environment() -> Environment:
+def _environment(templates: Path) -> Environment:
+    loader = FileSystemLoader([templates, _TEMPLATES])
     environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
+        loader=loader,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -26,10 +27,10 @@ def _environment() -> Environment:
     environment.filters |= {"duration": text.duration, "significant": text.significant}
     environment.globals |= {
         "version": __version__,
-        "asset": lambda name: Markup((_TEMPLATES / name).read_text(encoding="utf-8")),
+        "asset": lambda name: Markup(loader.get_source(environment, name)[0]),
     }
     return environment
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    write_whole(path, _environment().get_template(template).generate(values))
+def write_page(path: Path, template: str, templates: Path = _TEMPLATES, **values: Any) -> None:
+    write_whole(path, _environment(templates).get_template(template).generate(values))

@@ -8,10 +8,10 @@ from statistics import median_low
 
 from compare.analysis.results import Analysis, Summary
 from compare.errors import InputError
-from compare.readers.logged import plain
-from compare.readers.migraphx_log import read_reports
+from compare.logs.logged import plain
+from compare.logs.migraphx_log import read_reports
+from compare.records import Cell, Measurement
 from compare.render.csv_files import cell_text, csv_text
-from compare.store.records import Cell, Measurement
 
 OUTPUT_CSV, PERF_SUMMARIES, GEMM_RESULTS = (
     Path("output.csv"),

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from compare.analysis.results import CaseAnalysis
+from compare.records import CATEGORIES
 from compare.render.figures import BASELINE_COLOUR, CATEGORY_COLOURS, VERDICT_COLOURS, figure, label
 from compare.render.text import duration, ratio, time_unit
-from compare.store.records import CATEGORIES
 
 CASES_PER_FILE = 12
 _WIDTH = 8.0

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Comparison, Summary
+from compare.graphs.table import SIDE_FACT
+from compare.records import Json
 from compare.render.sentences import conclusion, contention_warning
 from compare.render.text import command_line, duration, error_text, ratio
-from compare.store.graph_table import SIDE_FACT
-from compare.store.records import Json
 
 FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candidate does
 _BY_CONCERN = (*FAILURES, "slower", "faster", "undecided", "skipped", "same")

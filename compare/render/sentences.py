@@ -7,8 +7,8 @@ from compare.analysis import statistics
 from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.statistics import Estimate
+from compare.records import CORE_WAIT_FACT
 from compare.render.text import duration, error_text, ratio, ratio_range
-from compare.store.records import CORE_WAIT_FACT
 
 _NO_TIME = {
     "wrong": "gave a wrong result",

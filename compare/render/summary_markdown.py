@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from compare.analysis.results import Analysis, CaseAnalysis
+from compare.files.whole import write_whole
 from compare.render import report_content as content
 from compare.render.kernel_diff import top_groups
 from compare.render.text import (
@@ -16,7 +17,6 @@ from compare.render.text import (
     shortened,
     signed_duration,
 )
-from compare.whole_files import write_whole
 
 MAX_CHARACTERS = 60_000  # GitHub refuses a comment of over 65,536
 _LISTED_CASES = 10

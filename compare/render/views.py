@@ -10,7 +10,7 @@ from compare.render import csv_files, terminal
 
 _VIEWS = {
     "gemm": "compare.ops.gemm.view:GemmView",
-    "log": "compare.render.log_view:LogView",
+    "log": "compare.diff.view:LogView",
     "moe": "compare.ops.moe.view:MoeView",
     "topk": "compare.ops.topk.view:TopkView",
     "tune": "compare.tuning.view:TuningView",

@@ -9,16 +9,16 @@ from typing import Any
 
 from compare import privacy
 from compare.cache import file_hash, key_hash
-from compare.data import PACKAGE
+from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.machine import Machine
+from compare.files.shipped import PACKAGE
 from compare.measure.run import Options, PlannedRun
-from compare.measure.runner import scratch_folder
-from compare.measure.serve import Service
 from compare.plugins import resolve
+from compare.records import Json
 from compare.spread.placement import why_not_spreadable
 from compare.store.record_sink import RecordSink
-from compare.store.records import Json
+from compare.worker.runner import scratch_folder
+from compare.worker.serve import Service
 
 _NEWS_EVERY_S = 1.0  # each message wakes processes that share cores with the one being timed
 

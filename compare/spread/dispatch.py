@@ -9,9 +9,9 @@ from pathlib import Path
 
 from compare.errors import InputError, StepFailed, naming_file
 from compare.measure.run import BaseRun, RunProgress, Say
-from compare.spread.lane import Event, Lane
+from compare.records import CaseResult, Json, Measurement
+from compare.spread.agent_thread import AgentThread, Event
 from compare.spread.link import Link
-from compare.store.records import CaseResult, Json, Measurement
 from compare.store.run_folder import RunFolder
 from compare.store.run_reader import assemble
 
@@ -37,13 +37,13 @@ class Dispatch:
         self._run, self._folder, self._set_up, self._progress, self._say = run, folder, set_up, progress, say
         self._waiting = deque(i for i, case in enumerate(run.cases) if case.name not in folder.committed)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._started: list[Lane] = []
-        self._lanes: list[Lane] = []  # those still with us
-        self._resting: list[Lane] = []
-        self._in_hand: dict[Lane, int] = {}
+        self._started: list[AgentThread] = []
+        self._lanes: list[AgentThread] = []  # those still with us
+        self._resting: list[AgentThread] = []
+        self._in_hand: dict[AgentThread, int] = {}
         self._lost_on: dict[int, list[str]] = defaultdict(list)
-        self._failed_on: dict[int, Lane] = {}
-        self._strikes: Counter[Lane] = Counter()
+        self._failed_on: dict[int, AgentThread] = {}
+        self._strikes: Counter[AgentThread] = Counter()
         self._said: set[str] = set()
         self._deserted_since = time.monotonic()
 
@@ -72,7 +72,7 @@ class Dispatch:
                 lane.join()
 
     def _add_lane(self, connect: Callable[[], Link]) -> None:
-        lane = Lane(connect, self._set_up, self._events)
+        lane = AgentThread(connect, self._set_up, self._events)
         self._started.append(lane)
         self._lanes.append(lane)
 
@@ -153,7 +153,7 @@ class Dispatch:
             )
         self._drop(lane, str(error))
 
-    def _drop(self, lane: Lane, reason: str) -> None:
+    def _drop(self, lane: AgentThread, reason: str) -> None:
         lane.stop()
         self._lanes.remove(lane)
         self._say(f"{'Lost' if lane.has_started else 'Leaving out'} {lane.name}: {reason.rstrip('.')}.")

@@ -13,9 +13,9 @@ from typing import Any
 import psutil
 
 from compare.errors import StepFailed
-from compare.measure.luggage import Luggage
-from compare.measure.worker import Worker
-from compare.store.records import Json
+from compare.measure.run_files import RunFiles
+from compare.measure.worker_process import Worker
+from compare.records import Json
 
 _ENDING_S = 30.0  # a process that used a GPU is slow to end
 
@@ -36,7 +36,7 @@ class Link(ABC):
         """May wait for a device. Afterwards `name` is final."""
 
     @abstractmethod
-    def deliver(self, luggage: Luggage) -> dict[str, str]:
+    def deliver(self, run_files: RunFiles) -> dict[str, str]:
         """Bring the files to the agent's machine, and return its `Machine.moved`."""
 
     @abstractmethod
@@ -67,8 +67,8 @@ class LocalLink(Link):
     def start(self) -> None:
         pass
 
-    def deliver(self, luggage: Luggage) -> dict[str, str]:
-        return luggage.in_place()
+    def deliver(self, run_files: RunFiles) -> dict[str, str]:
+        return run_files.in_place()
 
     def send(self, method: str, arguments: Json) -> None:
         self._worker.send(method, **arguments)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compare.devices.listing import Device, visible_gpus
+from compare.devices.machine import Machine
 from compare.devices.visibility import VISIBILITY_VARIABLES
 from compare.errors import InputError
-from compare.measure.machine import Machine
 from compare.measure.run import PlannedRun
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.machine import Machine
 from compare.measure.run import BaseRun, Options, PlannedRun, Say
 from compare.measure.workload import Workload
 from compare.spread.placement import Placement, why_not_spreadable

@@ -13,11 +13,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from compare.errors import InputError, StepFailed
-from compare.measure.luggage import Bundle, Luggage
+from compare.measure.run_files import Bundle, RunFiles
+from compare.records import Json
 from compare.spread.agent import source_fingerprint
 from compare.spread.link import Link
 from compare.spread.ray_node import NodeActor
-from compare.store.records import Json
 
 _PIECE_BYTES = 32 << 20
 _CONNECT_S = 10
@@ -132,10 +132,10 @@ class RayLink(Link):
     def next_message(self) -> Json:
         return self._call("next_message")
 
-    def deliver(self, luggage: Luggage) -> dict[str, str]:
+    def deliver(self, run_files: RunFiles) -> dict[str, str]:
         with self._cluster.deliveries[self.name.partition(" ")[0]]:
-            return luggage.programs | {
-                name: self._deliver(bundle) for name, bundle in luggage.bundles.items()
+            return run_files.programs | {
+                name: self._deliver(bundle) for name, bundle in run_files.bundles.items()
             }
 
     def cut(self) -> None:

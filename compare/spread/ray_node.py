@@ -10,8 +10,8 @@ import psutil
 
 from compare import cache
 from compare.errors import InputError, naming_file
+from compare.records import Json
 from compare.spread.link import LocalLink
-from compare.store.records import Json
 
 _KIND = "received"
 _GPU_CHOICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")

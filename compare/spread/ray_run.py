@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any
 
 from compare import privacy
+from compare.devices.machine import Machine
 from compare.devices.visibility import VISIBILITY_VARIABLES
 from compare.errors import InputError
 from compare.measure.context import Context
-from compare.measure.machine import Machine
 from compare.measure.run import Options, Say, new_run_info
 from compare.measure.workload import Workload
+from compare.records import LAUNCHER_FACT, Case, RunInfo
 from compare.spread.link import Link
 from compare.spread.ray_cluster import Cluster, Node, RayLink
 from compare.spread.run import SpreadRun
-from compare.store.records import LAUNCHER_FACT, Case, RunInfo
 from compare.store.run_folder import RunFolder
 
 
@@ -56,7 +56,7 @@ class RayRun(SpreadRun):
                 f"The nodes do not have this shell's {', '.join(names)}. To set one there, use -b ...,env.NAME=."
             )
         with closing(Context(self._here, folder.logs, self.options.timeout_s, say)) as context:
-            self.workload.pack_for_measuring(self.luggage, context)
+            self.workload.pack_for_measuring(self.run_files, context)
         if self._unlike:
             cause = "another kind of GPU" if self.uses_gpu else "another number of CPUs"
             say(f"Leaving out {', '.join(self._unlike)}: {cause} than the run's first device.")

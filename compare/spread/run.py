@@ -9,16 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from compare.backends import spec as specs
-from compare.backends.registry import backend_for, known_backends
 from compare.devices.listing import Device
 from compare.errors import InputError
-from compare.measure.luggage import Luggage
+from compare.measure import spec as specs
+from compare.measure.registry import backend_for, known_backends
 from compare.measure.run import BaseRun, Options, PlannedRun, RunProgress, Say
+from compare.measure.run_files import RunFiles
 from compare.measure.workload import Workload
+from compare.records import Json, RunInfo
 from compare.spread.dispatch import Dispatch
 from compare.spread.link import Link, LocalLink
-from compare.store.records import Json, RunInfo
 from compare.store.run_folder import RunFolder, differences_between
 
 
@@ -31,12 +31,12 @@ class SpreadRun(BaseRun):
 
     def __init__(self, workload: Workload[Any], options: Options) -> None:
         self.workload, self.options = workload, options
-        self.luggage = Luggage()
+        self.run_files = RunFiles()
         texts = [*options.backends, *options.added_backends]
-        pack_named_files(texts, workload, self.luggage)
+        pack_named_files(texts, workload, self.run_files)
         self._order = {
             "workload": f"{type(workload).__module__}:{type(workload).__qualname__}",
-            "recipe": workload.recipe(self.luggage, texts),
+            "recipe": workload.recipe(self.run_files, texts),
             "options": vars(replace(options, out=None, resume=False)),
         }
 
@@ -55,7 +55,7 @@ class SpreadRun(BaseRun):
 
     def plan_through(self, link: Link, lanes: int = 1) -> Json:
         link.start()
-        return link.ask("plan", order=self._order, moved=link.deliver(self.luggage), lanes=lanes)
+        return link.ask("plan", order=self._order, moved=link.deliver(self.run_files), lanes=lanes)
 
     def set_up(self, link: Link, lanes: int) -> None:
         theirs = RunInfo(**self.plan_through(link, lanes)["info"])
@@ -78,7 +78,7 @@ class LocalSpreadRun(SpreadRun):
         return links, min(count, len(links))
 
 
-def pack_named_files(texts: Sequence[str], workload: Workload[Any], luggage: Luggage) -> None:
+def pack_named_files(texts: Sequence[str], workload: Workload[Any], run_files: RunFiles) -> None:
     known = known_backends(workload.kind, workload.backends)
     for text in texts:
         parsers = {**specs.SHARED_KEYS, **backend_for(text, known).keys}
@@ -86,6 +86,6 @@ def pack_named_files(texts: Sequence[str], workload: Workload[Any], luggage: Lug
             parser = parsers.get(key)
             if parser in (specs.existing_file, specs.file_or_set):
                 with suppress(ValueError):  # the name of a set, or a fault that planning reports
-                    luggage.add(value, Path(specs.existing_file(value)))
+                    run_files.add(value, Path(specs.existing_file(value)))
             elif parser is specs.program and os.sep in value and not value.startswith("~"):
-                luggage.programs[value] = str(Path(value).absolute())
+                run_files.programs[value] = str(Path(value).absolute())

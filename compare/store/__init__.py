@@ -1,1 +1,1 @@
-"""What is kept on disk: records, run folders and the history."""
+"""The run folder."""

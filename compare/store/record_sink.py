@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any
 
-from compare.store.records import CaseResult, Json, Profile, Round
+from compare.records import CaseResult, Json, Profile, Round
 
 
 class RecordSink(ABC):

@@ -3,7 +3,7 @@
 from statistics import median
 from typing import Annotated, Any, get_type_hints
 
-from compare.readers.value_types import (
+from compare.files.value_types import (
     Amount,
     Count,
     Duration,
@@ -14,8 +14,8 @@ from compare.readers.value_types import (
     is_time,
     type_check,
 )
-from compare.store.graph_table import GRAPHS_FACT, SIDE_FACT, SourceNode
-from compare.store.records import (
+from compare.graphs.table import GRAPHS_FACT, SIDE_FACT, SourceNode
+from compare.records import (
     CORE_WAIT_FACT,
     Case,
     CaseResult,

@@ -12,8 +12,9 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from compare.errors import InputError, naming_file
+from compare.files.whole import write_whole
+from compare.records import Json, RunInfo
 from compare.store.record_sink import CaseWriter, RecordSink
-from compare.store.records import Json, RunInfo
 from compare.store.run_reader import (
     FORMAT_VERSION,
     INFO_FILE,
@@ -23,7 +24,6 @@ from compare.store.run_reader import (
     read_records,
     read_run,
 )
-from compare.whole_files import write_whole
 
 __all__ = [
     "INFO_FILE",

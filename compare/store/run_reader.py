@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from compare.errors import InputError
-from compare.readers.limits import RECORDS
-from compare.readers.text import open_bytes, read_text
-from compare.store.records import Case, CaseResult, Json, Kernel, Measurement, Profile, Round, Run, RunInfo
+from compare.files.limits import RECORDS
+from compare.files.text import open_bytes, read_text
+from compare.records import Case, CaseResult, Json, Kernel, Measurement, Profile, Round, Run, RunInfo
 from compare.store.run_checks import check_record, check_result
 
 FORMAT_VERSION = 1

@@ -6,12 +6,12 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from compare.backends.migraphx import rocm
-from compare.backends.spec import Spec
+from compare.devices import rocm
+from compare.devices.machine import Machine
 from compare.errors import InputError, StepFailed
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.measure.runner import cpu_name
+from compare.measure.spec import Spec
+from compare.worker.runner import cpu_name
 
 _ASKING_S = 300.0
 
@@ -34,7 +34,7 @@ def _gpu_arch(machine: Machine, spec: Spec | None) -> str:
         closing(Context(machine, Path(logs), _ASKING_S, print)) as context,
     ):
         try:
-            return context.call("compare.tuning.in_worker:gpu_arch", spec)
+            return context.call("compare.tuning.worker.tasks:gpu_arch", spec)
         except StepFailed as error:
             raise InputError(
                 "cannot tell which GPU this is. Put rocminfo on PATH, or install a PyTorch built for the GPU."

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from compare.files.table import Aliases, Row
 from compare.ops.gemm import shapes as gemm_shapes
 from compare.ops.gemm.problem import BEST_LAYOUT, GemmProblem
 from compare.ops.moe import shapes as moe_shapes
 from compare.ops.moe.problem import MoeProblem
-from compare.readers.table import Aliases, Row
-from compare.store.records import Case
+from compare.records import Case
 
 RESULT_COLUMNS = ("sol_type", "sol_id", "time_us")
 _TORCH_TYPES = {"fp32": "torch.float32", "fp16": "torch.float16", "bf16": "torch.bfloat16"}

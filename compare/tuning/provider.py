@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.registry import Contender, choose_contenders, known_backends
-from compare.backends.spec import KeyParser, Spec, file_or_set
+from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
+from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.measure.registry import ChosenBackend, choose_backends, known_backends
+from compare.measure.spec import KeyParser, Spec, file_or_set
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
-from compare.ops.providers import TorchProvider, torch_may_use_gpu
+from compare.ops.providers import TorchProvider
 from compare.ops.shape_files import shape_file
 from compare.tuning.arch import arch_of
 from compare.tuning.formats import FORMATS
@@ -63,16 +63,16 @@ class Tuned(Backend[Any]):
         except InputError as error:
             raise Unsupported(f"its row names {entry.sol_type} {entry.sol_id}: {error}") from None
         job = provider.backend.job(provider.spec, problem, context)
-        job.config["columns"] = {"sol_type": entry.sol_type, "sol_id": entry.sol_id}
+        job.config = {**job.config, "columns": {"sol_type": entry.sol_type, "sol_id": entry.sol_id}}
         return job
 
-    def _provider(self, entry: Entry, spec: Spec, machine: Machine) -> Contender:
+    def _provider(self, entry: Entry, spec: Spec, machine: Machine) -> ChosenBackend:
         if not _PROVIDER_NAME.fullmatch(entry.sol_type) or "," in entry.sol_id:
             raise InputError("that is no provider's name and id")
         known = known_backends(self.op.kind, self.op.backends)
         del known["tuned"]
         text = entry.sol_type if entry.sol_id == ONLY_SOLUTION else f"{entry.sol_type},sol={entry.sol_id}"
-        (provider,) = choose_contenders([text], known, machine)
+        (provider,) = choose_backends([text], known, machine)
         shared = {key: value for key, value in spec.options.items() if key in provider.backend.keys}
         own = provider.spec
         return replace(

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from compare.data import data_folder
-from compare.measure.machine import Machine
-from compare.store.records import Case
+from compare.devices.machine import Machine
+from compare.files.shipped import data_folder
+from compare.records import Case
 from compare.tuning.arch import arch_of
 from compare.tuning.formats import FORMATS
 from compare.tuning.tuned_file import Entry, TunedFile

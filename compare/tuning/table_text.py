@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compare.errors import InputError
-from compare.readers.limits import TABLE
-from compare.readers.table import Aliases, Row, Table
-from compare.readers.text import GZIP_MAGIC, SAMPLE_BYTES, open_bytes, text_codec
+from compare.files.limits import TABLE
+from compare.files.table import Aliases, Row, Table
+from compare.files.text import GZIP_MAGIC, SAMPLE_BYTES, open_bytes, text_codec
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 

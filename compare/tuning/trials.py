@@ -7,15 +7,15 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from compare.backends.registry import Contender
 from compare.errors import StepFailed, Unsupported
 from compare.measure.engine import Engine, Progress
-from compare.measure.runner import Check
-from compare.measure.seating import Seating, worker_key
+from compare.measure.registry import ChosenBackend
 from compare.measure.side import Side
-from compare.measure.worker import Worker
-from compare.store.records import Case, Status
+from compare.measure.worker_pool import WorkerPool, worker_key
+from compare.measure.worker_process import Worker
+from compare.records import Case, Status
 from compare.tuning.search import search
+from compare.worker.runner import Check
 
 ONLY_SOLUTION = "default"  # of a provider that offers no choice
 _BUDGET_SHARE = 0.02  # for each solution
@@ -35,11 +35,11 @@ class Trial:
     note: str = ""
 
 
-def sol_type(provider: Contender) -> str:
+def sol_type(provider: ChosenBackend) -> str:
     return ":".join(filter(None, [provider.spec.name, provider.spec.preset]))
 
 
-def pinned(provider: Contender, solution: str) -> Contender:
+def pinned(provider: ChosenBackend, solution: str) -> ChosenBackend:
     """The provider as `-b PROVIDER,sol=ID` gives it."""
     spec = provider.spec
     if "sol" in spec.options or "sol" not in provider.backend.keys:
@@ -55,7 +55,7 @@ class Screening:
         self._engine, self._context, self._case, self._progress = engine, engine.context, case, progress
         self._seconds = max(engine.budget_s * _BUDGET_SHARE, _LEAST_TIMING_S)
         self.trials: list[Trial] = []
-        self.contenders: dict[str, Contender] = {}  # by a trial's `backend`
+        self.contenders: dict[str, ChosenBackend] = {}  # by a trial's `backend`
         self.offered = 0
 
     def run(self, exhaustive: bool, recorded: tuple[str, str] | None) -> None:
@@ -77,12 +77,16 @@ class Screening:
         self._progress((position + share) / len(self._engine.contenders), doing)
 
     def _time_of(
-        self, provider: Contender, solutions: list[str], report: Callable[[float, str], None], solution: str
+        self,
+        provider: ChosenBackend,
+        solutions: list[str],
+        report: Callable[[float, str], None],
+        solution: str,
     ) -> float | None:
         report(solutions.index(solution) / len(solutions), f"trying {provider.spec.label}")
         return self._trial(provider, solution).time_ms
 
-    def _solutions(self, provider: Contender) -> list[str]:
+    def _solutions(self, provider: ChosenBackend) -> list[str]:
         side, solutions = self._side(provider), [provider.spec.options.get("sol", ONLY_SOLUTION)]
         if side.ok and pinned(provider, "") is not provider:
             with side.guarded():
@@ -92,20 +96,20 @@ class Screening:
         self.trials.append(_trial_of(side, provider, ""))
         return []
 
-    def _compile(self, first: Contender, solutions: list[str]) -> None:
+    def _compile(self, first: ChosenBackend, solutions: list[str]) -> None:
         """All at once, on every core. If that fails, each one compiles in its own trial, and fails alone."""
         if len(solutions) > 1 and (side := self._side(first)).ok:
             with contextlib.suppress(StepFailed, Unsupported):
                 self._call(side, "compile_solutions", solutions=solutions)
 
-    def _trial(self, provider: Contender, solution: str) -> Trial:
+    def _trial(self, provider: ChosenBackend, solution: str) -> Trial:
         contender = pinned(provider, solution)
         label = contender.spec.label
         if label not in self.contenders:
             side, times = self._side(contender), list[float]()
             if side.ok:
                 with self._resting_after(side) as worker:
-                    seating = Seating(self._context, [side], fresh=False, alone=False)
+                    seating = WorkerPool(self._context, [side], fresh=False, alone=False)
                     seating.seat_first(1, lambda seated: times.extend(self._check_and_time(seated)))
                     seating.close()
                     # It may have written over the shared operands, or left a graph half captured.
@@ -133,7 +137,7 @@ class Screening:
         side.ask("warm_up")
         return side.ask("round", seconds=self._seconds)
 
-    def _side(self, contender: Contender) -> Side:
+    def _side(self, contender: ChosenBackend) -> Side:
         workload, spec = self._engine.workload, contender.spec
         side = Side(spec, workload.side_precision(self._case, spec))
         with side.guarded():
@@ -145,7 +149,7 @@ class Screening:
     def _call(self, side: Side, function: str, **more: Any) -> Any:
         arguments = {"runner": side.job.runner, "config": side.job.config, **more}
         with self._resting_after(side) as worker:
-            return worker.ask("call", entry=f"compare.tuning.in_worker:{function}", arguments=arguments)
+            return worker.ask("call", entry=f"compare.tuning.worker.tasks:{function}", arguments=arguments)
 
     @contextlib.contextmanager
     def _resting_after(self, side: Side) -> Iterator[Worker]:
@@ -158,7 +162,7 @@ class Screening:
                 worker.pause()
 
 
-def _trial_of(side: Side, provider: Contender, solution: str) -> Trial:
+def _trial_of(side: Side, provider: ChosenBackend, solution: str) -> Trial:
     measured = side.measurement
     note = "" if side.ok else measured.notes[0]
     return Trial(

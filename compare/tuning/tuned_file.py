@@ -10,12 +10,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from compare.errors import InputError
-from compare.readers.table import MissingColumns, Row
-from compare.readers.value_types import is_time
-from compare.store.records import Case
+from compare.files.table import MissingColumns, Row
+from compare.files.value_types import is_time
+from compare.files.whole import replacing
+from compare.records import Case
 from compare.tuning.formats import RESULT_COLUMNS, Format
 from compare.tuning.table_text import TableText
-from compare.whole_files import replacing
 
 _NO_RESULT = {"", "null", "none", "nan", "inf", "-1"}
 _AS_A_FRACTION = re.compile(r"^(-?\d+)[.,]0$")  # pandas writes ids so once their column has a gap

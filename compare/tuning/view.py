@@ -9,12 +9,12 @@ from statistics import geometric_mean
 from rich.console import Console
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
+from compare.records import Json
 from compare.render import csv_files
 from compare.render.sweep_view import plain_table
 from compare.render.terminal import say
 from compare.render.text import duration, plus_minus, ratio
 from compare.render.views import View
-from compare.store.records import Json
 from compare.tuning.winners import solution_of, was_skipped, why_untuned, winner_of
 
 _SEARCH_COLUMNS = ("backend", "sol_type", "sol_id", "status", "time_ms", "rel_error", "note", "finalist")

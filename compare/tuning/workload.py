@@ -6,24 +6,24 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from compare.analysis.results import analyse_case
-from compare.backends.registry import Contender, backend_for, choose_contenders, known_backends
-from compare.backends.spec import Spec
+from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.engine import Engine, Progress
-from compare.measure.luggage import Luggage
-from compare.measure.machine import Machine
-from compare.measure.runner import scratch_folder
+from compare.measure.registry import ChosenBackend, backend_for, choose_backends, known_backends
+from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec
 from compare.measure.workload import Workload
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
+from compare.records import Case, CaseResult, Json, Measurement
 from compare.store.record_sink import RecordSink
-from compare.store.records import Case, CaseResult, Json, Measurement
 from compare.tuning.arch import arch_of
 from compare.tuning.formats import FORMATS
 from compare.tuning.trials import Screening, Trial
 from compare.tuning.tuned_file import Entry, TunedFile
 from compare.tuning.winners import finalists, solution_of, winner_of
+from compare.worker.runner import scratch_folder
 
 _LEAST_BUDGET_S = 0.2  # a sweep's share may be too short to part close finalists
 _TUNED_FILE = "the tuned file"
@@ -53,11 +53,11 @@ class Tuning(Workload[Any]):
         self._facts: Json = {}
         self.already_tuned: list[Entry] = []
 
-    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
         if self.file.path.exists():
-            luggage.add_snapshot(_TUNED_FILE, self.file.path)
+            run_files.add_snapshot(_TUNED_FILE, self.file.path)
         return {
-            "op": self._op.recipe(luggage, backends),
+            "op": self._op.recipe(run_files, backends),
             "file_name": self.file.path.name,
             "arguments": [self._tolerance_pct, self._retune, self._exhaustive, list(self._resumed)],
         }
@@ -175,9 +175,9 @@ class GemmTuning(Tuning):
     backends: ClassVar = GemmWorkload.backends
 
 
-def _if_usable(text: str, known: dict[str, str], machine: Machine) -> list[Contender]:
+def _if_usable(text: str, known: dict[str, str], machine: Machine) -> list[ChosenBackend]:
     try:
-        return choose_contenders([text], known, machine)
+        return choose_backends([text], known, machine)
     except InputError:
         return []
 

@@ -1,1 +1,1 @@
-"""Whole models: the catalogue, their exports, inputs and reference outputs."""
+"""Released import paths. The code is in compare.model."""

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from compare.analysis.results import Analysis, analyse_case
+from compare.graphs.table import GRAPHS_FACT, SIDE_FACT, SourceNode
+from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round
 from compare.render.kernel_diff import expanded_rows, kernel_diff_rows
 from compare.render.terminal import new_console, print_case
-from compare.store.graph_table import GRAPHS_FACT, SIDE_FACT, SourceNode
-from compare.store.records import Case, CaseResult, Kernel, Measurement, Profile, Round
 
 LAYERS = 6
 FLOPS = 2 * 1000 * 4000 * 500

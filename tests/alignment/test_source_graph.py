@@ -3,9 +3,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from compare.workloads.node_tracing import replacements, trace_nodes
-from compare.workloads.onnx_table import onnx_table
-from compare.workloads.source_graph import Graph, Node, read_graph
+from compare.graphs.node_tracing import replacements, trace_nodes
+from compare.graphs.onnx_table import onnx_table
+from compare.graphs.source_graph import Graph, Node, read_graph
 
 
 def save(path, nodes, inputs, weights=None, **options):

@@ -1,7 +1,7 @@
 import pytest
 from processes import records
 
-from compare.measure.machine import Machine
+from compare.devices.machine import Machine
 
 RUNTIMES = {"torch", "onnxruntime", "triton", "openvino", "transformers"}
 

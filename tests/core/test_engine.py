@@ -8,9 +8,9 @@ from scripted import ScriptedModels, ScriptedOps
 
 from compare.analysis.results import analyse
 from compare.errors import InputError
-from compare.measure import machine
+from compare.files import memory
 from compare.measure.run import Options, PlannedRun
-from compare.measure.worker import MAX_LOG_BYTES
+from compare.measure.worker_process import MAX_LOG_BYTES
 from compare.store.run_folder import read_run
 
 
@@ -136,7 +136,7 @@ def test_a_wrong_baseline_excuses_no_one(measure):
 
 
 def test_sides_that_do_not_fit_together_take_turns(measure, monkeypatch, trace):
-    monkeypatch.setattr(machine, "free_memory_bytes", lambda: 60 << 20)
+    monkeypatch.setattr(memory, "free_memory_bytes", lambda: 60 << 20)
     (case,) = measure(ScriptedModels(), *(f"s,label={label},megabytes=50,trace={trace}" for label in "ab"))
     assert statuses(case) == ["ok", "ok"]
     assert "do not fit in memory together" in case.result.notes[0]

@@ -53,7 +53,7 @@ def test_a_stopped_parent(tmp_path, read_csv, number, spread):
 
 _STARTS_A_POOL = """
 import pathlib, sys, time
-from compare.measure.worker import Worker
+from compare.measure.worker_process import Worker
 worker = Worker(pathlib.Path(sys.argv[1]), 60)
 worker.ask("call", entry="os:system", arguments={"command": "sleep 600 &"})
 worker.pause()

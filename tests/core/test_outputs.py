@@ -7,13 +7,13 @@ import pytest
 
 from compare.analysis.gates import Exit, outcome
 from compare.analysis.results import analyse
+from compare.devices.machine import Machine
 from compare.doctor.calibration import calibrate
 from compare.errors import InputError
-from compare.measure.machine import Machine
 from compare.measure.run import new_run_info
+from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round, Run
 from compare.render.outputs import write_outputs
 from compare.render.sentences import conclusion, profile_warning
-from compare.store.records import Case, CaseResult, Kernel, Measurement, Profile, Round, Run
 from compare.store.run_folder import RunFolder, read_run
 
 INFO = new_run_info({"tolerance_pct": 1.0, "budget_s": 6.0}, Machine())

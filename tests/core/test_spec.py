@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
-from compare.backends.registry import choose_contenders
-from compare.backends.spec import existing_file, parse_spec, thread_count
+from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.machine import Machine
+from compare.measure.registry import choose_backends
+from compare.measure.spec import existing_file, parse_spec, thread_count
 
 
 def parse(text):
@@ -62,5 +62,5 @@ def test_a_path_that_cannot_be_looked_up(path):
 
 
 def test_labels_are_unique():
-    chosen = choose_contenders(["s", "s", "s,label=s#2", "s"], {"s": "scripted:ScriptedBackend"}, Machine())
+    chosen = choose_backends(["s", "s", "s,label=s#2", "s"], {"s": "scripted:ScriptedBackend"}, Machine())
     assert [contender.spec.label for contender in chosen] == ["s", "s#2", "s#2#2", "s#3"]

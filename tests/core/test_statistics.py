@@ -7,7 +7,7 @@ from scipy import stats
 from compare.analysis import statistics
 from compare.analysis.statistics import Estimate
 from compare.measure import schedule
-from compare.store.records import Round
+from compare.records import Round
 
 
 def rounds(times, per_process=None):

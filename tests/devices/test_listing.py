@@ -2,8 +2,8 @@ import driver_double
 import pytest
 
 from compare.devices import listing
-from compare.measure.machine import Machine
-from compare.readers import rocminfo
+from compare.devices.machine import Machine
+from compare.logs import rocminfo
 
 
 def machine_with(nvidia=(), amd=False):

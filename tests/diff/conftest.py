@@ -1,6 +1,6 @@
 import pytest
 
-from compare.readers.entries import read_entries
+from compare.diff.entries import read_entries
 
 
 @pytest.fixture

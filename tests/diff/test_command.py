@@ -5,8 +5,8 @@ import pytest
 from saved_logs import ROWS, perf_log, perf_report, rocblas_log
 
 from compare.analysis.results import analyse_case
+from compare.diff.pairing import pair_files, split_file
 from compare.errors import InputError
-from compare.readers.pairing import pair_files, split_file
 
 CK_ROWS = (("gpu::code_object::ck_gemm_kernel", 4.0, 12), *ROWS[1:])
 
@@ -76,7 +76,7 @@ def test_no_runtime_is_loaded_and_a_pipe_can_be_read(tmp_path):
     )
     assert "2.00x" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "compare.readers.pairing" in imported
+    assert "compare.diff.pairing" in imported
     assert not imported & {"torch", "onnxruntime", "triton"}
 
 

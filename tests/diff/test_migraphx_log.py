@@ -4,7 +4,7 @@ import pytest
 from saved_logs import ROWS, perf_log, perf_report
 
 from compare.errors import InputError
-from compare.readers.migraphx_names import classify
+from compare.logs.migraphx_names import classify
 
 KERNELS = {name: time_ms for name, time_ms, _ in ROWS}
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from compare.diff.pairing import pair_files
 from compare.errors import InputError
-from compare.readers import recognise
-from compare.readers.pairing import pair_files
+from compare.logs import recognise
 
 
 def event(cat, name, ts, dur, **args):

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from compare.diff.entries import read_entries
 from compare.errors import InputError
-from compare.readers import rocminfo
-from compare.readers.entries import read_entries
-from compare.readers.provider_times import provider_columns
+from compare.logs import rocminfo
+from compare.logs.provider_times import provider_columns
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs ../shared/samples")

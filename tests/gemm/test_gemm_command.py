@@ -6,18 +6,18 @@ import pytest
 
 from compare.analysis.results import analyse_case
 from compare.analysis.sweeps import Rates
-from compare.backends.spec import parse_spec
 from compare.cli.measuring import conclude
+from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.machine import Machine
 from compare.measure.run import new_run_info
+from compare.measure.spec import parse_spec
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.rule import Rule, load_rule
 from compare.ops.gemm.shapes import grid
 from compare.ops.gemm.workload import GemmOptions, GemmWorkload
 from compare.ops.workload import OpWorkload
-from compare.store.records import CaseResult, Measurement, Round
+from compare.records import CaseResult, Measurement, Round
 from compare.store.run_folder import RunFolder
+from compare.triton_kernels.gemm_rule import Rule, load_rule
 
 
 def saved_sweep(folder, times):

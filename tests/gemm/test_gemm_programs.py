@@ -6,12 +6,12 @@ from shlex import split
 import numpy as np
 import pytest
 
-from compare.backends.registry import choose_contenders
+from compare.devices.machine import Machine
 from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.measure.registry import choose_backends
 from compare.ops.gemm.problem import LAYOUTS, GemmProblem
-from compare.ops.gemm.tool_runner import ToolRunner
+from compare.ops.gemm.worker.tool_runner import ToolRunner
 from compare.ops.gemm.workload import GemmWorkload
 
 PROBLEM = GemmProblem(1, 3, 5, 7, "fp16")
@@ -26,7 +26,7 @@ def runner(tmp_path):
         script = tmp_path / name
         script.write_text(f"#!/bin/sh\ncat <<'END'\n{output}\nEND\n{ending}\n")
         script.chmod(0o755)
-        (side,) = choose_contenders([f"{name},program={script}"], GemmWorkload.backends, Machine())
+        (side,) = choose_backends([f"{name},program={script}"], GemmWorkload.backends, Machine())
         return ToolRunner(
             side.backend.job(side.spec, problem, Context(Machine(), tmp_path, 60, print)).config
         )

@@ -5,11 +5,11 @@ from itertools import product
 
 import pytest
 
-from compare.analysis import dispatch
-from compare.analysis.dispatch import Point
 from compare.errors import InputError
-from compare.ops.gemm.rule import Split, conditions, decide, load_rule, tree_json
+from compare.ops.gemm import dispatch
+from compare.ops.gemm.dispatch import Point
 from compare.ops.gemm.shapes import DEFAULT_SIZES
+from compare.triton_kernels.gemm_rule import Split, conditions, decide, load_rule, tree_json
 
 GRID = [(1, *sizes) for sizes in product(DEFAULT_SIZES, repeat=3)]
 STORED = {

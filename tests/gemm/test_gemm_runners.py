@@ -9,18 +9,17 @@ import numpy as np
 import pytest
 import torch
 
-from compare.backends.registry import choose_contenders
+from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
-from compare.measure.machine import Machine
-from compare.ops.arrays import Arrays
-from compare.ops.gemm.aiter_runner import AiterGemmRunner
-from compare.ops.gemm.ort_runner import OrtGemmRunner
+from compare.measure.registry import choose_backends
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
-from compare.ops.gemm.torch_runners import TorchGemmRunner, TritonGemmRunner
+from compare.ops.gemm.worker.aiter_runner import AiterGemmRunner
+from compare.ops.gemm.worker.ort_runner import OrtGemmRunner
+from compare.ops.gemm.worker.torch_runners import TorchGemmRunner, TritonGemmRunner
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
-from compare.ops.runner import crowding_note
 from compare.ops.topk.workload import TopkWorkload
+from compare.ops.worker.arrays import Arrays
 
 SMALL = GemmProblem(1, 33, 48, 80, "fp32")
 LARGE = GemmProblem(1, 300, 200, 400, "fp32")  # too large for a whole reference on a CPU
@@ -159,13 +158,8 @@ def test_aiter_gets_weights_as_n_by_k_and_scales_as_columns(monkeypatch, epilogu
     assert not check.fault and 0 < check.rel_error < 3e-3
 
 
-def test_waiting_for_a_core_is_noted():
-    assert "60% of the time" in crowding_note((100, 900), (140, 960))
-    assert not crowding_note((100, 900), (200, 905)) and not crowding_note((0, 0), (0, 0))
-
-
 @pytest.mark.parametrize("workload", [GemmWorkload, MoeWorkload, TopkWorkload])
 @pytest.mark.parametrize("provider", ["torch", "ort"])
 def test_more_threads_than_a_machine_can_start_are_refused(workload, provider):
     with pytest.raises(InputError, match="threads= expects at most"):
-        choose_contenders([f"{provider},threads=1000000"], workload.backends, Machine())
+        choose_backends([f"{provider},threads=1000000"], workload.backends, Machine())

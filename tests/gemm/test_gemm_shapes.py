@@ -5,13 +5,13 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from compare.backends.spec import parse_spec
 from compare.errors import InputError
+from compare.measure.spec import parse_spec
+from compare.model.problem import ModelOptions
 from compare.ops.gemm.model_gemms import model_shapes
 from compare.ops.gemm.shapes import DEFAULT_SIZES, grid, read_shapes
 from compare.ops.gemm.workload import GemmOptions, GemmWorkload
 from compare.ops.shape_files import named_sets
-from compare.workloads.model import ModelOptions
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples/shapes"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from compare.analysis.findings import by_urgency, review
-from compare.store.history import open_history
+from compare.history.database import open_history
+from compare.history.findings import by_urgency, review
 
 
 @pytest.fixture

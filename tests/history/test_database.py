@@ -8,14 +8,14 @@ import pytest
 from histories import night, readings, upgrade_that_unfuses
 
 from compare.errors import InputError
-from compare.store import history_file
-from compare.store.history import open_history
-from compare.store.history_records import Reading, SeriesKey
+from compare.history import database_file as history_file
+from compare.history.database import open_history
+from compare.history.records import Reading, SeriesKey
 
 WRITER = """
 import os, pathlib, signal, sys
 from histories import readings
-from compare.store.history import open_history
+from compare.history.database import open_history
 
 path, name, dies = sys.argv[1:]
 with open_history(pathlib.Path(path), create=True) as history:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from histories import night, noisy, readings, stepped, upgrade_that_unfuses
 
-from compare.render.change_story import story_of
+from compare.history.change_story import story_of
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 import pytest
 
 from compare.errors import InputError
-from compare.readers.dates import DateReader
-from compare.readers.history_csv import read_history_csv
-from compare.readers.history_runs import read_run_folder
-from compare.store.records import Case, CaseResult, Kernel, Measurement, Profile, Round, RunInfo
+from compare.files.dates import DateReader
+from compare.history.from_csv import read_history_csv
+from compare.history.from_runs import read_run_folder
+from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round, RunInfo
 from compare.store.run_folder import RunFolder
 
 HEADER = ",Total Time (ms),CK GEMM Time (ms),RB GEMM Time (ms),GEMM Pack Time (ms),Total GEMM Time (ms)"

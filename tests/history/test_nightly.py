@@ -8,10 +8,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 from compare.cli.main import cli as commands
-from compare.data import data_folder
 from compare.errors import InputError
-from compare.nightly.suite import load_suite
-from compare.readers.history_runs import read_run_folder
+from compare.files.shipped import data_folder
+from compare.history.from_runs import read_run_folder
+from compare.history.nightly.suite import load_suite
 
 # The machines that run this are shared, so only a change far beyond their noise counts.
 NIGHTLY = ("nightly", "suite/suite.toml", "--min-change", "300")

@@ -6,11 +6,11 @@ import pytest
 from browser import chromium, open_page  # noqa: F401
 from histories import noisy, readings, stepped, upgrade_that_unfuses
 
-from compare.readers.history_csv import read_history_csv
-from compare.render import history_exports
-from compare.render.change_story import story_of
-from compare.render.dashboard import write_dashboard
-from compare.store.history import open_history
+from compare.history import exports as history_exports
+from compare.history.change_story import story_of
+from compare.history.dashboard import write_dashboard
+from compare.history.database import open_history
+from compare.history.from_csv import read_history_csv
 
 MARKUP = '=1+1 </script><img src=x onerror="alert(1)"> [red]'
 

@@ -34,7 +34,7 @@ def test_an_installed_copy_runs_from_another_folder(source, tmp_path, cli, read_
     where = [
         sys.executable,
         "-c",
-        "from compare.data import *; print(data_folder('models'), data_folder('kernels'))",
+        "from compare.files.shipped import *; print(data_folder('models'), data_folder('kernels'))",
     ]
     folders = subprocess.run(where, cwd=tmp_path, env=env, capture_output=True, text=True).stdout.split()
     assert folders == [str(site / "compare/models"), str(site / "compare/kernels")]

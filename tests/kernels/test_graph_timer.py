@@ -1,6 +1,6 @@
 import pytest
 
-from compare.measure.runner import Runner
+from compare.worker.runner import Runner
 
 
 @pytest.mark.gpu
@@ -8,7 +8,7 @@ from compare.measure.runner import Runner
 def test_an_op_is_timed_at_another_place_in_memory_in_each_round(graph_per_round, places):
     import torch
 
-    from compare.measure.gpu_timers import GraphTimer
+    from compare.worker.gpu_timers import GraphTimer
 
     class Allocating(Runner):
         def run(self, copy):

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 pytest.importorskip("triton")
 
-from compare.backends.torch.row_kernels import add_layer_norm, quantize
+from compare.triton_kernels.row_kernels import add_layer_norm, quantize
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -15,14 +15,15 @@ from driver_double import calls
 from onnx import TensorProto, helper, save
 
 from compare.backends.migraphx.driver import driver_path
-from compare.backends.migraphx.runner import MigraphxRunner
-from compare.backends.registry import choose_contenders
+from compare.backends.migraphx.worker.runner import MigraphxRunner
+from compare.devices.machine import Machine
+from compare.devices.rocm import first_visible
 from compare.errors import InputError, StepFailed, StepTimeout, Unsupported
+from compare.logs import rocminfo
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.readers import rocminfo
-from compare.store.records import Case
-from compare.workloads.model import Inputs, ModelFile, ModelProblem
+from compare.measure.registry import choose_backends
+from compare.model.problem import Inputs, ModelFile, ModelProblem
+from compare.records import Case
 
 BACKENDS = {"migraphx": "compare.backends.migraphx.backend:MigraphxBackend"}
 ARRAYS = {
@@ -71,7 +72,7 @@ def measure(tmp_path, monkeypatch):
         model = OneFile(ModelFile(path, operator, 1), "int8" if "Quantize" in operator else "fp32")
         problem = ModelProblem(model, Case("net", "model", {"batch": 2}), precision, inputs, [])
         context, outcomes = Context(Machine(), tmp_path / "logs", timeout_s, print), []
-        for contender in choose_contenders(specs, BACKENDS, context.machine):
+        for contender in choose_backends(specs, BACKENDS, context.machine):
             try:
                 job = contender.backend.job(contender.spec, problem, context)
             except Unsupported as reason:
@@ -267,7 +268,7 @@ def test_a_time_out_ends_the_drivers_children(install, measure):
 def test_so_does_the_death_of_the_caller(install, tmp_path):
     driver = install(fault="hangs")
     code = (
-        "import sys, pathlib; from compare.backends.program import run_program\n"
+        "import sys, pathlib; from compare.worker.program import run_program\n"
         "run_program([sys.argv[1], 'compile', sys.argv[1]], pathlib.Path(sys.argv[2]), None)"
     )
     child = driver.parent / "child.pid"
@@ -313,7 +314,7 @@ GPUS = [("gfx1036", "Radeon Graphics", "APU"), ("gfx1100", "Radeon RX", "")]
     ],
 )
 def test_the_gpu_that_hip_would_use(environment, arch):
-    gpu = rocminfo.first_visible(rocminfo.gpus(driver_double.rocminfo_text(GPUS)), environment)
+    gpu = first_visible(rocminfo.gpus(driver_double.rocminfo_text(GPUS)), environment)
     assert (gpu and gpu.arch) == arch
 
 

@@ -9,9 +9,9 @@ from onnx.reference import ReferenceEvaluator
 from ort_models import parse
 from scipy.special import erf
 
-from compare.backends.migraphx.gemm import input_shapes, write_model
+from compare.diff.entries import read_entries
+from compare.ops.gemm.migraphx import input_shapes, write_model
 from compare.ops.gemm.problem import GemmProblem
-from compare.readers.entries import read_entries
 
 
 def test_a_model_run_with_one_side_that_aborts(install, cli, read_csv, tmp_path):

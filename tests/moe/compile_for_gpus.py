@@ -6,9 +6,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from compare.ops.moe import triton_moe
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.moe.triton_solutions import Solution, solutions
+from compare.ops.moe.worker import triton_moe
+from compare.ops.moe.worker.triton_solutions import Solution, solutions
 
 TARGETS = {"hopper": GPUTarget("cuda", 90, 32), "gfx942": GPUTarget("hip", "gfx942", 64)}
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from compare.ops.moe.operands import Operands
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.quant import QUANTS
-from compare.ops.moe.routing import routes_of
-from compare.ops.moe.weights import Layer
-from compare.ops.torch_device import torch_arrays
+from compare.ops.moe.worker.operands import Operands
+from compare.ops.moe.worker.routing import routes_of
+from compare.ops.moe.worker.weights import Layer
+from compare.ops.worker.torch_device import torch_arrays
 
 SMALL = MoeProblem(24, 160, 144, 12, 8, "bf16")
 

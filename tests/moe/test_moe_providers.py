@@ -10,12 +10,12 @@ import torch
 from torch.nn import functional
 
 from compare.errors import InputError, StepFailed, Unsupported
-from compare.ops.moe.aiter_runner import AiterMoeRunner
-from compare.ops.moe.ck_runner import CkMoeRunner
 from compare.ops.moe.onnx_graphs import encoded_models
-from compare.ops.moe.ort_runner import OrtMoeRunner
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.moe.torch_runners import TorchMoeRunner
+from compare.ops.moe.worker.aiter_runner import AiterMoeRunner
+from compare.ops.moe.worker.ck_runner import CkMoeRunner
+from compare.ops.moe.worker.ort_runner import OrtMoeRunner
+from compare.ops.moe.worker.torch_runners import TorchMoeRunner
 
 SMALL = MoeProblem(5, 128, 128, 12, 2, "fp32")
 

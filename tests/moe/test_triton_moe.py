@@ -12,16 +12,16 @@ import torch
 
 pytest.importorskip("triton")
 
-from compare.backends.spec import parse_spec
 from compare.errors import Unsupported
-from compare.measure.gpu_timers import capture
+from compare.measure.spec import parse_spec
 from compare.ops.moe import providers
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.quant import QUANTS
-from compare.ops.moe.torch_runners import TorchMoeRunner
-from compare.ops.moe.triton_runner import TritonMoeRunner
-from compare.ops.moe.triton_solutions import Solution, solutions
+from compare.ops.moe.worker.torch_runners import TorchMoeRunner
+from compare.ops.moe.worker.triton_runner import TritonMoeRunner
+from compare.ops.moe.worker.triton_solutions import Solution, solutions
 from compare.tuning import shipped
+from compare.worker.gpu_timers import capture
 
 ON_GPU = torch.cuda.is_available()
 # No size is a multiple of a tile or of a group, and the hidden size spans several of each.

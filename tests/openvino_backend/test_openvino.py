@@ -11,8 +11,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from compare.backends.openvino import counters
-from compare.store.records import Kernel
+from compare.backends.openvino.worker import counters
+from compare.records import Kernel
 
 needs_openvino = pytest.mark.skipif(
     not importlib.util.find_spec("openvino"), reason="needs the openvino extra"
@@ -41,7 +41,7 @@ def test_importing_it_loads_no_telemetry_and_writes_nothing(tmp_path):
     (tmp_path / "intel").mkdir()
     (tmp_path / "intel/openvino_telemetry").write_text("0")
     script = (
-        "import sys; from compare.backends.openvino.library import import_openvino; import_openvino().Core();"
+        "import sys; from compare.backends.openvino.worker.library import import_openvino; import_openvino().Core();"
         "print([name for name, module in sys.modules.items() if module and 'telemetry' in name])"
     )
     env = os.environ | {"HOME": str(tmp_path)}

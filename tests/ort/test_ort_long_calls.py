@@ -1,11 +1,11 @@
 import pytest
 
-from compare.backends.ort import runner
-from compare.backends.registry import choose_contenders
+from compare.backends.ort.worker import runner
+from compare.devices.machine import Machine
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.workloads.model import ModelOptions
-from compare.workloads.workload import ModelWorkload
+from compare.measure.registry import choose_backends
+from compare.model.problem import ModelOptions
+from compare.model.workload import ModelWorkload
 
 
 @pytest.mark.parametrize(("threshold_s", "keeps_session"), [(0.0, True), (1e9, False)])
@@ -17,7 +17,7 @@ def test_only_very_long_calls_are_profiled_in_the_timed_session(
         ModelWorkload("bert-tiny", [3], ModelOptions()),
         Context(Machine(), tmp_path, 600, print),
     )
-    (side,) = choose_contenders(["ort"], workload.backends, context.machine)
+    (side,) = choose_backends(["ort"], workload.backends, context.machine)
     (case,) = workload.cases(["fp32"], [side.spec], on_gpu=False)
     try:
         ort = runner.OrtRunner(

@@ -1,11 +1,11 @@
 import pytest
 from ort_models import make_runner, normal, parse
 
-from compare.backends.ort import evidence, profiling
+from compare.backends.ort.worker import evidence, profiling
 from compare.errors import StepFailed
-from compare.measure.runner import SCRATCH_VARIABLE
-from compare.readers.operator_categories import category_of
-from compare.readers.ort_profile import profiled_runs
+from compare.graphs.operator_categories import category_of
+from compare.logs.ort_profile import profiled_runs
+from compare.worker.runner import SCRATCH_VARIABLE
 
 
 def node(name, operator, start, duration, provider="CPU", inputs=(), output=()):

@@ -17,13 +17,13 @@ from onnx import helper
 from properties.edits import corrupted, damaged, seeded
 
 from compare.errors import InputError
-from compare.store.history import open_history
-from compare.store.history_records import Alert, KernelTime, Reading, SeriesKey
-from compare.workloads.given_inputs import read_inputs
-from compare.workloads.model import ModelOptions
-from compare.workloads.onnx_model import OnnxModel
-from compare.workloads.program_model import ProgramModel
-from compare.workloads.signature import Parameter, Signature
+from compare.history.database import open_history
+from compare.history.records import Alert, KernelTime, Reading, SeriesKey
+from compare.model.given_inputs import read_inputs
+from compare.model.onnx_model import OnnxModel
+from compare.model.problem import ModelOptions
+from compare.model.program_model import ProgramModel
+from compare.model.signature import Parameter, Signature
 
 ARCHIVE_TYPES = {"int64": 5, "float16": 6, "float32": 7, "bool": 12}
 dtypes = st.sampled_from(list(ARCHIVE_TYPES))

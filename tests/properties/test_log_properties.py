@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from properties.edits import damaged, editors, seeded, spreadsheets
 from saved_logs import perf_log, rocblas_log
 
+from compare.diff.entries import read_entries
+from compare.diff.pairing import pair_files
 from compare.errors import InputError
-from compare.readers.entries import read_entries
-from compare.readers.pairing import pair_files
 
 # Each writer takes the total and the kernels' times in ms. It returns the text, and what the text says.
 

@@ -12,14 +12,12 @@ from hypothesis import strategies as st
 from properties.edits import Editor, damaged, editors, seeded
 
 from compare.analysis.results import analyse
+from compare.diff.entries import read_entries
+from compare.diff.pairing import pair_files
 from compare.errors import InputError
-from compare.readers.entries import read_entries
-from compare.readers.history_runs import read_run_folder
-from compare.readers.pairing import pair_files
-from compare.render.csv_files import print_csv
-from compare.render.tables import run_tables
-from compare.store.graph_table import GRAPHS_FACT, SIDE_FACT
-from compare.store.records import (
+from compare.graphs.table import GRAPHS_FACT, SIDE_FACT
+from compare.history.from_runs import read_run_folder
+from compare.records import (
     CATEGORIES,
     Case,
     CaseResult,
@@ -30,6 +28,8 @@ from compare.store.records import (
     Run,
     RunInfo,
 )
+from compare.render.csv_files import print_csv
+from compare.render.tables import run_tables
 from compare.store.run_folder import RunFolder
 from compare.store.run_reader import read_run
 

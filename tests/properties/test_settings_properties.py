@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from properties.edits import damaged, editors, seeded
 
 from compare.cli.main import cli
-from compare.data import data_folder
 from compare.errors import InputError
-from compare.nightly.suite import load_suite
-from compare.ops.gemm.rule import FEATURES, Split, conditions, load_rule, tree_json
-from compare.workloads.catalogue import CatalogueEntry, read_entry
-from compare.workloads.hub_model import open_hub_model
-from compare.workloads.model import ModelOptions
-from compare.workloads.transformers_model import TransformersModel
+from compare.files.shipped import data_folder
+from compare.history.nightly.suite import load_suite
+from compare.model.catalogue import CatalogueEntry, read_entry
+from compare.model.hub_model import open_hub_model
+from compare.model.problem import ModelOptions
+from compare.model.transformers_model import TransformersModel
+from compare.triton_kernels.gemm_rule import FEATURES, Split, conditions, load_rule, tree_json
 
 sizes = st.integers(1, 10**6)
 texts = st.text("abcXYZ09 éß,;\"'#\\=", min_size=1, max_size=12)

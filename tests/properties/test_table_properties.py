@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from properties.edits import damaged, editors, seeded, spreadsheets
 
 from compare.errors import InputError
+from compare.history.database import open_history
+from compare.history.from_csv import read_history_csv
 from compare.ops.gemm import shapes as gemm
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
 from compare.ops.moe import shapes as moe
@@ -17,8 +19,6 @@ from compare.ops.moe.problem import PRECISIONS, MoeProblem
 from compare.ops.moe.quant import QUANTS
 from compare.ops.topk import shapes as topk
 from compare.ops.topk.problem import DATA_KINDS
-from compare.readers.history_csv import read_history_csv
-from compare.store.history import open_history
 from compare.tuning.formats import FORMATS
 from compare.tuning.tuned_file import Entry, TunedFile
 

@@ -9,18 +9,18 @@ from histories import upgrade_that_unfuses
 from saved_logs import perf_log, rocblas_log
 
 from compare.cli.main import cli
+from compare.diff.entries import read_entries
 from compare.errors import InputError
-from compare.nightly.suite import load_suite
+from compare.history.database import open_history
+from compare.history.from_csv import read_history_csv
+from compare.history.nightly.suite import load_suite
+from compare.model.catalogue import read_entry
 from compare.ops.gemm.problem import GemmProblem
-from compare.readers.entries import read_entries
-from compare.readers.history_csv import read_history_csv
-from compare.store.history import open_history
-from compare.store.records import Case, CaseResult, Measurement, Round, RunInfo
+from compare.records import Case, CaseResult, Measurement, Round, RunInfo
 from compare.store.run_folder import RunFolder
 from compare.store.run_reader import read_run
 from compare.tuning.formats import FORMATS
 from compare.tuning.tuned_file import Entry, TunedFile
-from compare.workloads.catalogue import read_entry
 
 
 @pytest.fixture

@@ -11,26 +11,27 @@ import pytest
 from saved_logs import rocblas_log
 
 from compare.cli.main import cli
+from compare.diff import entries
 from compare.errors import InputError
-from compare.measure import machine
-from compare.nightly.suite import load_suite
+from compare.files import limits, memory
+from compare.files.limits import GB, MB, FileLimit
+from compare.files.text import read_text
+from compare.history.from_csv import read_history_csv
+from compare.history.nightly.suite import load_suite
+from compare.logs import recognise
+from compare.model import program_model
+from compare.model.catalogue import read_entry
+from compare.model.given_inputs import read_inputs
+from compare.model.onnx_file import read_outline
+from compare.model.problem import ModelOptions
+from compare.model.signature import Parameter, Signature
 from compare.ops.gemm import shapes as gemm
-from compare.ops.gemm.rule import load_rule
 from compare.ops.moe import shapes as moe
 from compare.ops.topk import shapes as topk
-from compare.readers import entries, limits, recognise
-from compare.readers.history_csv import read_history_csv
-from compare.readers.limits import GB, MB, FileLimit
-from compare.readers.text import read_text
 from compare.store.run_reader import read_records
+from compare.triton_kernels.gemm_rule import load_rule
 from compare.tuning.formats import FORMATS
 from compare.tuning.tuned_file import TunedFile
-from compare.workloads import program_model
-from compare.workloads.catalogue import read_entry
-from compare.workloads.given_inputs import read_inputs
-from compare.workloads.model import ModelOptions
-from compare.workloads.onnx_file import read_outline
-from compare.workloads.signature import Parameter, Signature
 
 READERS = {
     "gemm": lambda path: gemm.read_shapes(str(path)),
@@ -135,7 +136,7 @@ def test_a_repeated_row_or_run_counts_once(path, monkeypatch):
     ("kind", "needed"), [("history", "1 GB"), ("records", "2 GB"), ("onnx", "2 GB"), ("inputs", "2 GB")]
 )
 def test_a_file_that_cannot_fit_in_memory(path, monkeypatch, kind, needed):
-    monkeypatch.setattr(machine, "free_memory_bytes", lambda: 500 * MB)
+    monkeypatch.setattr(memory, "free_memory_bytes", lambda: 500 * MB)
     with pytest.raises(InputError, match=f"takes at least {needed} of memory, and 500 MB are free"):
         READERS[kind](sparse(path, GB, np.lib.format.MAGIC_PREFIX))
 
@@ -147,7 +148,7 @@ def test_archives_are_judged_by_what_they_unpack_to(path, monkeypatch):
     with pytest.raises(InputError, match="limit of 1 MB for a program's graph"):
         program_model.ProgramModel(path, ModelOptions())
     monkeypatch.setattr(limits, "_ALWAYS_FITS_BYTES", 0)
-    monkeypatch.setattr(machine, "free_memory_bytes", lambda: 3 * MB)
+    monkeypatch.setattr(memory, "free_memory_bytes", lambda: 3 * MB)
     with pytest.raises(InputError, match="takes at least 4 MB of memory"):
         READERS["inputs"](path)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from compare.errors import InputError
-from compare.readers.table import MissingColumns, Table, read_table
+from compare.files.table import MissingColumns, Table, read_table
 
 
 def table(text, required=(), aliases=None):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from compare.errors import InputError
-from compare.readers.text import open_text, read_text
+from compare.files.text import open_text, read_text
 
 TEXT = "kernel,Größe\ngemm,12 µs\n"
 

@@ -4,8 +4,8 @@ import pytest
 from browser import chromium, open_page  # noqa: F401
 
 from compare.analysis.results import analyse_case
+from compare.records import Case, CaseResult, Kernel, Measurement
 from compare.render.report_charts import waterfall
-from compare.store.records import Case, CaseResult, Kernel, Measurement
 
 MARKUP = '</script></style></title><img src=x onerror="alert(1)"> {{7*7}} &amp;'
 

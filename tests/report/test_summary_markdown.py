@@ -1,8 +1,8 @@
 import pytest
 from markdown_it import MarkdownIt
 
+from compare.records import Case, CaseResult
 from compare.render.summary_markdown import MAX_CHARACTERS, literal
-from compare.store.records import Case, CaseResult
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

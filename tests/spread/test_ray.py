@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from processes import COMPARE, SCRIPTED, committed, finish, records, traced, wait_for
 from two_nodes import ADDRESS, ISOLATED, TwoNodes
 
-from compare.measure.runner import SCRATCH_VARIABLE
+from compare.worker.runner import SCRATCH_VARIABLE
 
 _CAN_ISOLATE = shlex.join([*ISOLATED, "ip", "link", "set", "lo", "up"])
 pytestmark = pytest.mark.skipif(

@@ -1,4 +1,4 @@
-"""Every workload, rebuilt from its recipe on a machine that has only the luggage, plans the same run."""
+"""Every workload, rebuilt from its recipe on a machine that has only the run_files, plans the same run."""
 
 import json
 import os
@@ -10,25 +10,25 @@ import onnx
 import pytest
 from ort_models import normal, parse
 
-from compare.backends.spec import existing_file, parse_spec
+from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.luggage import Luggage
-from compare.measure.machine import Machine
 from compare.measure.run import Options, PlannedRun
-from compare.ops.gemm.rule import Rule, Split
+from compare.measure.run_files import RunFiles
+from compare.measure.spec import existing_file, parse_spec
+from compare.model import hub, transformers_model
+from compare.model.problem import ModelOptions
+from compare.model.weights import Weights
+from compare.model.workload import ModelWorkload
 from compare.ops.gemm.shapes import grid
 from compare.ops.gemm.workload import GemmOptions, GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
 from compare.ops.topk.workload import TopkWorkload
 from compare.spread import ray_node
 from compare.spread.run import pack_named_files
+from compare.triton_kernels.gemm_rule import Rule, Split
 from compare.tuning.formats import FORMATS
 from compare.tuning.tuned_file import Entry, TunedFile
 from compare.tuning.workload import GemmTuning
-from compare.workloads import hub, transformers_model
-from compare.workloads.model import ModelOptions
-from compare.workloads.weights import Weights
-from compare.workloads.workload import ModelWorkload
 
 CONFIG = {"model_type": "bert", "vocab_size": 16, "hidden_size": 8, "type_vocab_size": 2}
 
@@ -41,9 +41,9 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
-def carry(luggage):
+def carry(run_files):
     node, moved = ray_node.NodeActor(), {}
-    for name, bundle in luggage.bundles.items():
+    for name, bundle in run_files.bundles.items():
         for file in bundle.hashes:
             node.receive(file, (bundle.root / file).read_bytes())
         moved[name] = f"{node.keep(bundle.hashes)}/{bundle.path.relative_to(bundle.root)}"
@@ -51,11 +51,11 @@ def carry(luggage):
 
 
 def rebuilt(workload, home, *backends, context=None):
-    here, luggage = PlannedRun(workload, Options(backends)), Luggage()
-    pack_named_files(backends, workload, luggage)
-    recipe = json.loads(json.dumps(workload.recipe(luggage, backends)))
-    workload.pack_for_measuring(luggage, context)
-    machine = Machine(carry(luggage))
+    here, run_files = PlannedRun(workload, Options(backends)), RunFiles()
+    pack_named_files(backends, workload, run_files)
+    recipe = json.loads(json.dumps(workload.recipe(run_files, backends)))
+    workload.pack_for_measuring(run_files, context)
+    machine = Machine(carry(run_files))
     settings = here.settings()
     os.chdir(home.parent)
     shutil.rmtree(home)
@@ -91,10 +91,10 @@ def test_a_tuned_file_goes_as_it_was_when_the_run_began(home):
     file = TunedFile("tuned.csv", FORMATS["gemm"])
     first = PlannedRun(tuning(), Options(["ort"]))
     file.record(Entry(first.workload.arch, first.cases[0], "ort", "default", 1.0))
-    workload, luggage = tuning(), Luggage()
-    recipe = workload.recipe(luggage, [])
+    workload, run_files = tuning(), RunFiles()
+    recipe = workload.recipe(run_files, [])
     file.record(Entry(first.workload.arch, first.cases[1], "ort", "default", 1.0))
-    there = PlannedRun(GemmTuning.from_recipe(recipe, Machine(carry(luggage))), Options(["ort"]))
+    there = PlannedRun(GemmTuning.from_recipe(recipe, Machine(carry(run_files))), Options(["ort"]))
     assert there.cases == first.cases[1:]
     assert rebuilt(GemmWorkload(grid([8], [8], [8]), GemmOptions()), home, "tuned,file=tuned.csv").labels == [
         "tuned,file=tuned.csv"
@@ -139,12 +139,12 @@ def test_pretrained_weights_are_fetched_once_for_nodes_without_a_network(home, m
 
 def test_a_file_that_changed_on_the_way_is_refused(home):
     (home / "rule.json").write_text("{}")
-    luggage = Luggage()
-    luggage.add("rule.json", Path("rule.json"))
-    hashes = luggage.bundles["rule.json"].hashes
+    run_files = RunFiles()
+    run_files.add("rule.json", Path("rule.json"))
+    hashes = run_files.bundles["rule.json"].hashes
     (home / "rule.json").write_text("[]")
     with pytest.raises(InputError, match=r"rule\.json changed"):
-        carry(luggage)
+        carry(run_files)
     assert ray_node.NodeActor().find(hashes) is None
 
 

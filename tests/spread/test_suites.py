@@ -6,7 +6,7 @@ import psutil
 import pytest
 from processes import COMPARE, finish, has_ended, start, traced, wait_for
 
-from compare.nightly.commands import _Demand, _Process, _slots_for
+from compare.history.nightly.commands import _Demand, _Process, _slots_for
 
 GPUS = [0, 1, 2]
 

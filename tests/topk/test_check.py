@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from compare.ops.arrays import numpy_arrays
-from compare.ops.topk.check import judge
-from compare.ops.topk.inputs import Inputs, ladder, shared_inputs
 from compare.ops.topk.problem import DATA_KINDS, TopkProblem
-from compare.ops.topk.torch_inputs import TorchInputs
-from compare.ops.torch_device import TorchArrays
+from compare.ops.topk.worker.check import judge
+from compare.ops.topk.worker.inputs import Inputs, ladder, shared_inputs
+from compare.ops.topk.worker.torch_inputs import TorchInputs
+from compare.ops.worker.arrays import numpy_arrays
+from compare.ops.worker.torch_device import TorchArrays
 
 PROBLEM = TopkProblem(3, 500, 8)
 

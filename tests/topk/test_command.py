@@ -12,7 +12,7 @@ from compare.ops.shape_files import named_sets
 from compare.ops.topk import shapes
 from compare.ops.topk.problem import TopkProblem
 from compare.ops.topk.providers import AiterTopk, TritonTopk
-from compare.ops.topk.torch_runners import AiterTopkRunner
+from compare.ops.topk.worker.torch_runners import AiterTopkRunner
 
 ON_CPU = ("-b", "torch,device=cpu", "-b", "ort")
 OLD_COLUMNS = [

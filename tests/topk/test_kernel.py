@@ -8,9 +8,9 @@ import torch
 
 pytest.importorskip("triton")
 
-from compare.ops.topk import triton_topk
-from compare.ops.topk.triton_plan import MAX_HELD, MAX_K, Plan, held, plan_for, power_of_two
-from compare.ops.topk.triton_topk import select, topk
+from compare.ops.topk.worker import triton_topk
+from compare.ops.topk.worker.triton_plan import MAX_HELD, MAX_K, Plan, held, plan_for, power_of_two
+from compare.ops.topk.worker.triton_topk import select, topk
 
 # The interpreter computes with infinities and NaN in numpy.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

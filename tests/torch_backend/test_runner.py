@@ -9,13 +9,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from compare.backends.model_runner import relative_error
-from compare.backends.spec import parse_spec
 from compare.backends.torch.backend import TorchBackend
-from compare.backends.torch.runner import TorchRunner
+from compare.backends.torch.worker.runner import TorchRunner
 from compare.errors import Unsupported
-from compare.workloads.model import ModelOptions, ModelProblem
-from compare.workloads.program_model import ProgramModel
+from compare.measure.spec import parse_spec
+from compare.model.problem import ModelOptions, ModelProblem
+from compare.model.program_model import ProgramModel
+from compare.worker.model_runner import relative_error
 
 DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {
     "graph": True,

@@ -9,16 +9,16 @@ import torch
 from click.testing import CliRunner
 
 from compare.cli import gemm, report, tune
+from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.machine import Machine
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.torch_runners import TritonGemmRunner
+from compare.ops.gemm.worker.torch_runners import TritonGemmRunner
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.moe.triton_solutions import Solution
-from compare.tuning import in_worker
+from compare.ops.moe.worker.triton_solutions import Solution
 from compare.tuning.arch import arch_of
 from compare.tuning.shipped import shipped_solution
+from compare.tuning.worker import tasks as in_worker
 
 OLD_INPUT = "quant_type,indtype,token,inter_dim,model_dim,expert,topk,q_size_n,q_size_k\n"
 GEMM_HEADER = "arch,b,m,n,k,precision,layout,epilogue,sol_type,sol_id,time_us\n"
@@ -187,7 +187,7 @@ def test_a_layer_is_tuned_on_the_cpu_and_run_again(cli, read_csv, tmp_path):
 
 
 def test_each_triton_gemm_solution_can_be_listed_compiled_and_run():
-    runner = "compare.ops.gemm.torch_runners:TritonGemmRunner"
+    runner = "compare.ops.gemm.worker.torch_runners:TritonGemmRunner"
     problem = GemmProblem(1, 32, 32, 64, "fp16", epilogue="bias")
     config = {"problem": asdict(problem), "on_gpu": torch.cuda.is_available(), "threads": 1}
     solutions = in_worker.list_solutions(runner, config)

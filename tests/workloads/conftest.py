@@ -3,12 +3,12 @@ import onnx
 import onnx.parser
 import pytest
 
-from compare.backends.model_runner import load_arrays
+from compare.devices.machine import Machine
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.model.problem import ModelOptions
+from compare.model.workload import ModelWorkload
 from compare.plugins import resolve
-from compare.workloads.model import ModelOptions
-from compare.workloads.workload import ModelWorkload
+from compare.worker.model_runner import load_arrays
 
 
 class InThisProcess(Context):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from compare.backends.model_runner import load_arrays
+from compare.worker.model_runner import load_arrays
 
 TABLE = np.arange(2200, dtype=np.float32).reshape(11, 200)
 GATHER = "y = Gather(table, i)"

@@ -8,9 +8,9 @@ import onnx
 import onnxruntime
 import pytest
 
-from compare.backends.model_runner import load_arrays
-from compare.backends.spec import parse_spec
 from compare.errors import InputError, StepFailed
+from compare.measure.spec import parse_spec
+from compare.worker.model_runner import load_arrays
 
 LINEAR = "g (float[batch, 8] x) => (float[batch, 300] y) { y = MatMul(x, w) }"
 WEIGHTS = np.random.default_rng(0).standard_normal((8, 300)).astype(np.float32)

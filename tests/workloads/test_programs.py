@@ -3,8 +3,8 @@ import onnxruntime
 import pytest
 import torch
 
-from compare.backends.model_runner import load_arrays
 from compare.errors import InputError
+from compare.worker.model_runner import load_arrays
 
 
 class Tagger(torch.nn.Module):

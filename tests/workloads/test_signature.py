@@ -1,7 +1,7 @@
 import pytest
 
 from compare.errors import InputError
-from compare.workloads.signature import Parameter, Signature
+from compare.model.signature import Parameter, Signature
 
 
 def resolve(declared, batch=None, seq=None, dims=None, shapes=None):

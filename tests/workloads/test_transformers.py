@@ -10,12 +10,12 @@ import onnxruntime
 import pytest
 
 from compare import cache
-from compare.backends.model_runner import ModelRunner, load_arrays
-from compare.backends.spec import parse_spec
-from compare.data import data_folder
 from compare.errors import InputError
-from compare.workloads.catalogue import catalogue_names, load_entry, read_entry
-from compare.workloads.hub_model import entry_from_config
+from compare.files.shipped import data_folder
+from compare.measure.spec import parse_spec
+from compare.model.catalogue import catalogue_names, load_entry, read_entry
+from compare.model.hub_model import entry_from_config
+from compare.worker.model_runner import ModelRunner, load_arrays
 
 ORT = parse_spec("ort", (), {})
 TINY = (data_folder("models") / "bert-tiny.toml").read_text()
@@ -131,7 +131,7 @@ def test_a_hub_model_that_cannot_be_had(cli, tmp_path, closed_port, hub_with):
 def test_a_vision_model_from_a_folder(plan, context, tmp_path):
     folder = tmp_path / "small-vit"
     seeded = {"model_type": "vit", "config": TINY_VIT, "architecture": "ViTForImageClassification"}
-    context.call("compare.workloads.export:write_seeded_weights", **seeded, target=str(folder))
+    context.call("compare.model.worker.export:write_seeded_weights", **seeded, target=str(folder))
     workload, case = plan(f"hf:{folder}", batch=3)
     problem = workload.problem(case, ORT, context)
     assert (case.name, problem.inputs.shapes) == ("hf:small-vit batch=3 fp32", {"pixel_values": [3, 3, 8, 8]})

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from compare.backends.base import Job
+from compare.backends.migraphx.driver import driver_path
 from compare.backends.migraphx.driver_backend import DriverBackend, Source
 from compare.backends.migraphx.switches import precision_flags
-from compare.backends.spec import Spec
+from compare.devices.machine import Machine
+from compare.measure.backend import Job
 from compare.measure.context import Context
-from compare.workloads.model import ModelProblem
+from compare.measure.spec import Spec
+from compare.model.problem import ModelProblem
 
 # A node's op_type as protobuf stores it: field 4, its length, its text. Searching for that finds the operator
 # in subgraphs too, without loading gigabytes of weights.
@@ -20,6 +22,12 @@ _DYNAMIC_QUANTIZATION = [
 
 
 class MigraphxBackend(DriverBackend[ModelProblem]):
+    checks_outputs = False
+
+    def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
+        sides = ["migraphx:rocblas", "migraphx:ck", "migraphx:default"]
+        return sides if machine.has_amd_gpu and driver_path() is not None else []
+
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
         converts = problem.precision != problem.model.stored_precision
         flags = precision_flags(problem.precision, self.driver.version) if converts else []

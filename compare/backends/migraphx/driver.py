@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare.backends.migraphx.rocm import find_tool
-from compare.backends.program import run_program
+from compare.devices.rocm import find_tool
 from compare.errors import InputError, StepFailed
-from compare.readers.logged import plain
+from compare.logs.logged import plain
+from compare.worker.program import run_program
 
 Version = tuple[int, int]
 

@@ -8,21 +8,22 @@ from typing import ClassVar
 from weakref import WeakKeyDictionary
 
 from compare import privacy
-from compare.backends.base import Backend, Job, Problem
-from compare.backends.migraphx import programs, rocm
-from compare.backends.migraphx.commands import Commands
+from compare.backends.migraphx import programs
 from compare.backends.migraphx.driver import ROCM_6_1, ROCM_7_0, find_driver
 from compare.backends.migraphx.programs import Program
 from compare.backends.migraphx.switches import BRANCH_SWITCHES, PRESETS, preset_switches
-from compare.backends.program import TIMEOUT_SHARE, split_flags
-from compare.backends.spec import KeyParser, Spec, on_off, one_of, program
+from compare.backends.migraphx.worker.commands import Commands
 from compare.cache import key_hash
+from compare.devices import rocm
+from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
+from compare.logs.migraphx_names import classify
+from compare.logs.provider_times import PROVIDER_NAMES
+from compare.measure.backend import Backend, Job, Problem
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.readers.migraphx_names import classify
-from compare.readers.provider_times import PROVIDER_NAMES
-from compare.store.records import Json
+from compare.measure.spec import KeyParser, Spec, on_off, one_of, program
+from compare.records import Json
+from compare.worker.program import TIMEOUT_SHARE, split_flags
 
 
 @dataclass
@@ -176,7 +177,7 @@ class DriverBackend(Backend[Problem]):
         }
         if self._arch:
             facts["arch"] = self._arch
-        return Job("compare.backends.migraphx.runner:MigraphxRunner", config, notes, facts)
+        return Job("compare.backends.migraphx.worker.runner:MigraphxRunner", config, notes, facts)
 
     def _verify_flags(self, commands: Commands, built: Program) -> list[str] | None:
         """`verify` never quantizes to 8 bits itself; 16-bit flags also choose its tolerance."""

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from compare import cache
-from compare.backends.migraphx.commands import Commands
+from compare.backends.migraphx.worker.commands import Commands
 from compare.errors import StepFailed
-from compare.store.records import Json
+from compare.records import Json
 
 _CANNOT_LOAD = "Operator not found"  # as for the int8 GEMM of the ref target
 _PROGRAM, _FINDINGS = "program.mxr", "findings.json"

@@ -4,12 +4,12 @@ import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, nonempty, thread_count
+from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
+from compare.measure.backend import Backend, Job
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.workloads.model import ModelProblem
+from compare.measure.spec import KeyParser, Spec, nonempty, thread_count
+from compare.model.problem import ModelProblem
 
 # Properties that would make a side's times or its recorded precision untrue, and what to use instead.
 _RESERVED = {
@@ -39,7 +39,7 @@ class OpenvinoBackend(Backend[ModelProblem]):
         if "threads" in spec.options:
             properties["INFERENCE_NUM_THREADS"] = str(spec.options["threads"])
         return Job(
-            "compare.backends.openvino.runner:OpenvinoRunner",
+            "compare.backends.openvino.worker.runner:OpenvinoRunner",
             problem.runner_config() | {"model": str(file.path), "properties": properties},
             facts={"graph": "onnx", "model_hash": file.hash, "precision": problem.precision},
             load_bytes=3 * file.size_bytes,  # the model as read, and its weights repacked

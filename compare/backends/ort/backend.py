@@ -11,20 +11,21 @@ from pathlib import Path
 from typing import ClassVar
 
 from compare import cache
-from compare.backends.base import Backend, Job
-from compare.backends.ort.session import COMPILING_PROVIDERS, LEVELS, Settings, cause_of
-from compare.backends.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count
+from compare.backends.ort.worker.session import COMPILING_PROVIDERS, LEVELS, Settings
+from compare.devices.machine import Machine, library_version
 from compare.errors import InputError, StepFailed, Unsupported
+from compare.logs.ort_errors import cause_of
+from compare.logs.ort_profile import GPU_PROVIDERS, provider_word
+from compare.measure.backend import Backend, Job
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.measure.runner import cpu_has_vnni, cpu_name
-from compare.measure.worker import Worker
-from compare.readers.ort_profile import GPU_PROVIDERS, provider_word
-from compare.store.records import Json
-from compare.workloads.model import ModelFile, ModelProblem
+from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count
+from compare.measure.worker_process import Worker
+from compare.model.problem import ModelFile, ModelProblem
+from compare.records import Json
+from compare.worker.runner import cpu_has_vnni, cpu_name
 
 _RECIPE = 2  # raise it when the derived graphs, or the tracing of their nodes, change
-_HERE = "compare.backends.ort"
+_HERE = "compare.backends.ort.worker"
 _MODEL, _REPORT, _NODE_MAP = "model.onnx", "report.json", "nodes.json"
 _PROBE_TIMEOUT_S = 300.0
 _LOGGED_ERROR = re.compile(r"\[E:onnxruntime[^\]]*\] ([^\x1b\n]+)")
@@ -40,6 +41,10 @@ class OrtBackend(Backend[ModelProblem]):
         "optimize": one_of(*LEVELS),
         "memory-pattern": on_off,
     }
+
+    def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
+        provider = ",provider=cuda" if machine.has_nvidia_gpu and library_version("onnxruntime-gpu") else ""
+        return [f"ort:unfused{provider}", f"ort:fused{provider}"]
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         settings = settings_of(spec)

@@ -4,16 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from compare.backends.base import Backend, Job
-from compare.backends.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int, thread_count
 from compare.cache import file_hash
+from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
+from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
-from compare.measure.machine import Machine
-from compare.ops.gemm.rule import load_rule
-from compare.ops.providers import torch_may_use_gpu
-from compare.store.records import Json
-from compare.workloads.model import ModelProblem
+from compare.measure.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int, thread_count
+from compare.model.problem import ModelProblem
+from compare.records import Json
+from compare.triton_kernels.gemm_rule import load_rule
 
 _PRESETS_OF_KEY = {
     "fuse": ("vendor", "triton"),
@@ -35,6 +34,10 @@ class TorchBackend(Backend[ModelProblem]):
         "device": one_of("cpu", "gpu"),
         "threads": thread_count,
     }
+
+    def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
+        sides = ["torch:vendor", "torch:triton", "torch:triton,max-k=2048"]
+        return sides if machine.torch_has_gpu and has_program else []
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         options = spec.options
@@ -86,7 +89,10 @@ class TorchBackend(Backend[ModelProblem]):
             {"rule_hash": file_hash(Path(rule))[:20]} if rule else {}
         )
         return Job(
-            "compare.backends.torch.runner:TorchRunner", config, facts=facts, load_bytes=program.size_bytes
+            "compare.backends.torch.worker.runner:TorchRunner",
+            config,
+            facts=facts,
+            load_bytes=program.size_bytes,
         )
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from compare.analysis import dispatch
-from compare.analysis.dispatch import Derivation, Loss, Point
 from compare.analysis.results import Comparison
+from compare.ops.gemm import dispatch
+from compare.ops.gemm.dispatch import Derivation, Loss, Point
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.rule import decide
+from compare.triton_kernels.gemm_rule import decide
 
 
 @dataclass(frozen=True)

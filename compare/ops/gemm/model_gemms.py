@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from compare.devices.machine import Machine
 from compare.errors import InputError, StepFailed, Unsupported
+from compare.graphs.source_graph import Graph, Node, read_graph
+from compare.graphs.table import SourceNode
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.model.problem import ModelOptions
+from compare.model.workload import open_model
 from compare.ops.gemm.shapes import Shape
-from compare.store.graph_table import SourceNode
-from compare.store.records import Case
-from compare.workloads.model import ModelOptions
-from compare.workloads.source_graph import Graph, Node, read_graph
-from compare.workloads.workload import open_model
+from compare.records import Case
 
 _INTEGER_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 _PRODUCTS = ("MatMul", "Gemm", *_INTEGER_PRODUCTS)
@@ -44,9 +44,7 @@ def model_shapes(
                 [model.name, *(f"{key}={size}" for key, size in columns.items() if size), *words]
             )
             path, inputs = model.onnx(context).path, model.shapes(Case(source, "model", columns))
-            rows = context.call(
-                "compare.workloads.onnx_table:onnx_table", path=str(path), input_shapes=inputs
-            )
+            rows = context.call("compare.graphs.onnx_table:onnx_table", path=str(path), input_shapes=inputs)
             nodes = [SourceNode(*row) for row in rows]
             products = find_products(read_graph(path), nodes)
             _require_sizes(name, len(products), sum(node.op in _PRODUCTS for node in nodes), say)

@@ -6,8 +6,8 @@ from functools import cache
 from onnx import TensorProto, helper
 
 from compare.errors import Unsupported
-from compare.measure.runner import cpu_has_vnni
 from compare.ops.gemm.problem import GemmProblem
+from compare.worker.runner import cpu_has_vnni
 
 _TYPES = {
     "fp32": TensorProto.FLOAT,

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Self
 
-from compare.ops.arrays import ITEM_BYTES
-from compare.store.records import Case, Cell
+from compare.ops.worker.arrays import ITEM_BYTES
+from compare.records import Case, Cell
 
 # How A and B are stored, row-major. n: as multiplied, A [M,K] or B [K,N]. t: transposed, [K,M] or [N,K].
 LAYOUTS = ("nn", "nt", "tn", "tt")

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import ClassVar
 
-from compare.backends.base import Job
-from compare.backends.spec import KeyParser, Spec, nonempty, one_of
+from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.measure.backend import Job
 from compare.measure.context import Context
-from compare.measure.machine import Machine
+from compare.measure.spec import KeyParser, Spec, nonempty, one_of
 from compare.ops.gemm.problem import ROCM_LIBRARIES, GemmProblem
 from compare.ops.providers import AmdProvider, OrtProvider, TorchProvider, TritonProvider
-from compare.store.records import Json
+from compare.records import Json
 
-_RUNNERS = "compare.ops.gemm.torch_runners"
+_RUNNERS = "compare.ops.gemm.worker.torch_runners"
 
 
 class TorchGemm(TorchProvider[GemmProblem]):
@@ -47,7 +47,7 @@ class TritonGemm(TritonProvider[GemmProblem]):
 
 class AiterGemm(AmdProvider[GemmProblem]):
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
-        runner = "compare.ops.gemm.aiter_runner:AiterGemmRunner"
+        runner = "compare.ops.gemm.worker.aiter_runner:AiterGemmRunner"
         job = self.torch_job(runner, spec, context.machine, _config(problem), problem.bytes)
         if problem.output_type == "int32":
             job.notes.append("it writes bf16, half the bytes of the others' int32")
@@ -59,7 +59,7 @@ class OrtGemm(OrtProvider[GemmProblem]):
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
         from compare.ops.gemm.onnx_graph import encoded_model  # onnx is slow to import
 
-        runner = "compare.ops.gemm.ort_runner:OrtGemmRunner"
+        runner = "compare.ops.gemm.worker.ort_runner:OrtGemmRunner"
         config = _config(problem) | {"model": encoded_model(problem)}
         return self.ort_job(runner, spec, context.machine, config, problem.bytes)
 

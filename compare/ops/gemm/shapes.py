@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
+from compare.files.limits import refuse_too_many
+from compare.files.table import Row
 from compare.ops import shape_files
 from compare.ops.gemm.problem import BEST_LAYOUT, EPILOGUES, LAYOUTS
-from compare.readers.limits import refuse_too_many
-from compare.readers.table import Row
 
 DEFAULT_SIZES = (64, 256, 384, 768, 1024, 2048, 2304, 3072)
 

@@ -4,14 +4,14 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from compare.backends.base import Job
-from compare.backends.program import split_flags
-from compare.backends.spec import KeyParser, Spec
 from compare.errors import Unsupported
+from compare.measure.backend import Job
 from compare.measure.context import Context
+from compare.measure.spec import KeyParser, Spec
 from compare.ops.gemm.problem import LAYOUTS, GemmProblem
-from compare.ops.gemm.tool_runner import ITERATIONS
+from compare.ops.gemm.worker.tool_runner import ITERATIONS
 from compare.ops.program_provider import ProgramProvider
+from compare.worker.program import split_flags
 
 _BLAS_TYPES = {"fp32": "f32_r", "fp16": "f16_r", "bf16": "bf16_r", "int8": "i8_r", "int32": "i32_r"}
 
@@ -43,7 +43,7 @@ class Tool(ProgramProvider[GemmProblem]):
             "rotates": any(word.startswith(("--rotating", "--flush_")) for word in extra),
             "layout": layout,
         }
-        runner = "compare.ops.gemm.tool_runner:ToolRunner"
+        runner = "compare.ops.gemm.worker.tool_runner:ToolRunner"
         return self.program_job(runner, spec, context, config, problem.flops, self.notes(problem))
 
 
@@ -52,7 +52,7 @@ class CkProfiler(Tool):
 
     presets = ("gemm", "universal")
     program_name = "ckProfiler"
-    parser = "compare.readers.ck_profiler:CkProfilerLog"
+    parser = "compare.logs.ck_profiler:CkProfilerLog"
     _TYPES: ClassVar[Mapping[str, Mapping[str, int]]] = {
         "gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3, "fp8": 4},
         "batched_gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3},
@@ -80,7 +80,7 @@ class CkProfiler(Tool):
 
 class _BlasBench(Tool):
     keys: ClassVar[Mapping[str, KeyParser]] = {**Tool.keys, "args": split_flags}
-    parser = "compare.readers.blas_bench:BlasBenchLog"
+    parser = "compare.logs.blas_bench:BlasBenchLog"
 
     def blas_arguments(self, problem: GemmProblem, layout: str, transpose_flag: str) -> list[object]:
         """BLAS is column-major, where our product is its transpose: their A is our B, and their m our n."""

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from rich.console import Console
 
-from compare.analysis import dispatch
 from compare.analysis.results import Analysis, Comparison
 from compare.analysis.sweeps import by_precision_and_candidate
-from compare.backends.spec import backend_name
-from compare.ops.gemm import rule
+from compare.files.whole import write_whole
+from compare.measure.spec import backend_name
+from compare.ops.gemm import dispatch
 from compare.ops.gemm.conclusions import Conclusions, Prediction, conclude
+from compare.records import Json
 from compare.render.csv_files import write_csv
 from compare.render.sweep_view import SweepView, plain_table
 from compare.render.terminal import say
 from compare.render.text import duration, ratio
-from compare.store.records import Json
-from compare.whole_files import write_whole
+from compare.triton_kernels import gemm_rule as rule
 
 
 class GemmView(SweepView):

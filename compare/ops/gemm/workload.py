@@ -9,17 +9,17 @@ from itertools import product
 from typing import Any, ClassVar
 
 from compare.backends.migraphx.driver import driver_path
-from compare.backends.spec import Spec
+from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.files.limits import refuse_too_many
 from compare.measure.context import Context
-from compare.measure.luggage import Luggage
-from compare.measure.machine import Machine
+from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec
 from compare.ops.gemm.problem import BEST_LAYOUT, GemmProblem
-from compare.ops.gemm.rule import Rule, tree_from, tree_json
 from compare.ops.gemm.shapes import Shape
 from compare.ops.workload import OpWorkload
-from compare.readers.limits import refuse_too_many
-from compare.store.records import Case, CaseResult, Json
+from compare.records import Case, CaseResult, Json
+from compare.triton_kernels.gemm_rule import Rule, tree_from, tree_json
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         "torch": "compare.ops.gemm.providers:TorchGemm",
         "triton": "compare.ops.gemm.providers:TritonGemm",
         "ort": "compare.ops.gemm.providers:OrtGemm",
-        "migraphx": "compare.backends.migraphx.gemm:MigraphxGemm",
+        "migraphx": "compare.ops.gemm.migraphx:MigraphxGemm",
         "aiter": "compare.ops.gemm.providers:AiterGemm",
         "ckprofiler": "compare.ops.gemm.tools:CkProfiler",
         "rocblas-bench": "compare.ops.gemm.tools:RocblasBench",
@@ -52,7 +52,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         self._shapes = shapes
         self._options = options
 
-    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
         rule = self._options.rule
         stored_rule = rule and vars(rule) | {
             "trees": {name: tree_json(tree) for name, tree in rule.trees.items()}

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from compare.backends.base import Job
-from compare.backends.spec import KeyParser, Spec
+from compare.measure.backend import Job
 from compare.measure.context import Context
+from compare.measure.spec import KeyParser, Spec
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.providers import SOLUTION_KEY, runner_config
 from compare.ops.program_provider import ProgramProvider
@@ -17,7 +17,7 @@ class CkMoe(ProgramProvider[MoeProblem]):
     how_to_get = "Build it from Composable Kernel, and"
 
     def job(self, spec: Spec, problem: MoeProblem, context: Context) -> Job:
-        runner = "compare.ops.moe.ck_runner:CkMoeRunner"
+        runner = "compare.ops.moe.worker.ck_runner:CkMoeRunner"
         config = runner_config(spec, problem) | {"program": self.path}
         notes = ["it draws uniform routes and weights of its own"]
         return self.program_job(runner, spec, context, config, problem.flops, notes)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from compare.ops.arrays import ITEM_BYTES
 from compare.ops.moe.quant import QUANTS, Quant, scale_tile
-from compare.store.records import Case
+from compare.ops.worker.arrays import ITEM_BYTES
+from compare.records import Case
 
 PRECISIONS = ("fp32", "fp16", "bf16")
 ACTIVATIONS = ("silu", "gelu")

@@ -3,10 +3,10 @@
 from typing import Any
 
 from compare.errors import unknown
+from compare.files.table import Row
 from compare.ops.moe.problem import ROUTINGS, MoeProblem
 from compare.ops.moe.quant import QUANTS
 from compare.ops.shape_files import TYPE_SPELLINGS, choice, shape_rows, truth
-from compare.readers.table import Row
 
 # The fields of a MoeProblem that a row states. The rest come from the flags or their defaults.
 Shape = dict[str, Any]

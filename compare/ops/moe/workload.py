@@ -7,17 +7,18 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, ClassVar
 
-from compare.backends.spec import Spec
+from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
+from compare.files.limits import refuse_too_many
+from compare.files.memory import free_memory_bytes
 from compare.measure.context import Context
-from compare.measure.luggage import Luggage
-from compare.measure.machine import Machine, free_memory_bytes
+from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec
 from compare.ops.moe.problem import PRECISIONS, MoeProblem
-from compare.ops.moe.routing import routes_of
 from compare.ops.moe.shapes import Shape
+from compare.ops.moe.worker.routing import routes_of
 from compare.ops.workload import OpWorkload
-from compare.readers.limits import refuse_too_many
-from compare.store.records import Case, CaseResult, Json
+from compare.records import Case, CaseResult, Json
 
 # Fields of MoeProblem, and the values that flags gave each. They multiply out, and override a shape's own.
 Choices = Mapping[str, Sequence[Any]]
@@ -73,7 +74,7 @@ class MoeWorkload(OpWorkload[MoeProblem]):
         self._on_gpu = False
         self._room: int | None = None
 
-    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
         return {"shapes": self._shapes, "choices": self._choices, "must_fit": self._must_fit}
 
     @classmethod

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from compare.ops.arrays import ITEM_BYTES
-from compare.store.records import Case
+from compare.ops.worker.arrays import ITEM_BYTES
+from compare.records import Case
 
 PRECISIONS = ("fp32", "fp16", "bf16")
 DATA_KINDS = ("shuffled", "normal", "ascending", "descending", "ties", "equal")

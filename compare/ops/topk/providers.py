@@ -3,13 +3,13 @@
 import base64
 from dataclasses import asdict
 
-from compare.backends.base import Job
-from compare.backends.spec import Spec
 from compare.errors import Unsupported
+from compare.measure.backend import Job
 from compare.measure.context import Context
+from compare.measure.spec import Spec
 from compare.ops.providers import AmdProvider, OrtProvider, TorchProvider, TritonProvider
 from compare.ops.topk.problem import TopkProblem
-from compare.ops.topk.triton_plan import MAX_K
+from compare.ops.topk.worker.triton_plan import MAX_K
 
 _AITER_MAX_K = 2048  # above it, aiter aborts the process
 
@@ -24,7 +24,7 @@ class TorchTopk(TorchProvider[TopkProblem]):
     def job(self, spec: Spec, problem: TopkProblem, context: Context) -> Job:
         if reason := self.refusal(problem):
             raise Unsupported(reason)
-        runner, config = f"compare.ops.topk.torch_runners:{self.runner}", {"problem": asdict(problem)}
+        runner, config = f"compare.ops.topk.worker.torch_runners:{self.runner}", {"problem": asdict(problem)}
         return self.torch_job(
             runner, spec, context.machine, config, problem.input_bytes + problem.result_bytes
         )
@@ -50,7 +50,7 @@ class OrtTopk(OrtProvider[TopkProblem]):
     def job(self, spec: Spec, problem: TopkProblem, context: Context) -> Job:
         if problem.precision == "bf16":
             raise Unsupported("ONNX Runtime has no bf16 top-k on a CPU")
-        runner = "compare.ops.topk.ort_runner:OrtTopkRunner"
+        runner = "compare.ops.topk.worker.ort_runner:OrtTopkRunner"
         config = {"problem": asdict(problem), "model": _encoded_model(problem)}
         return self.ort_job(runner, spec, context.machine, config, problem.input_bytes + problem.result_bytes)
 

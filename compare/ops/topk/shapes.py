@@ -5,10 +5,10 @@ from itertools import product
 from typing import Any
 
 from compare.errors import InputError
+from compare.files.limits import refuse_too_many
+from compare.files.table import Row
 from compare.ops import shape_files
 from compare.ops.topk.problem import DATA_KINDS, PRECISIONS
-from compare.readers.limits import refuse_too_many
-from compare.readers.table import Row
 
 Shape = dict[str, Any]  # the fields of a TopkProblem that were stated
 

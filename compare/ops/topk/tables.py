@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.analysis.sweeps import floor_ms
-from compare.backends.spec import backend_name
+from compare.measure.spec import backend_name
 from compare.render.csv_files import Row
 from compare.render.summary_markdown import literal
 from compare.render.text import ratio, significant

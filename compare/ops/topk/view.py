@@ -7,13 +7,13 @@ from rich.console import Console
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.analysis.sweeps import floor_ms
+from compare.files.whole import write_whole
 from compare.ops.topk import tables
 from compare.ops.topk.workload import GPU_ROWS
 from compare.render.csv_files import Row, write_csv
 from compare.render.sweep_view import SweepView
 from compare.render.terminal import say
 from compare.render.text import significant
-from compare.whole_files import write_whole
 
 
 class TopkView(SweepView):

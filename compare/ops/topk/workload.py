@@ -5,16 +5,16 @@ from dataclasses import replace
 from itertools import product
 from typing import ClassVar
 
-from compare.backends.spec import Spec
+from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.files.limits import refuse_too_many
 from compare.measure.context import Context
-from compare.measure.luggage import Luggage
-from compare.measure.machine import Machine
+from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec
 from compare.ops.topk.problem import PRECISIONS, TopkProblem
 from compare.ops.topk.shapes import Shape
 from compare.ops.workload import OpWorkload
-from compare.readers.limits import refuse_too_many
-from compare.store.records import Case, Json
+from compare.records import Case, Json
 
 GPU_ROWS, CPU_ROWS = 3072, 64
 
@@ -36,7 +36,7 @@ class TopkWorkload(OpWorkload[TopkProblem]):
         self._variants = variants
         self._has_fewer_rows = False
 
-    def recipe(self, luggage: Luggage, backends: Sequence[str]) -> Json:
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
         return {"shapes": self._shapes, "variants": self._variants}
 
     @classmethod

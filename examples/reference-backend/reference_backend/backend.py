@@ -1,10 +1,10 @@
 """The parent's half: it says what a worker is to build, and imports no runtime."""
 
-from compare.backends.base import Backend, Job
-from compare.backends.spec import Spec
 from compare.errors import Unsupported
+from compare.measure.backend import Backend, Job
 from compare.measure.context import Context
-from compare.workloads.model import ModelProblem
+from compare.measure.spec import Spec
+from compare.model.problem import ModelProblem
 
 
 class ReferenceBackend(Backend[ModelProblem]):

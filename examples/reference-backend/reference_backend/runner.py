@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from compare.backends.model_runner import Arrays, ModelRunner
-from compare.measure.runner import Description
-from compare.store.records import Json
+from compare.records import Json
+from compare.worker.model_runner import Arrays, ModelRunner
+from compare.worker.runner import Description
 
 
 class ReferenceRunner(ModelRunner):

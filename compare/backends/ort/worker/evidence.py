@@ -1,0 +1,114 @@
+"""What a profile proves about how a model ran. Worker side."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from compare.backends.ort.worker.session import COMPILING_PROVIDERS
+from compare.errors import StepFailed
+from compare.graphs.operator_categories import category_of
+from compare.logs.ort_profile import NodeTime, ProfiledRun
+from compare.records import Json
+from compare.worker.runner import Description
+
+_INT8_GEMMS = {
+    "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul", "QGemm", "QAttention",
+    "QOrderedMatMul",
+}  # fmt: skip
+_COPIES = ("MemcpyFromHost", "MemcpyToHost")
+_NAMED = 3
+
+
+def describe(runs: Sequence[ProfiledRun], config: Json) -> Description:
+    """`config` is the runner's."""
+    found = Description()
+    if not runs:
+        found.notes.append(
+            "no kernel times: a warm-up and one inference make more events than the profiler keeps"
+        )
+        return found
+    nodes, provider = runs[0].nodes, config["settings"]["provider"]
+    if runs[0].times_launches_only:
+        found.notes.append("no kernel times: this build of ONNX Runtime profiles GPU launches, not kernels")
+    _add_fallback(found, runs, provider)
+    if any(node.provider in COMPILING_PROVIDERS for node in nodes):
+        return found
+    if config["fuse"]:
+        _add_fusions(found, nodes, config["sites"])
+    if config["precision"] == "int8":
+        _add_int8(found, nodes)
+    if config["precision"] == "fp16":
+        _add_emulation(found, nodes)
+    return found
+
+
+def fallback_share(runs: Sequence[ProfiledRun], provider: str) -> float:
+    """Of the whole inference, since a GPU's nodes may have no times of their own to add up."""
+    elsewhere_us = sum(node.host_us for run in runs for node in _fallen_back(run, provider))
+    return min(elsewhere_us / 1e3 / (sum(run.total_ms for run in runs) or 1.0), 1.0)
+
+
+def _fallen_back(run: ProfiledRun, provider: str) -> list[NodeTime]:
+    return [node for node in run.nodes if node.provider == "cpu"] if provider != "cpu" else []
+
+
+def _add_fallback(found: Description, runs: Sequence[ProfiledRun], provider: str) -> None:
+    nodes = runs[0].nodes
+    if nodes and provider != "cpu" and all(node.provider == "cpu" for node in nodes):
+        raise StepFailed(f"the {provider} provider took no node of the model, so all of it ran on the CPU")
+    found.facts["nodes_by_provider"] = dict(Counter(node.provider for node in nodes))
+    if on_cpu := _fallen_back(runs[0], provider):
+        slowest = sorted(on_cpu, key=lambda node: -node.host_us)
+        found.notes.append(
+            f"{len(on_cpu)} of {len(nodes)} nodes fell back to the CPU and took "
+            f"{fallback_share(runs, provider):.1%} of the time ({_some([node.operator for node in slowest])})"
+        )
+    if others := [
+        node for node in nodes if node.provider not in (provider, "cpu") and node.operator not in _COPIES
+    ]:
+        found.notes.append(
+            f"{len(others)} of {len(nodes)} nodes fell back to {_some([n.provider for n in others])}"
+        )
+
+
+def _add_fusions(found: Description, nodes: Sequence[NodeTime], sites: dict[str, list[str]]) -> None:
+    counts = Counter(kind for node in nodes if (kind := _fused_kind(node.operator)))
+    found.facts["fused_kernels"] = {kind: counts[kind] for kind in ("attention", "GELU", "layer norm")}
+    if counts:
+        shown = ", ".join(f"{count} {kind}" for kind, count in found.facts["fused_kernels"].items() if count)
+        found.notes.append(f"fused kernels in the profile: {shown}")
+    elif not sites:
+        found.notes.append("the model has no attention, GELU or layer norm to fuse")
+    ran = {node.name for node in nodes if not _fused_kind(node.operator)}
+    for kind, names in sites.items():
+        # A block of which the runtime renamed the marker, without fusing it, still shows in the count.
+        left = [name for name in names if name in ran]
+        if missed := max(len(left), len(names) - counts[kind]):
+            where = f" (at {_some(left)})" if left else ""
+            found.notes.append(f"fusion missed {missed} of {len(names)} {kind} blocks{where}")
+
+
+def _fused_kind(operator: str) -> str | None:
+    if category_of(operator) == "attention":
+        return "attention"
+    if operator.endswith("Gelu") and operator != "QuickGelu":
+        return "GELU"
+    return "layer norm" if operator.endswith(("LayerNormalization", "RMSNormalization")) else None
+
+
+def _add_int8(found: Description, nodes: Sequence[NodeTime]) -> None:
+    found.facts["int8_gemms"] = sum(node.operator in _INT8_GEMMS for node in nodes)
+    if any(node.operator in ("Conv", "FusedConv", "ConvTranspose") for node in nodes):
+        found.notes.append("its convolutions run in floating point")
+
+
+def _add_emulation(found: Description, nodes: Sequence[NodeTime]) -> None:
+    products = [node for node in nodes if category_of(node.operator) in ("gemm", "convolution", "attention")]
+    judged = products or [node for node in nodes if node.operator != "Cast"]
+    if emulated := sum(node.result_type == "float" for node in judged):
+        what = "GEMM, convolution and attention kernels" if products else "kernels"
+        found.notes.append(f"fp16 is emulated: {emulated} of {len(judged)} {what} compute in fp32")
+
+
+def _some(names: list[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:_NAMED]) + (", ..." if len(distinct) > _NAMED else "")

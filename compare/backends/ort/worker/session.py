@@ -1,0 +1,130 @@
+"""Opens ONNX Runtime sessions that run where they were asked to, or say why not. Worker side."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from compare.errors import InputError, StepFailed, Unsupported, unknown
+from compare.logs.ort_errors import cause_of
+from compare.logs.ort_profile import provider_word
+from compare.records import Json
+
+LEVELS = {
+    "all": "ORT_ENABLE_ALL",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "basic": "ORT_ENABLE_BASIC",
+    "off": "ORT_DISABLE_ALL",
+}
+# They compile many nodes into one, and do their own fusion.
+COMPILING_PROVIDERS = {
+    "tensorrt",
+    "nvtensorrtrtx",
+    "migraphx",
+    "openvino",
+    "coreml",
+    "qnn",
+    "dnnl",
+    "vitisai",
+}
+_ERRORS_ONLY = 3
+_NO_KERNEL = re.compile(r"NOT_IMPLEMENTED|No Op registered|is not a registered function")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a session is set up. It travels as JSON."""
+
+    provider: str = "cpu"
+    provider_options: dict[str, str] = field(default_factory=dict)
+    config: dict[str, str] = field(default_factory=dict)
+    threads: int | None = None
+    optimize: str = "all"
+    # With it, the second run takes a new block for all activations and keeps the first run's as well. That
+    # doubles their memory, and puts page faults into a run that should be warm.
+    memory_pattern: bool = False
+
+
+def runtime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise InputError(
+            f"this interpreter cannot import onnxruntime ({error}). Install it there."
+        ) from error
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def open_session(model: str | bytes, settings: Settings, **attributes: object) -> Any:
+    """`attributes` are set on its SessionOptions. A provider that does not start is an InputError."""
+    ort = runtime()
+    providers = _providers(settings)
+    options = ort.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[settings.optimize])
+    options.intra_op_num_threads = settings.threads or _default_threads()
+    options.enable_mem_pattern = settings.memory_pattern
+    for name, value in settings.config.items():
+        options.add_session_config_entry(name, value)
+    for name, attribute in attributes.items():
+        setattr(options, name, attribute)
+    try:
+        session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
+    except Exception as error:
+        kind = Unsupported if _NO_KERNEL.search(str(error)) else StepFailed
+        raise kind(f"ONNX Runtime {ort.__version__} cannot load the model: {cause_of(error)}") from error
+    session.disable_fallback()
+    if providers[0][0] not in session.get_providers():
+        raise InputError(
+            f"{providers[0][0]} is installed but did not start. Check its driver and libraries, and its options."
+        )
+    return session
+
+
+def example_model() -> str:
+    """One Sigmoid of a 3x4x5 input `x`, which comes with the runtime."""
+    return str(Path(runtime().__file__).parent / "datasets" / "sigmoid.onnx")
+
+
+def probe(settings: Json) -> None:
+    """Raise InputError unless a session starts with these settings."""
+    try:
+        open_session(example_model(), Settings(**settings))
+    except (StepFailed, Unsupported) as error:
+        cause = str(error).partition(": ")[2].rstrip(".")
+        raise InputError(
+            f"the {settings['provider']} provider did not start: {cause}. Check its options."
+        ) from error
+
+
+def version() -> str:
+    return str(runtime().__version__)
+
+
+def _providers(settings: Settings) -> list[tuple[str, dict[str, str]]]:
+    ort = runtime()
+    # Azure's provider is in every build, but only calls remote endpoints.
+    installed = {provider_word(name): name for name in ort.get_available_providers() if "Azure" not in name}
+    if settings.provider not in installed:
+        known = {provider_word(name) for name in ort.get_all_providers()} - {"azure"}
+        if settings.provider not in known:
+            raise unknown("ort provider", settings.provider, sorted(known))
+        raise InputError(
+            f"ONNX Runtime {ort.__version__} has no {settings.provider} provider here, only {', '.join(installed)}. "
+            "Install a build that has it, or name that build's interpreter with python=."
+        )
+    if "cuda" in installed and settings.provider != "cpu" and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()  # finds the CUDA libraries that came as Python packages
+    chosen = [(installed[settings.provider], settings.provider_options)]
+    if settings.provider == "tensorrt" and "cuda" in installed:
+        device = settings.provider_options.get("device_id", "0")
+        chosen.append((installed["cuda"], {"device_id": device}))  # takes the nodes that TensorRT leaves
+    return chosen
+
+
+def _default_threads() -> int:
+    """0 is the runtime's choice, which counts every core of the machine, even those that we may not use."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return usable if usable and usable != os.cpu_count() else 0

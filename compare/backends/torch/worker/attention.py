@@ -1,0 +1,51 @@
+"""Puts attention masks into the forms that PyTorch's fast kernels accept. Worker side.
+
+Tracing keeps masks that an eager model would have dropped, and a boolean one is converted again in every layer.
+"""
+
+import torch
+from torch import fx
+
+from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, sources_of
+
+aten = torch.ops.aten
+
+
+def simplify_masks(graph: Graph) -> None:
+    converted: dict[fx.Node, fx.Node] = {}
+    for node in graph.calls(aten.scaled_dot_product_attention.default):
+        given = arguments_of(node)
+        mask, constant = given["attn_mask"], graph.value_of(given["attn_mask"])
+        if mask is None:
+            continue
+        if constant is not None and _kept(constant).all():
+            given["attn_mask"] = None
+        elif constant is not None and _is_causal(constant):
+            given |= {"attn_mask": None, "is_causal": True}
+        elif mask.meta.get("dtype") == torch.bool:
+            if mask not in converted:
+                with graph.fx.inserting_before(node):
+                    converted[mask] = graph.call(
+                        additive_mask, mask, graph.dtype, origin=Origin(sources_of([node]))
+                    )
+            given["attn_mask"] = converted[mask]
+        node.args = tuple(given.pop(name) for name in ("query", "key", "value"))
+        node.kwargs = given
+
+
+def additive_mask(keep: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Dimensions that were only broadcast stay so: the kernel then reads a row, not a matrix, for each sequence."""
+    compact = keep[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in keep.stride()[:-1])]
+    return torch.zeros(compact.shape, dtype=dtype, device=keep.device).masked_fill_(~compact, -torch.inf)
+
+
+def _kept(mask: torch.Tensor) -> torch.Tensor:
+    return mask if mask.dtype == torch.bool else mask == 0
+
+
+def _is_causal(mask: torch.Tensor) -> bool:
+    if mask.ndim < 2 or mask.shape[-1] != mask.shape[-2]:
+        return False
+    earlier = torch.ones(mask.shape[-2:], dtype=torch.bool).tril()
+    hidden = ~mask if mask.dtype == torch.bool else mask <= -1e4
+    return bool(torch.where(earlier, _kept(mask), hidden).all())

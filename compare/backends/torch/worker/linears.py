@@ -1,0 +1,237 @@
+"""Finds a graph's linear layers and gives each to the vendor library or to our Triton GEMM. Worker side."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import fx
+
+from compare.backends.torch.worker import steps
+from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, shape_of, sources_of
+
+aten = torch.ops.aten
+_INT8_MULTIPLE = 8  # cuBLAS needs it of n and k; other layers stay in floating point on every preset
+
+
+@dataclass(frozen=True)
+class Policy:
+    int8: bool
+    merge: bool  # layers that share an input, such as Q, K and V, become one GEMM
+    epilogues: bool  # activations go into the GEMM
+    triton_fusion: bool  # quantization and scaling use our kernels
+    exact_gelu: bool
+    use_triton: Callable[[int, int, int], bool]  # given m, n and k
+
+
+@dataclass
+class Outcome:
+    """Counts are of the program's own layers, however they were merged."""
+
+    layers: int = 0
+    triton_layers: int = 0
+    int8_layers: int = 0
+    approximated_gelus: int = 0
+
+
+@dataclass
+class _Layer:
+    x: fx.Node
+    weight: torch.Tensor  # [N, K]
+    bias: torch.Tensor | None
+    nodes: list[fx.Node]  # more than one once merged; their outputs lie side by side
+    widths: list[int] = field(default_factory=list)
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return math.prod((shape_of(self.x) or ())[:-1]), *self.weight.shape  # type: ignore[return-value]
+
+
+def rewrite_linears(graph: Graph, policy: Policy) -> Outcome:
+    rewriter = _Rewriter(graph, policy)
+    layers = [layer for node in graph.fx.nodes if (layer := _as_layer(graph, node))]
+    groups: dict[fx.Node, list[_Layer]] = {}
+    for layer in layers:
+        joins = policy.merge and _activation_after(layer.nodes[0]) is None
+        groups.setdefault(layer.x if joins else layer.nodes[0], []).append(layer)
+    for group in groups.values():
+        rewriter.lower(_merged(group))
+    return rewriter.outcome
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph, policy: Policy) -> None:
+        self._graph = graph
+        self._policy = policy
+        self._replaced: dict[fx.Node, fx.Node] = {}
+        self._quantized: dict[fx.Node, tuple[fx.Node, fx.Node]] = {}
+        self.outcome = Outcome()
+
+    def lower(self, layer: _Layer) -> None:
+        graph, policy = self._graph, self._policy
+        layer.x = self._replaced.get(layer.x, layer.x)
+        m, n, k = layer.sizes
+        triton = policy.use_triton(m, n, k)
+        int8 = policy.int8 and n % _INT8_MULTIPLE == k % _INT8_MULTIPLE == 0
+        activation_node, activation = self._epilogue(layer, triton, int8)
+        origin = Origin(sources_of([*layer.nodes, *filter(None, [activation_node])]), shape=f"{m}x{n}x{k}")
+        self.outcome.layers += len(layer.nodes)
+        self.outcome.triton_layers += len(layer.nodes) * triton
+        self.outcome.int8_layers += len(layer.nodes) * int8
+        with graph.fx.inserting_before(layer.nodes[0]):
+            bias = None if layer.bias is None else graph.constant(layer.bias)
+            if int8:
+                result = self._int8(layer, bias, activation, triton, origin)
+            else:
+                arguments = layer.x, graph.constant(layer.weight.contiguous()), bias, activation
+                function, extra = (
+                    (steps.triton_linear, [graph.dtype]) if triton else (steps.vendor_linear, [])
+                )
+                result = graph.call(function, *arguments, *extra, origin=origin)
+            pieces = self._split(layer, result)
+        for node, piece in zip(layer.nodes, pieces, strict=True):
+            for old in filter(None, [activation_node, node]):
+                self._replaced[old] = piece
+                graph.replace(old, piece)
+
+    def _epilogue(self, layer: _Layer, triton: bool, int8: bool) -> tuple[fx.Node | None, str | None]:
+        """The activation that goes into this GEMM, if it can, and its name."""
+        policy = self._policy
+        found = _activation_after(layer.nodes[0]) if policy.epilogues and len(layer.nodes) == 1 else None
+        if found is None:
+            return None, None
+        node, name = found
+        is_ours = triton or (int8 and policy.triton_fusion)
+        # The vendor's epilogue has one GELU: the tanh form on a GPU, the exact one on a CPU.
+        vendor_gelu = "gelu_tanh" if self._graph.device.type == "cuda" else "gelu"
+        may_approximate = not policy.exact_gelu and self._graph.dtype != torch.float32
+        fused = (
+            "gelu_tanh" if name == "gelu" and may_approximate and (is_ours or vendor_gelu != name) else name
+        )
+        if not is_ours and (int8 or layer.bias is None or fused not in ("relu", vendor_gelu)):
+            return None, None
+        self.outcome.approximated_gelus += fused != name
+        return node, fused
+
+    def _int8(
+        self, layer: _Layer, bias: fx.Node | None, activation: str | None, triton: bool, origin: Origin
+    ) -> fx.Node:
+        graph = self._graph
+        values, scales = steps.quantize_weight(layer.weight.to(graph.device))
+        weight, weight_scale = (
+            graph.constant(values.contiguous()),
+            graph.constant(scales, keep_precision=True),
+        )
+        x, x_scale = self._quantize(layer)
+        if triton and self._policy.triton_fusion:
+            return graph.call(
+                steps.triton_linear,
+                x,
+                weight,
+                bias,
+                activation,
+                graph.dtype,
+                x_scale,
+                weight_scale,
+                origin=origin,
+            )
+        if triton:
+            product = graph.call(steps.triton_linear, x, weight, None, None, torch.int32, origin=origin)
+        else:
+            product = graph.call(steps.vendor_int8_product, x, weight, origin=origin)
+        scaling = Origin(origin.nodes, "quantize")
+        if not self._policy.triton_fusion:
+            return graph.call(steps.dequantize, product, x_scale, weight_scale, bias, origin=scaling)
+        from compare.triton_kernels import row_kernels
+
+        return graph.call(
+            row_kernels.dequantize,
+            product,
+            x_scale,
+            weight_scale,
+            bias,
+            activation,
+            graph.dtype,
+            origin=scaling,
+        )
+
+    def _quantize(self, layer: _Layer) -> tuple[fx.Node, fx.Node]:
+        if layer.x not in self._quantized:
+            function: Callable[..., object] = steps.quantize
+            if self._policy.triton_fusion:
+                from compare.triton_kernels import row_kernels
+
+                function = row_kernels.quantize
+            origin = Origin(sources_of(layer.nodes), "quantize")
+            pair = self._graph.call(function, layer.x, origin=origin)
+            self._quantized[layer.x] = (
+                self._graph.call(operator.getitem, pair, 0, origin=origin),
+                self._graph.call(operator.getitem, pair, 1, origin=origin),
+            )
+        return self._quantized[layer.x]
+
+    def _split(self, layer: _Layer, result: fx.Node) -> list[fx.Node]:
+        if len(layer.nodes) == 1:
+            result.meta |= {key: layer.nodes[0].meta[key] for key in ("shape", "dtype")}
+            return [result]
+        starts = [sum(layer.widths[:index]) for index in range(len(layer.widths))]
+        return [
+            self._graph.call(
+                aten.narrow.default, result, -1, start, width, origin=Origin(sources_of([node])), like=node
+            )
+            for node, start, width in zip(layer.nodes, starts, layer.widths, strict=True)
+        ]
+
+
+def _as_layer(graph: Graph, node: fx.Node) -> _Layer | None:
+    """The node as x @ weight.T + bias, in any of the forms that exports use for it."""
+    if node.target == aten.linear.default:
+        given = arguments_of(node)
+        x, weight, bias_node = given["input"], graph.value_of(given["weight"]), given["bias"]
+    elif node.target in (aten.matmul.default, aten.mm.default) or (
+        node.target == aten.addmm.default and not node.kwargs
+    ):
+        x, right = node.args[-2], graph.value_of(node.args[-1])
+        weight = right.T if right is not None and right.ndim == 2 else None
+        bias_node = node.args[0] if node.target == aten.addmm.default else None
+    else:
+        return None
+    bias, shape = graph.value_of(bias_node), shape_of(x)
+    if weight is None or weight.ndim != 2 or not shape or 0 in shape:
+        return None
+    if weight.dtype not in (torch.float32, graph.dtype):
+        return None
+    if bias_node is not None and (bias is None or bias.shape != weight.shape[:1]):
+        return None
+    return _Layer(x, weight.detach(), bias, [node], [len(weight)])
+
+
+def _merged(layers: list[_Layer]) -> _Layer:
+    if len(layers) == 1:
+        return layers[0]
+    bias = None
+    if any(layer.bias is not None for layer in layers):
+        bias = torch.cat(
+            [
+                torch.zeros(len(each.weight), dtype=torch.float32) if each.bias is None else each.bias
+                for each in layers
+            ]
+        )
+    weight = torch.cat([layer.weight for layer in layers])
+    return _Layer(
+        layers[0].x,
+        weight,
+        bias,
+        [layer.nodes[0] for layer in layers],
+        [len(layer.weight) for layer in layers],
+    )
+
+
+def _activation_after(node: fx.Node) -> tuple[fx.Node, str] | None:
+    if len(node.users) != 1:
+        return None
+    (user,) = node.users
+    if user.target == aten.gelu.default:
+        return user, "gelu_tanh" if arguments_of(user)["approximate"] == "tanh" else "gelu"
+    return (user, "relu") if user.target in (aten.relu.default, aten.relu_.default) else None

@@ -1,0 +1,122 @@
+"""Times each kernel of a rewritten graph, and ties it to the nodes of the exported program. Worker side."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import fx
+
+from compare.backends.torch.worker.graph import Origin, origin_of
+from compare.logs.kernel_names import classify
+from compare.records import Category, Kernel
+from compare.worker.gpu_profile import DeviceEvent, device_events, scope
+from compare.worker.gpu_timers import capture
+
+# Calls that only make a view; on a CPU they are timed too, as there is no list of kernels to go by.
+_VIEWS = {
+    "reshape", "transpose", "permute", "slice", "select", "narrow", "expand", "unsqueeze", "squeeze", "getitem",
+    "split", "flatten",
+}  # fmt: skip
+_CPU_CATEGORIES: dict[str, Category] = {
+    "linear": "gemm", "vendor_linear": "gemm", "vendor_int8_product": "gemm", "contiguous": "memory",
+    "cat": "memory", "to": "memory", "max_pool2d": "other", "adaptive_avg_pool2d": "other",
+}  # fmt: skip
+
+
+class GpuProfiler:
+    """One plain run shows which node launches which kernel. Times come from replays, as the latency does."""
+
+    def __init__(self, module: fx.GraphModule, inputs: Sequence[torch.Tensor], replay: bool) -> None:
+        self._module = module
+        self._inputs = inputs
+        self._origins = {node.name: origin_of(node) for node in module.graph.nodes}
+        self._launches = self._run_in_scopes()
+        self._graph = capture(lambda _: module(*inputs), calls=1) if replay else None
+
+    def kernels(self, calls: int) -> list[Kernel]:
+        runs = self._replayed(calls) or [self._run_in_scopes() for _ in range(calls)]
+        times: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for event in (event for run in runs for event in run):
+            times[event.scope, event.name].append(event.time_ms)
+        return [
+            _kernel(
+                name, *classify(name), self._origins.get(node, Origin()), len(each) / calls, sum(each) / calls
+            )
+            for (node, name), each in times.items()
+        ]
+
+    def _replayed(self, calls: int) -> list[list[DeviceEvent]]:
+        """Empty unless each replay shows the very kernels of the plain run, in order."""
+        graph, launches = self._graph, self._launches
+        if graph is None or not launches:
+            return []
+        events = device_events(lambda: [graph.replay() for _ in range(2 * calls)])  # type: ignore[func-returns-value]
+        if len(events) != 2 * calls * len(launches):
+            return []
+        # The first half brings the clocks to where they are under load.
+        runs = [events[run * len(launches) : (run + 1) * len(launches)] for run in range(calls, 2 * calls)]
+        pairs = [list(zip(launches, run, strict=True)) for run in runs]
+        # A copy or a fill has another name inside a graph.
+        if any(
+            a.name != b.name and not a.name.startswith(("Memset", "Memcpy")) for run in pairs for a, b in run
+        ):
+            return []
+        return [[DeviceEvent(a.name, b.time_ms, a.scope) for a, b in run] for run in pairs]
+
+    def _run_in_scopes(self) -> list[DeviceEvent]:
+        return device_events(lambda: _Scoped(self._module).run(*self._inputs), scopes=True)
+
+
+class CpuProfiler:
+    """A call returns when its work is done, so the clock around each node is its kernel time."""
+
+    def __init__(self, module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> None:
+        self._module = module
+        self._inputs = inputs
+
+    def kernels(self, calls: int) -> list[Kernel]:
+        clocked = _Clocked(self._module)
+        for _ in range(calls):
+            clocked.run(*self._inputs)
+        return [_cpu_kernel(node, fmean(seconds) * 1e3) for node, seconds in clocked.seconds.items()]
+
+
+class _Scoped(fx.Interpreter):
+    def run_node(self, n: fx.Node) -> Any:
+        with scope(n.name):
+            return super().run_node(n)
+
+
+class _Clocked(fx.Interpreter):
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__(module)
+        self.seconds: dict[fx.Node, list[float]] = defaultdict(list)
+
+    def run_node(self, n: fx.Node) -> Any:
+        if n.op != "call_function":
+            return super().run_node(n)
+        args, kwargs = self.fetch_args_kwargs_from_env(n)
+        started = time.perf_counter()
+        result = self.call_function(n.target, args, kwargs)
+        self.seconds[n].append(time.perf_counter() - started)
+        return result
+
+
+def _cpu_kernel(node: fx.Node, time_ms: float) -> Kernel:
+    name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
+    category = "memory" if name in _VIEWS else _CPU_CATEGORIES.get(name) or classify(name)[0]
+    if category == "other" and torch.Tag.pointwise in getattr(node.target, "tags", ()):
+        category = "pointwise"
+    return _kernel(name, category, "torch", origin_of(node), 1, time_ms)
+
+
+def _kernel(
+    name: str, category: Category, provider: str, origin: Origin, calls: float, time_ms: float
+) -> Kernel:
+    category = origin.category or category
+    return Kernel(
+        name, category, provider, calls, time_ms, origin.nodes, origin.shape if category == "gemm" else ""
+    )

@@ -1,0 +1,153 @@
+"""Turns a program from torch.export into a Graph for given input shapes, device and precision. Worker side.
+
+Sizes become numbers, all that does not depend on the inputs is computed once, and guards and dropout go.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export.graph_signature import InputKind, OutputKind
+
+from compare.backends.torch.worker.graph import Graph, Origin, arguments_of
+from compare.errors import Unsupported
+
+aten = torch.ops.aten
+_GUARDS = ("_assert", "sym_constrain_range")
+
+
+def specialize(
+    program: torch.export.ExportedProgram,
+    shapes: Sequence[Sequence[int]],
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Graph:
+    return _Specializer(program, shapes, Graph(device, dtype)).run()
+
+
+class _Specializer:
+    def __init__(
+        self, program: torch.export.ExportedProgram, shapes: Sequence[Sequence[int]], graph: Graph
+    ) -> None:
+        self._program = program
+        self._shapes = list(shapes)
+        self._graph = graph
+        self._symbols: dict[Any, int] = {}
+        self._known: dict[fx.Node, Any] = {}
+        self._nodes: dict[fx.Node, fx.Node] = {}
+        self._overwritten = _overwritten_nodes(program.graph)
+
+    def run(self) -> Graph:
+        self._bind_placeholders()
+        for node in self._program.graph.nodes:
+            if node.op == "get_attr":
+                self._known[node] = self._program.graph_module.get_submodule(node.target)
+            elif node.op == "call_function":
+                self._translate(node)
+            elif node.op == "output":
+                outputs = zip(node.args[0], self._program.graph_signature.output_specs, strict=True)
+                kept = [value for value, spec in outputs if spec.kind == OutputKind.USER_OUTPUT]
+                self._graph.fx.output(
+                    tuple(self._convert(value) for value in kept if isinstance(value, fx.Node))
+                )
+        return self._graph
+
+    def _bind_placeholders(self) -> None:
+        program = self._program
+        stored = {**program.state_dict, **program.constants}
+        placeholders = program.graph.find_nodes(op="placeholder")
+        for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+            if spec.kind != InputKind.USER_INPUT:
+                self._known[node] = stored[str(spec.target)]
+            elif not isinstance(node.meta["val"], torch.Tensor):
+                self._known[node] = node.meta["val"]
+            else:
+                self._bind_sizes(node, self._shapes.pop(0))
+                self._adopt(node, self._graph.fx.placeholder(node.name))
+
+    def _bind_sizes(self, node: fx.Node, shape: Sequence[int]) -> None:
+        exported = node.meta["val"].shape
+        for size, given in zip(exported, shape, strict=False):
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                self._symbols.setdefault(size.node.expr, given)
+        expected = [self._number(size) for size in exported]
+        if len(expected) != len(shape) or any(
+            e not in (None, s) for e, s in zip(expected, shape, strict=True)
+        ):
+            raise Unsupported(f"the program's input {node.name} has the shape {expected}, not {list(shape)}")
+
+    def _translate(self, node: fx.Node) -> None:
+        if any(guard in str(node.target) for guard in _GUARDS):
+            return
+        value = node.meta.get("val")
+        if isinstance(value, torch.SymInt) and (number := self._number(value)) is not None:
+            self._known[node] = number
+        elif self._is_constant(node):
+            args, kwargs = fx.map_arg((node.args, node.kwargs), self._known.__getitem__)
+            self._known[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+        elif node.target == aten.dropout.default and not arguments_of(node)["train"]:
+            self._nodes[node] = self._convert(node.args[0])
+        else:
+            args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), self._convert)
+            # Rewrites change strides, which `view` may refuse; `reshape` is the same view wherever one exists.
+            target: Any = aten.reshape.default if node.target == aten.view.default else node.target
+            self._adopt(node, self._graph.fx.create_node("call_function", target, args, kwargs, node.name))
+
+    def _is_constant(self, node: fx.Node) -> bool:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        changes = node in self._overwritten or any(
+            source in self._overwritten for source in node.all_input_nodes
+        )
+        return not (is_random or changes) and all(source in self._known for source in node.all_input_nodes)
+
+    def _adopt(self, old: fx.Node, new: fx.Node) -> None:
+        self._nodes[old] = new
+        new.meta["origin"] = Origin([old.name])
+        value = old.meta.get("val")
+        if isinstance(value, torch.Tensor):
+            shape = tuple(self._number(size) for size in value.shape)
+            new.meta |= {"dtype": value.dtype} | ({} if None in shape else {"shape": shape})
+
+    def _convert(self, argument: Any) -> Any:
+        graph = self._graph
+        if isinstance(argument, fx.Node):
+            if argument in self._nodes:
+                return self._nodes[argument]
+            value = self._known[argument]
+            if isinstance(value, torch.Tensor | torch.nn.Module):
+                self._nodes[argument] = graph.constant(value)
+                return self._nodes[argument]
+            return fx.node.map_aggregate(value, self._convert)
+        if isinstance(argument, torch.Tensor):
+            return graph.constant(argument)
+        if isinstance(argument, torch.device):
+            return graph.device
+        if isinstance(argument, float) and math.isfinite(argument):
+            limit = torch.finfo(graph.dtype).max
+            return max(-limit, min(argument, limit))
+        return graph.dtype if argument is torch.float32 else argument
+
+    def _number(self, size: int | torch.SymInt) -> int | None:
+        if isinstance(size, int):
+            return size
+        expression = size.node.expr
+        value = (
+            self._symbols[expression] if expression in self._symbols else expression.xreplace(self._symbols)
+        )
+        return int(value) if isinstance(value, int) or value.is_Integer else None
+
+
+def _overwritten_nodes(graph: fx.Graph) -> set[fx.Node]:
+    """The tensors that some call changes in place, and those that they are views of. None is a constant."""
+    found: set[fx.Node] = set()
+    for node in reversed(graph.nodes):
+        schema = getattr(node.target, "_schema", None)
+        if schema is None:
+            continue
+        for parameter, argument in zip(schema.arguments, node.args, strict=False):
+            alias = parameter.alias_info
+            if alias is not None and isinstance(argument, fx.Node) and (alias.is_write or node in found):
+                found.add(argument)
+    return found

@@ -1,0 +1,1 @@
+"""`compare diff`: saved logs and run folders, side by side."""

@@ -1,0 +1,1 @@
+"""ONNX files and exported programs as tables of nodes."""

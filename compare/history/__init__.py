@@ -1,0 +1,1 @@
+"""Past results: their database, changes, dashboard and exports."""

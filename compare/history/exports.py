@@ -1,0 +1,175 @@
+"""The history in other tools' formats. Each function yields its file piece by piece."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from xml.etree import ElementTree
+
+from compare.history.change_story import Story, run_text
+from compare.history.findings import SeriesReview
+from compare.history.records import Series, SeriesKey
+from compare.records import Json
+from compare.render.csv_files import csv_text
+from compare.render.text import printable
+
+HISTORY_COLUMNS = (
+    "date", "series", "time_ms", "time_low_ms", "time_high_ms", "rel_error", "status", "label", "commit",
+    "run_id", *SeriesKey._fields,
+)  # fmt: skip
+CHANGE_COLUMNS = ("series", "date", "before_ms", "after_ms", "change_pct", "status")
+_BENCHER_TEXT_LIMIT = 64
+_NOT_IN_XML = re.compile("[\ufffe\uffff]")
+
+
+def history_csv(all_series: Sequence[Series]) -> Iterator[str]:
+    yield csv_text([HISTORY_COLUMNS])
+    for series in all_series:
+        columns = (series.times_ms, series.low_ms, series.high_ms, series.rel_errors)
+        # In full, so that importing the export into the same history adds nothing.
+        numbers = (
+            ["" if math.isnan(value) else repr(value) for value in column.tolist()] for column in columns
+        )
+        yield csv_text(
+            (run.date, series.name, *cells, run.label, run.commit, run.key, *series.key)
+            for run, *cells in zip(series.runs, *numbers, series.statuses, strict=True)
+        )
+
+
+def changes_csv(stories: Iterable[Story]) -> Iterator[str]:
+    rows = [_change_fields(story) for story in stories if story.finding.change]
+    yield csv_text([CHANGE_COLUMNS, *([row[column] for column in CHANGE_COLUMNS] for row in rows)])
+
+
+def changes_json(stories: Iterable[Story]) -> Iterator[str]:
+    yield _json_text({"format": 1, "changes": [_change_fields(story) for story in stories]})
+
+
+def junit(reviews: Sequence[SeriesReview], tell: Callable[..., Story]) -> Iterator[str]:
+    """A test for each series: a regression that needs attention fails it, and a broken one is an error."""
+    suite = ElementTree.Element("testsuite", name="compare history", tests=str(len(reviews)))
+    for one in reviews:
+        series = one.series
+        test = ElementTree.SubElement(
+            suite, "testcase", classname=printable(series.key.case), name=printable(series.name)
+        )
+        if series.times_ms[-1] > 0:
+            test.set("time", f"{series.times_ms[-1] / 1000:.9f}")
+        stories = [tell(finding) for finding in reversed(one.findings) if finding.needs_attention]
+        if stories:
+            kind = "failure" if stories[0].finding.change else "error"
+            problem = ElementTree.SubElement(test, kind, message=printable(stories[0].headline))
+            problem.text = "\n".join(
+                printable(line) for story in stories for line in (story.headline, *story.lines)
+            )
+        elif not series.times_ms[-1] > 0:
+            ElementTree.SubElement(test, "skipped", message=printable(series.statuses[-1]))
+    for count, kind in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(count, str(len(suite.findall(f"testcase/{kind}"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, "unicode")) + "\n"
+
+
+def github_action_benchmark(all_series: Sequence[Series]) -> Iterator[str]:
+    entries = []
+    for series in _timed_in_latest_run(all_series):
+        entry = {
+            "name": series.name,
+            "unit": "ms",
+            "value": series.times_ms[-1],
+            "extra": run_text(series.runs[-1]),
+        }
+        half_width = (series.high_ms[-1] - series.low_ms[-1]) / 2
+        entries.append(entry | ({"range": f"± {half_width:.3g}"} if math.isfinite(half_width) else {}))
+    yield _json_text(entries)
+
+
+def bencher_v0(all_series: Sequence[Series]) -> Iterator[str]:
+    yield _json_text({series.name: _latency(series) for series in _timed_in_latest_run(all_series)})
+
+
+def bencher_v1(all_series: Sequence[Series]) -> Iterator[str]:
+    benchmarks: dict[str, list[Json]] = {}
+    for series in _timed_in_latest_run(all_series):
+        parameters = {
+            name: _shortened(value)
+            for name, value in series.key._asdict().items()
+            if value and name != "case"
+        }
+        entry = {**({"parameters": parameters} if parameters else {}), "measures": _latency(series)}
+        benchmarks.setdefault(series.key.case, []).append(entry)
+    yield _json_text(benchmarks)
+
+
+def _timed_in_latest_run(all_series: Sequence[Series]) -> list[Series]:
+    """An older time would be plotted as today's, so a series that failed is left out."""
+    return [series for series in all_series if series.times_ms[-1] > 0]
+
+
+def _latency(series: Series) -> Json:
+    """In nanoseconds, the unit of Bencher's built-in latency measure."""
+    times_ms = {
+        "value": series.times_ms[-1],
+        "lower_value": series.low_ms[-1],
+        "upper_value": series.high_ms[-1],
+    }
+    return {
+        "latency": {
+            name: round(time_ms * 1e6, 3)
+            for name, time_ms in times_ms.items()
+            if math.isfinite(time_ms * 1e6)
+        }
+    }
+
+
+def _shortened(text: str) -> str:
+    """Within Bencher's limit, and still unlike every other text."""
+    encoded = text.encode()
+    if len(encoded) <= _BENCHER_TEXT_LIMIT:
+        return text
+    return f"{encoded[: _BENCHER_TEXT_LIMIT - 9].decode(errors='ignore')}~{hashlib.sha256(encoded).hexdigest()[:8]}"
+
+
+def _change_fields(story: Story) -> Json:
+    finding, change, causes, runs = (
+        story.finding,
+        story.finding.change,
+        story.causes,
+        story.finding.series.runs,
+    )
+
+    def run_fields(at: int | None) -> Json | None:
+        return (
+            None
+            if at is None
+            else {name: getattr(runs[at], name) for name in ("date", "label", "commit", "folder")}
+        )
+
+    return {
+        "id": finding.id,
+        "series": finding.series.name,
+        "kind": change.kind if change else story.size,
+        "date": runs[finding.settled].date,
+        "before_ms": change and change.before_ms,
+        "after_ms": change and change.after_ms,
+        "change_pct": change and round(change.pct, 2),
+        "change_low_pct": change and round(change.low_pct, 2),
+        "change_high_pct": change and round(change.high_pct, 2),
+        "status": finding.status,
+        "acknowledged": finding.acknowledged,
+        "undone": finding.undone,
+        "machine_may_be_cause": bool(finding.moved_with),
+        "last_good": run_fields(finding.last_good),
+        "first_bad": run_fields(finding.first),
+        "kernels": [move._asdict() | {"how": move.how} for move in causes.kernels or ()],
+        "differences": [difference._asdict() for difference in causes.differences or ()],
+        "reason": causes.failure,
+    }
+
+
+def _json_text(value: object) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"

@@ -1,0 +1,1 @@
+"""Other tools' logs and profiles, read into our records."""

@@ -1,0 +1,130 @@
+"""Tell by its content which tool wrote a file, and read it in one pass."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+from compare.errors import InputError
+from compare.files.json_items import JsonItems
+from compare.files.limits import TABLE
+from compare.files.text import open_text
+from compare.files.value_types import Duration, ShapeText, Text, Time, type_check
+from compare.logs import blas_bench, ck_profiler, migraphx_log, rocprof_stats, torch_trace, trtexec
+from compare.logs.logged import LineParser, LoggedRun, plain
+from compare.logs.ort_runs import read_profile
+
+KNOWN_FILES = (
+    "the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench, ckProfiler or trtexec, an ONNX Runtime or "
+    "PyTorch profile, rocprofv3's kernel_stats.csv, or a run folder"
+)
+
+_BLOCK = 1 << 20
+_TEXT_LOGS: list[tuple[tuple[str, ...], Callable[[], LineParser]]] = [
+    (migraphx_log.SIGNATURES, migraphx_log.MigraphxLog),
+    (blas_bench.SIGNATURES, blas_bench.BlasBenchLog),
+    (ck_profiler.SIGNATURES, ck_profiler.CkProfilerLog),
+    (trtexec.SIGNATURES, trtexec.TrtexecLog),
+]
+_JSON_START = re.compile(r'^\s*(?:\{|(?P<array>\[)(?=\s*\{))(?=[\s{]*")', re.MULTILINE)
+_LONGEST_PREAMBLE = 2000  # a comment or a code fence before a profile
+_TRACE_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
+_ERROR_LINE = re.compile(
+    r"\b(?:error|what\(\)):.*|^.*(?:command not found|No such file).*", re.IGNORECASE | re.MULTILINE
+)
+_check_figures = type_check(
+    {"total_ms": Time | None, "name": Text, "provider": Text, "shape": ShapeText, "time_ms": Duration}
+)
+
+
+def read_runs(path: Path) -> Iterator[LoggedRun]:
+    """The runs in a file, failed ones included. There is at least one."""
+    with open_text(path) as file:
+        blocks = _blocks(file)
+        head = next(blocks, "")
+        found = False
+        try:
+            for run in _structured(head, blocks, path) or _text_runs(chain([head], blocks)):
+                found = True
+                yield run
+        except ValueError:  # the patterns let only digits through, but any number of them
+            raise InputError(
+                f"{path} holds a size over the limit of 18 digits. Save the log again."
+            ) from None
+    if not found:
+        raise InputError(_why_unreadable(path, head))
+
+
+def _blocks(file: TextIO) -> Iterator[str]:
+    """Whole lines, except that a line of many megabytes (a minified trace, a dumped program) is split."""
+    while block := file.read(_BLOCK):
+        yield block + file.readline(_BLOCK)
+
+
+def _structured(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
+    try:
+        runs = _json_runs(head, blocks, path)
+        for run in runs:
+            _check_figures({"total_ms": run.total_ms})
+            for kernel in run.kernels:
+                _check_figures(vars(kernel))
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{path} is a profile with a damaged entry ({type(error).__name__}: {error}). Export it again."
+        ) from None
+    if not runs and rocprof_stats.HEADER.search(head[:10_000]):
+        return rocprof_stats.read_stats(plain(_whole_table(chain([head], blocks), path)), str(path))
+    return runs
+
+
+def _whole_table(blocks: Iterator[str], path: Path) -> str:
+    held, size, lines = [], 0, 0
+    for block in blocks:
+        size, lines = size + len(block), lines + block.count("\n")
+        TABLE.check_size(path, size)
+        TABLE.check_lines(path, lines)
+        held.append(block)
+    return "".join(held)
+
+
+def _json_runs(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
+    start = _JSON_START.search(head, endpos=_LONGEST_PREAMBLE)
+    opening = start if start and start["array"] else start and _TRACE_EVENTS.search(head)
+    if not opening:
+        return []
+    items = JsonItems(head[opening.end() :], blocks, str(path))
+    if '"averageMs"' in head:
+        return trtexec.read_export(items)
+    if re.search(r'"cat"\s*:\s*"(Session|Node)"', head):
+        return read_profile(items)
+    is_trace = opening is not start or re.search(r'"ph"\s*:', head)
+    return torch_trace.read_trace(head[: opening.start()], items) if is_trace else []
+
+
+def _text_runs(blocks: Iterator[str]) -> Iterator[LoggedRun]:
+    """A tool's parser joins in at the first sign of that tool, so a CI log may hold several, anywhere."""
+    parsers: dict[int, LineParser] = {}
+    previous = ""
+    for block in map(plain, blocks):
+        for index, (signatures, new_parser) in enumerate(_TEXT_LOGS):
+            if index not in parsers and any(signature in block for signature in signatures):
+                parsers[index] = new_parser()
+                parsers[index].feed(previous.splitlines())
+        lines = block.splitlines() if parsers else []
+        for parser in parsers.values():
+            parser.feed(lines)
+            yield from parser.runs[:-1]
+            del parser.runs[:-1]
+        previous = block
+    for parser in parsers.values():
+        parser.finish()
+        yield from parser.runs
+
+
+def _why_unreadable(path: Path, head: str) -> str:
+    if not head.strip():
+        return f"{path} is empty. A run that fails may write only to stderr: save both streams (2>&1)."
+    error = _ERROR_LINE.search(plain(head[:20_000]))
+    quoted = f" It says: {error[0].strip()[:300].rstrip('.')}." if error else ""
+    return f"{path} holds no timings that compare can read.{quoted} Give {KNOWN_FILES}."

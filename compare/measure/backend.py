@@ -1,0 +1,70 @@
+"""The parent's half of a back end or op provider. It imports no runtime; its Runner does, in a worker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from compare.devices.machine import Machine
+from compare.measure.context import Context
+from compare.measure.spec import KeyParser, Spec
+from compare.plugins import entry_of
+from compare.records import Json
+from compare.worker.runner import Runner
+
+Problem = TypeVar("Problem")
+Config = TypeVar("Config", bound=Mapping[str, Any])
+
+
+@dataclass
+class Job:
+    """All that a worker needs to build one Runner."""
+
+    runner: str  # "package.module:Class"
+    config: Mapping[str, Any]  # the argument of its constructor
+    notes: list[str] = field(default_factory=list)
+    facts: Json = field(default_factory=dict)
+    load_bytes: int = 0  # roughly what it reads into memory, so that the engine knows how many fit at once
+    # For an op provider that cannot share a process: its idle threads spin, or it changes a process-wide setting.
+    own_worker: bool = False
+    # Replaces the workload's, where its output type is coarser than the case's.
+    error_floor: float | None = None
+
+    @classmethod
+    def of(cls, runner: Callable[[Config], Runner], config: Config) -> "Job":
+        """mypy checks that the runner exists, and that `config` is the TypedDict that it takes."""
+        return cls(entry_of(runner), config)
+
+
+class Backend(ABC, Generic[Problem]):
+    """Turns a spec and a workload's problem into a Job."""
+
+    presets: ClassVar[Sequence[str]] = ()  # the first is the default
+    keys: ClassVar[Mapping[str, KeyParser]] = {}
+
+    # Whether its runner takes our inputs and hands back outputs. If not, no reference is made for it.
+    checks_outputs: ClassVar[bool] = True
+
+    def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
+        """The `-b` flags of the default comparison of a model, where this back end is the machine's best."""
+        return []
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        """Raise InputError for what cannot work on this machine. Runs before any long work."""
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        """The baseline's answer chooses the default precision."""
+        return False
+
+    def gpu_index(self, spec: Spec) -> int:
+        """Which of the visible GPUs it uses."""
+        return 0
+
+    @abstractmethod
+    def job(self, spec: Spec, problem: Problem, context: Context) -> Job:
+        """May build and cache files through `context.call`. Raise Unsupported to be `skipped`."""
+
+
+def torch_may_use_gpu(spec: Spec, machine: Machine) -> bool:
+    """Under `python=`, only the worker can tell what its PyTorch was built for."""
+    return machine.has_gpu if spec.python else machine.torch_has_gpu

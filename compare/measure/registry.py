@@ -1,0 +1,56 @@
+"""Finds back ends by name, ours and those of other packages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
+from typing import Any
+
+from compare.devices.machine import Machine
+from compare.errors import InputError, unknown
+from compare.measure.backend import Backend
+from compare.measure.spec import Spec, backend_name, parse_spec
+from compare.plugins import resolve
+
+
+@dataclass(frozen=True)
+class ChosenBackend:
+    spec: Spec
+    backend: Backend[Any]
+
+
+def known_backends(kind: str, built_in: Mapping[str, str]) -> dict[str, str]:
+    """Name -> class. Other packages add theirs under the entry point group `compare.backends.<kind>`."""
+    return {point.name: point.value for point in entry_points(group=f"compare.backends.{kind}")} | dict(
+        built_in
+    )
+
+
+def backend_for(text: str, known: Mapping[str, str]) -> Backend[Any]:
+    name = backend_name(text)
+    if name not in known:
+        raise unknown("back end", name, sorted(known))
+    try:
+        return resolve(known[name])()
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"cannot load the back end {name!r}: {error}. Reinstall its package.") from error
+
+
+def choose_backends(texts: Sequence[str], known: Mapping[str, str], machine: Machine) -> list[ChosenBackend]:
+    """The parsed and validated `-b` flags, each with a label of its own."""
+    contenders: list[ChosenBackend] = []
+    for text in texts:
+        backend = backend_for(text, known)
+        spec = parse_spec(text, backend.presets, backend.keys, machine.moved)
+        label = unique_label(spec.label, [contender.spec.label for contender in contenders])
+        contenders.append(ChosenBackend(replace(spec, label=label), backend))
+    for contender in contenders:
+        contender.backend.validate(contender.spec, [c.spec for c in contenders], machine)
+    return contenders
+
+
+def unique_label(wanted: str, taken: Sequence[str]) -> str:
+    label, number = wanted, 1
+    while label in taken:
+        number += 1
+        label = f"{wanted}#{number}"
+    return label

@@ -1,0 +1,175 @@
+"""Puts the sides of a case into worker processes, as many at once as cores and memory allow."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+
+from compare.files import memory
+from compare.measure.context import Context, close_all, environment_of
+from compare.measure.side import Side
+from compare.measure.worker_process import Worker
+
+_RUNTIME_BYTES = 500 << 20  # a worker before it loads anything
+_LOAD_PEAK = 4  # a runtime's peak while loading, in sizes of the file
+_HEADROOM = 1.25  # the next side may need more than the largest so far
+
+
+class WorkerPool:
+    """`fresh`: new processes for this case. Otherwise long-lived ones, shared by all unless `alone`."""
+
+    def __init__(self, context: Context, sides: list[Side], fresh: bool, alone: bool) -> None:
+        self._context = context
+        self._all = sides
+        self._fresh = fresh
+        self._alone = alone
+        self._process = 0
+        self._loaded: dict[tuple[Side, int], Worker] = {}
+        # The sides do not fit together, so each is loaded for its turn and releases everything after it.
+        self.taking_turns = False
+
+    @property
+    def sides(self) -> list[Side]:
+        return [side for side in self._all if side.ok]
+
+    @property
+    def in_one_process(self) -> bool:
+        return not (self._fresh or self._alone) and len(set(map(worker_key, self.sides))) == 1
+
+    def seat_first(self, processes: int, warm_up: Callable[[Side], None]) -> None:
+        """Load and prepare the first process of each side, one at a time wherever timing could be involved."""
+        one_set_bytes = sum(_RUNTIME_BYTES + _LOAD_PEAK * side.job.load_bytes for side in self.sides)
+        lanes = self._context.machine.lanes
+        spare_cores = self._context.machine.cores >= lanes * processes * len(self.sides)
+        if self._fresh and spare_cores and lanes * processes * one_set_bytes < memory.free_memory_bytes() / 2:
+            self._load([(side, process) for side in self.sides for process in range(processes)])
+        elif self._fresh and lanes * one_set_bytes < memory.free_memory_bytes():
+            self._load([(side, 0) for side in self.sides])
+        for side in self.sides:
+            if self._fresh and not self.taking_turns and self._is_short_of_memory():
+                self._start_taking_turns()
+            self._seat(side, warm_up)
+            if not side.ok and self._ran_out_of_memory_beside_others(side):
+                self._start_taking_turns()
+                side.measurement.status = "ok"
+                side.measurement.notes.pop(0)
+                self._seat(side, warm_up)
+
+    def seat_next(self) -> None:
+        """Replace every side's process with a fresh one. What they tuned is cached, so they start together."""
+        self._unseat([key for key in self._loaded if key[1] == self._process])
+        self._process += 1
+        if not self.taking_turns:
+            self._load([(side, self._process) for side in self.sides])
+            for side in self.sides:
+                side.worker = self._loaded[side, self._process]
+            self.ask_all("prepare")
+            self.ask_all("warm_up")
+
+    def ask_all(self, method: str) -> None:
+        """An untimed request to every side, at once where each has a process of its own."""
+        if not self._fresh:
+            for side in self.sides:
+                with side.guarded():
+                    side.ask(method)
+            return
+        for side in self.sides:
+            side.send(method)
+        for side in self.sides:
+            with side.guarded():
+                side.worker.receive()
+            side.worker.pause()
+
+    @contextmanager
+    def turn(self, side: Side, profiling: bool = False) -> Iterator[None]:
+        """Inside, `side` is warm and the only one that runs. Failures are the caller's to guard."""
+        try:
+            if self.taking_turns:
+                side.worker = self._start_loading(side, self._process)
+                side.worker.receive()
+                side.ask("prepare")
+                side.ask("start_profiling" if profiling else "warm_up")
+            yield
+        finally:
+            self._rest(side)
+
+    def close(self) -> None:
+        self._unseat(list(self._loaded))
+
+    def _seat(self, side: Side, warm_up: Callable[[Side], None]) -> None:
+        self._load([(side, 0)])
+        if side.ok:
+            side.worker = self._loaded[side, 0]
+            with side.guarded():
+                side.measurement.facts |= side.ask("prepare")
+                warm_up(side)
+                side.host_bytes = side.worker.memory_bytes()
+        if side.ok:
+            self._rest(side)
+        else:
+            self._unseat([key for key in self._loaded if key[0] is side])
+
+    def _rest(self, side: Side) -> None:
+        if self.taking_turns:
+            self._unseat([(side, self._process)])
+        elif not self.in_one_process:
+            side.worker.pause()
+
+    def _load(self, wanted: list[tuple[Side, int]]) -> None:
+        loading = []
+        for side, process in wanted:
+            if (side, process) not in self._loaded:
+                with side.guarded():
+                    loading.append((side, self._start_loading(side, process)))
+        for side, worker in loading:
+            side.worker = worker
+            with side.guarded():
+                worker.receive()
+            if self._fresh:
+                worker.pause()
+
+    def _start_loading(self, side: Side, process: int) -> Worker:
+        spec = side.spec
+        if self._fresh or self._alone:
+            worker = self._context.worker(("side", spec.label, process), spec.label, spec)
+        else:
+            worker = self._context.worker(worker_key(side), "providers", spec)
+            side.shares_worker = [worker_key(other) for other in self.sides].count(worker_key(side)) > 1
+        self._loaded[side, process] = worker
+        worker.send("load", slot=spec.label, runner=side.job.runner, config=side.job.config)
+        return worker
+
+    def _unseat(self, keys: list[tuple[Side, int]]) -> None:
+        seats = [(key[0], self._loaded.pop(key)) for key in keys if key in self._loaded]
+        if self._fresh or self._alone:
+            close_all(worker for _, worker in seats)
+            return
+        for side, worker in seats:
+            if worker.alive:
+                with side.guarded():
+                    worker.ask("unload", slot=side.spec.label)
+                if not self.in_one_process:
+                    worker.pause()
+
+    def _is_short_of_memory(self) -> bool:
+        """Whether one more side as large as the largest so far would not fit."""
+        if _HEADROOM * max(side.host_bytes for side in self._all) > memory.free_memory_bytes():
+            return True
+        on_device = [side.device_memory for side in self.sides if side.device_memory]
+        return bool(on_device) and _HEADROOM * max(held for held, _ in on_device) > on_device[-1][1]
+
+    def _ran_out_of_memory_beside_others(self, side: Side) -> bool:
+        if not self._fresh or self.taking_turns or side.measurement.status != "failed" or not self._loaded:
+            return False
+        reason = side.measurement.notes[0].lower()
+        return any(
+            sign in reason
+            for sign in ("out of memory", "lack of memory", "memoryerror", "bad_alloc", "allocate")
+        )
+
+    def _start_taking_turns(self) -> None:
+        self.taking_turns = True
+        self._unseat(list(self._loaded))
+
+
+def worker_key(side: Side) -> Hashable:
+    """Sides with the same key share a long-lived worker."""
+    return "shared", environment_of(side.spec), side.spec.label if side.job.own_worker else None

@@ -1,0 +1,236 @@
+"""The parent's handle on one worker process."""
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from compare import privacy
+from compare.errors import StepFailed, StepTimeout, naming_file
+from compare.files.shipped import PACKAGE
+from compare.records import Json
+from compare.worker.runner import SCRATCH_VARIABLE, scratch_folder
+from compare.worker.serve import EXPECTED_ERRORS
+
+MAX_LOG_BYTES = 16 << 20
+_TAIL_BYTES = 16 << 10
+
+# Loads compare/ alone, by path: the interpreter may be another one, which must not see our site-packages.
+# The working folder is taken off the path, where a user's onnx.py or kernels/ would shadow a library.
+_BOOTSTRAP = """
+import importlib.util, sys
+sys.path[:] = [entry for entry in sys.path if entry]
+spec = importlib.util.spec_from_file_location("compare", sys.argv[1] + "/__init__.py")
+sys.modules["compare"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["compare"])
+from compare.worker.serve import serve
+serve(sys.argv[2], *map(int, sys.argv[3:]))
+"""
+_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+
+
+class Worker:
+    """Linux ends a worker when the thread that started it ends."""
+
+    def __init__(
+        self,
+        log: Path,
+        timeout_s: float,
+        python: str | None = None,
+        env: Mapping[str, str] = {},
+        service: str = "compare.worker.serve:Requests",
+    ) -> None:
+        self._scratch = scratch_folder() / f"compare-{uuid.uuid4().hex[:16]}"
+        self._log_name = f"{log.parent.name}/{log.name}"
+        self._timeout_s = timeout_s
+        self._step = ""
+        self._pending = bytearray()
+        self._tail = b""
+        self._logged_bytes = 0
+        self._paused = False
+        self._tether: tuple[int, ...] = ()
+        self.alive = True
+        self._log = log.open("ab", buffering=0)
+        settings = " ".join(f"{name}={value}" for name, value in privacy.switches(env).items())
+        self._write_log(f"# worker: {settings} {python or 'python'}\n".encode(errors="replace"))
+        request_read, self._requests = os.pipe()
+        self._replies, reply_write = os.pipe()
+        self._output, output_write = os.pipe()
+        arguments = [str(PACKAGE), service, str(request_read), str(reply_write), str(os.getpid())]
+        try:
+            self._process = subprocess.Popen(
+                [python or sys.executable, "-c", _BOOTSTRAP, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output_write,
+                stderr=output_write,
+                pass_fds=(request_read, reply_write),
+                env={**os.environ, **_NO_TELEMETRY, **env, SCRATCH_VARIABLE: str(self._scratch)},
+                start_new_session=True,  # its own group, so that one signal reaches all that it starts
+            )
+        except OSError as error:
+            self._close_files()
+            raise StepFailed(f"cannot start {python}: {error.strerror}") from error
+        finally:
+            for descriptor in (request_read, reply_write, output_write):
+                os.close(descriptor)
+        self._tether = _tie_to_this_process(self.pid)
+
+    def ask(self, method: str, /, **arguments: Any) -> Any:
+        self.send(method, **arguments)
+        return self.receive()
+
+    def send(self, method: str, /, **arguments: Any) -> None:
+        """Start a request without waiting, so that several workers can load at once."""
+        self._step = arguments.get("entry", method).rpartition(":")[2].replace("_", " ")
+        if self._paused:
+            self._signal(signal.SIGCONT)
+            self._paused = False
+        line = memoryview(json.dumps({"method": method, "arguments": arguments}).encode() + b"\n")
+        with contextlib.suppress(BrokenPipeError):  # `receive` explains a dead worker
+            while line and self.alive:
+                line = line[os.write(self._requests, line) :]
+
+    def receive(self) -> Any:
+        return self.next_message()["value"]
+
+    def next_message(self) -> Json:
+        """The `value` that answers the request, or `news` ahead of it. A failure is raised."""
+        reply = json.loads(self._next_line())
+        if "error" not in reply:
+            return reply
+        if reply["error"] == "OSError":
+            raise OSError(*reply["arguments"])
+        if reply["fatal"]:
+            self.close()
+        for kind in EXPECTED_ERRORS:
+            if kind.__name__ == reply["error"]:
+                raise kind(reply["message"])
+        raise StepFailed(f"{reply['message']} (in step '{self._step}'; see {self._log_name})")
+
+    def pause(self) -> None:
+        """Stop it until the next request: idle thread pools spin, and would slow the side being timed."""
+        self._signal(signal.SIGSTOP)
+        self._paused = True
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def memory_bytes(self) -> int:
+        try:
+            return psutil.Process(self._process.pid).memory_info().rss
+        except psutil.Error:
+            return 0
+
+    def kill(self) -> None:
+        """Begin `close` without waiting for it."""
+        self._signal(signal.SIGKILL)
+
+    def close(self) -> None:
+        if not self.alive:
+            return
+        self.kill()
+        self.alive = False
+        self._process.wait()
+        with contextlib.suppress(OSError):
+            self._drain_output()
+            if self._logged_bytes > MAX_LOG_BYTES:
+                self._log.write(b"\n# output cut here; its end follows\n" + self._tail)
+        self._close_files()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _next_line(self) -> bytes:
+        if not self.alive:
+            raise StepFailed(f"its worker had already ended; see {self._log_name}")
+        deadline = time.monotonic() + self._timeout_s
+        watched = select.poll()
+        for descriptor in (self._replies, self._output):
+            watched.register(descriptor, select.POLLIN)
+        searched = 0
+        while (end := self._pending.find(b"\n", searched)) < 0:
+            searched = len(self._pending)
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
+                self.close()
+                raise StepTimeout(
+                    f"step '{self._step}' did not end within {self._timeout_s:g} s; raise --timeout, "
+                    f"or see {self._log_name}"
+                )
+            ready = dict(watched.poll(min(left_s, 60) * 1e3))
+            if self._output in ready and not self._copy_output():
+                watched.unregister(self._output)
+            if self._replies in ready:
+                if not (chunk := os.read(self._replies, 1 << 20)):
+                    raise StepFailed(self._explain_death())
+                self._pending += chunk
+        line = bytes(self._pending[:end])
+        del self._pending[: end + 1]
+        return line
+
+    def _copy_output(self) -> bool:
+        chunk = os.read(self._output, 1 << 16)
+        if self._logged_bytes <= MAX_LOG_BYTES:
+            self._write_log(chunk)
+        self._logged_bytes += len(chunk)
+        self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+        return bool(chunk)
+
+    def _write_log(self, text: bytes) -> None:
+        with naming_file(self._log.name):
+            self._log.write(text)
+
+    def _drain_output(self) -> None:
+        os.set_blocking(self._output, False)
+        for _ in range(64):  # bounded, in case a process that left the group still writes
+            if not self._copy_output():
+                return
+
+    def _explain_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=5)
+        self.close()
+        status = self._process.returncode
+        if status == -signal.SIGKILL:
+            cause = "was killed, most likely for lack of memory,"
+        elif status < 0:
+            cause = f"crashed ({signal.strsignal(-status)})"
+        else:
+            last_lines = self._tail.decode(errors="replace").strip().splitlines()[-1:]
+            cause = f"exited with status {status}" + "".join(f" ({line[:300]})" for line in last_lines)
+        return f"its worker {cause} in step '{self._step}'; see {self._log_name}"
+
+    def _signal(self, number: int) -> None:
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, number)
+
+    def _close_files(self) -> None:
+        for descriptor in (self._requests, self._replies, self._output, *self._tether):
+            os.close(descriptor)
+        self._log.close()
+
+
+def _tie_to_this_process(group: int) -> tuple[int, int]:
+    """A pipe that has Linux kill the group when either end closes, as both do when this process is killed.
+
+    What a worker starts, such as a pool of compilers, is paused with it and could never end by itself.
+    """
+    ends = os.pipe()
+    with contextlib.suppress(OSError, AttributeError):  # not Linux
+        for end in ends:
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends

@@ -1,0 +1,1 @@
+"""Whole models: the catalogue, their exports, inputs and reference outputs."""

@@ -1,0 +1,108 @@
+"""The models that have a name: one TOML file each in models/, or wherever the user keeps it."""
+
+import json
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compare.errors import InputError, unknown
+from compare.files.shipped import data_folder
+from compare.files.text import read_text
+from compare.files.value_types import Count, Finite, Size, require_types
+from compare.records import Json
+
+FORMAT_VERSION = 1
+PIXELS = "pixel_values"
+DECODER_IDS = "decoder_input_ids"
+_INPUTS = ("input_ids", "attention_mask", "token_type_ids", DECODER_IDS, PIXELS)
+_KEY_TYPES = {
+    "format": int, "description": str, "model_type": str, "inputs": list, "outputs": list, "seq": int,
+    "config": dict, "hub": str, "architecture": str,
+}  # fmt: skip
+# What compare itself reads in a transformers config.
+_CONFIG_TYPES = {
+    "vocab_size": Count | None, "type_vocab_size": Count | None, "num_channels": Size,
+    "image_size": Count | list[Size] | None, "architectures": list[str] | None,
+}  # fmt: skip
+_DEFAULT_IMAGE_SIZE = 224
+_POSITIONS_START_AT_TWO = ("roberta", "camembert", "mpnet", "longformer")
+
+
+@dataclass(frozen=True)
+class CatalogueEntry:
+    name: str
+    description: str
+    model_type: str  # transformers' name for the architecture
+    inputs: list[str]
+    outputs: list[str]  # empty for all of them
+    seq: int | None = None
+    config: Json = field(default_factory=dict)  # the architecture, so that seeded weights need no download
+    hub: str | None = None  # where its pretrained weights are
+    architecture: str | None = None  # the class with its head; without one, the bare model
+
+    @property
+    def longest_seq(self) -> int | None:
+        positions = self.config.get("max_position_embeddings") or self.config.get("n_positions")
+        if not isinstance(positions, int) or positions < 1:
+            return None
+        return positions - 2 * any(family in self.model_type for family in _POSITIONS_START_AT_TWO)
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        size = self.config.get("image_size") or _DEFAULT_IMAGE_SIZE
+        return (size[0], size[-1]) if isinstance(size, list) else (size, size)
+
+
+def catalogue_names() -> list[str]:
+    return sorted(path.stem for path in data_folder("models").glob("*.toml"))
+
+
+def load_entry(name: str) -> CatalogueEntry:
+    if name not in catalogue_names():
+        raise unknown("model", name, catalogue_names())
+    return read_entry(data_folder("models") / f"{name}.toml")
+
+
+def read_entry(path: Path) -> CatalogueEntry:
+    try:
+        fields = tomllib.loads(read_text(path))
+        if isinstance(version := fields.get("format"), int) and version > FORMAT_VERSION:
+            raise InputError(f"{path} is in a newer format than this compare reads. Upgrade compare.")
+        _validate(fields)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a valid catalogue entry: {str(error).rstrip('.')}.") from error
+    fields.pop("format", None)
+    return CatalogueEntry(**{"name": path.stem, "description": "", "outputs": [], **fields})
+
+
+def check_config(config: Json) -> None:
+    """Raises ValueError."""
+    whole_numbers = {key: Finite for key, value in config.items() if isinstance(value, int)}
+    require_types(config, whole_numbers | _CONFIG_TYPES)
+
+
+def _validate(fields: Json) -> None:
+    for key, value in fields.items():
+        if key not in _KEY_TYPES:
+            raise ValueError(unknown("key", key, _KEY_TYPES))
+        if type(value) is not _KEY_TYPES[key]:
+            raise ValueError(f"{key} must be of type {_KEY_TYPES[key].__name__}, not {value!r}")
+    for name in fields.get("inputs", []):
+        if name not in _INPUTS:
+            raise ValueError(unknown("input", str(name), _INPUTS))
+    for key in ("model_type", "inputs"):
+        if not fields.get(key):
+            raise ValueError(f"it lacks {key}")
+    if fields["inputs"] != [PIXELS]:
+        for key, size in (
+            ("seq", fields.get("seq")),
+            ("config.vocab_size", fields.get("config", {}).get("vocab_size")),
+        ):
+            if not isinstance(size, int) or size < 1:
+                raise ValueError(f"a text model needs {key}, a whole number of 1 or more")
+    require_types(fields, {"outputs": list[str], "seq": Size})
+    check_config(fields.get("config", {}))
+    try:
+        json.dumps(fields)
+    except TypeError:
+        raise ValueError("it holds a date or a time, which no model takes") from None

@@ -1,0 +1,105 @@
+"""A model as the parent sees it, and the problem that it poses to a back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compare.errors import Unsupported
+from compare.measure.context import Context
+from compare.model.files import ModelFile
+from compare.model.signature import Signature
+from compare.records import Case, Cell, Json
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The flags that say which form of a model is meant."""
+
+    seq: int | None = None
+    random_weights: bool = False
+    mask: bool = True
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, list[int]] = field(default_factory=dict)
+    inputs: Path | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The seeded inputs of one case, as an .npz of arrays by input name, in the model's order."""
+
+    path: Path
+    shapes: dict[str, list[int]]
+    dtypes: dict[str, str]
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    """Inputs of the case's shape, and what the fp32 model makes of some of their rows."""
+
+    name: str  # "timed" for the inputs that are timed
+    inputs: str  # an .npz
+    reference: str  # an .npz of the outputs, in order
+    rows: list[int] | None  # the rows of the batch that the reference holds; None for all of it
+
+
+class Model(ABC):
+    """Constructing one is quick, and raises InputError for what is wrong with it. The rest may take long."""
+
+    name: str
+    signature: Signature
+    output_names: list[str]  # empty where only the export knows them
+    # Other than fp32 for a file that is already converted or quantized, which then runs as it is.
+    stored_precision = "fp32"
+    has_program = False
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Tells these weights from any others, so that no run is resumed with different ones."""
+
+    @abstractmethod
+    def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
+        """The columns of the case at this batch size (None: not given), and further words for its name."""
+
+    @abstractmethod
+    def onnx(self, context: Context) -> ModelFile:
+        """The portable ONNX file, from which each back end derives its own form."""
+
+    def program(self, context: Context) -> ModelFile:
+        """The model as saved by torch.export."""
+        raise Unsupported(f"{self.name} has no PyTorch form; give a catalogue model or a .pt2 file")
+
+    @abstractmethod
+    def inputs(self, case: Case, context: Context) -> Inputs: ...
+
+    @abstractmethod
+    def checks(self, case: Case, context: Context) -> list[OutputCheck]: ...
+
+    def notes(self, context: Context) -> list[str]:
+        return []
+
+    def reference_notes(self, check: OutputCheck) -> list[str]:
+        return []
+
+    def input_notes(self, case: Case) -> list[str]:
+        return []
+
+    def facts(self, context: Context) -> Json:
+        return {}
+
+
+@dataclass(frozen=True)
+class ModelProblem:
+    """What a model back end builds its job from."""
+
+    model: Model  # the case's own, or this side's `model=`
+    case: Case
+    precision: str  # the case's, or this side's `precision=`
+    inputs: Inputs
+    checks: list[OutputCheck]  # empty under `check=off`
+
+    def runner_config(self) -> Json:
+        """The part of a job's config that ModelRunner reads."""
+        checks = [vars(check) for check in self.checks]
+        return {"precision": self.precision, "inputs": str(self.inputs.path), "checks": checks}

@@ -1,0 +1,98 @@
+"""`model=`: another model, fed the inputs of the case's own and checked against its outputs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from compare import cache
+from compare.errors import InputError
+from compare.model import inputs as input_files
+from compare.model.files import identify
+from compare.model.given_inputs import convert
+from compare.model.loaded_model import LoadedModel
+from compare.model.problem import Inputs, OutputCheck
+from compare.model.signature import Shapes, fits, shape_text
+from compare.worker.model_runner import load_arrays, save_arrays
+
+
+class Substitute:
+    def __init__(self, model: LoadedModel, original: LoadedModel) -> None:
+        self.model = model
+        self._original = original
+        self._sources = _pair_inputs(model, original)
+
+    def notes(self) -> list[str]:
+        fed = set(self._sources.values())
+        unused = [name for name in self._original.signature.names if name not in fed]
+        renamed = [
+            f"its {name!r} gets {source!r}" for name, source in self._sources.items() if name != source
+        ]
+        return [*renamed, *(f"it does not take {name!r}" for name in unused)]
+
+    def require_fit(self, shapes: Shapes) -> None:
+        for parameter in self.model.signature.parameters:
+            shape = shapes[self._sources[parameter.name]]
+            if not fits(parameter, shape):
+                raise InputError(
+                    f"model={self.model.signature.model} takes {parameter.name!r} as "
+                    f"{shape_text(parameter.shape or [])}, but the case has {shape_text(shape)}. "
+                    "Choose sizes that both models take."
+                )
+
+    def inputs(self, original: Inputs) -> Inputs:
+        path = self._adapt_inputs(original.path)
+        return original if path == original.path else input_files.describe(path)
+
+    def checks(self, originals: list[OutputCheck]) -> list[OutputCheck]:
+        has_mask = input_files.MASK in self._sources.values()
+        return [
+            replace(
+                check,
+                inputs=str(self._adapt_inputs(Path(check.inputs))),
+                reference=str(self._adapt_reference(Path(check.reference))),
+            )
+            for check in originals
+            if check.name == "timed" or has_mask
+        ]
+
+    def _adapt_inputs(self, path: Path) -> Path:
+        wanted = [(p.name, p.dtype) for p in self.model.signature.parameters]
+        if wanted == [(p.name, p.dtype) for p in self._original.signature.parameters]:
+            return path
+
+        def build(folder: Path) -> None:
+            arrays = load_arrays(path)
+            adapted = {
+                name: convert(arrays[self._sources[name]], dtype, f"for model={self.model.name}, {name!r}")
+                for name, dtype in wanted
+            }
+            save_arrays(folder / path.name, adapted)
+
+        key = {"from": identify(path).hash, "name": path.name, "as": wanted, "sources": self._sources}
+        return cache.cached("inputs", key, build) / path.name
+
+    def _adapt_reference(self, path: Path) -> Path:
+        """Outputs are paired by name where the original has them all, and otherwise by position."""
+        ours, theirs = self.model.output_names, self._original.output_names
+        if not ours or ours == theirs or not set(ours) <= set(theirs):
+            return path
+        positions = [theirs.index(name) for name in ours]
+
+        def build(folder: Path) -> None:
+            outputs = list(load_arrays(path).values())
+            save_arrays(folder / path.name, {f"arr_{n}": outputs[i] for n, i in enumerate(positions)})
+
+        key = {"from": identify(path).hash, "name": path.name, "outputs": positions}
+        return cache.cached("references", key, build) / path.name
+
+
+def _pair_inputs(model: LoadedModel, original: LoadedModel) -> dict[str, str]:
+    """Each input's name in the original: the same name, or else the next one left over."""
+    ours, theirs = model.signature.names, original.signature.names
+    renamed = [name for name in ours if name not in theirs]
+    left_over = [name for name in theirs if name not in ours]
+    if renamed and len(renamed) != len(left_over):
+        raise InputError(
+            f"model={model.signature.model} takes the inputs {', '.join(ours)}, which cannot be paired with those "
+            f"of {original.signature.model}: {', '.join(theirs) or 'none'}. Measure it in a run of its own."
+        )
+    return {name: name for name in ours} | dict(zip(renamed, left_over, strict=False))

@@ -1,0 +1,228 @@
+"""A model of the transformers library: its weights, exports and references, each built once and cached."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from compare import cache
+from compare.devices.machine import library_version
+from compare.errors import InputError
+from compare.measure.context import Context
+from compare.measure.run_files import RunFiles
+from compare.model.catalogue import DECODER_IDS, PIXELS, CatalogueEntry
+from compare.model.inputs import MASK, Use, checked_rows
+from compare.model.loaded_model import LoadedModel
+from compare.model.problem import ModelFile, ModelOptions
+from compare.model.signature import Parameter, Shapes, Signature
+from compare.model.weights import Weights, hub_weights, remember_download
+from compare.records import Case, Cell, Json
+
+# Raise it when the exported graph changes. Library versions are left out of the ONNX file's key on purpose: a new
+# export alone can move the time, so the file must outlive upgrades for results to stay comparable.
+_RECIPE = 1
+_WIDTH_KEYS = (
+    "hidden_size",
+    "intermediate_size",
+    "dim",
+    "hidden_dim",
+    "n_embd",
+    "n_inner",
+    "d_model",
+    "d_ff",
+)
+_TASKS = "compare.model.worker.export"
+
+
+class TransformersModel(LoadedModel):
+    has_program = True
+
+    def __init__(self, entry: CatalogueEntry, options: ModelOptions, weights: Weights | None = None) -> None:
+        super().__init__(options)
+        self.name = entry.name
+        self.output_names = entry.outputs
+        self._entry = entry
+        self._given_weights = weights
+        self._folder: str | None = None
+        if not options.mask and MASK not in entry.inputs:
+            raise InputError(f"--no-mask does not apply: {self.name} takes no attention mask. Leave it out.")
+        self.signature = _signature(entry, options.mask)
+        # All but the batch is fixed in an export.
+        self._sizes_of_a_row = self.resolve(None)
+        seq, longest = self._sizes_of_a_row.seq, entry.longest_seq
+        if seq is not None and longest is not None and seq > longest:
+            raise InputError(f"{self.name} has positions for {longest} tokens, not {seq}. Lower --seq.")
+        if any(0 in shape for shape in self._sizes_of_a_row.shapes.values()):
+            raise InputError(f"{self.name} cannot take an empty input. Give sizes of 1 or more.")
+        for name, use in self.find_uses({}).items():
+            values = self.given.get(name)
+            if values is not None and use.indices and not 0 <= values.min() <= values.max() < use.indices[1]:
+                raise InputError(
+                    f"{options.inputs}: {name!r} goes from {values.min()} to {values.max()}, but {self.name} takes "
+                    f"0 to {use.indices[1] - 1}. Use this model's own tokenizer."
+                )
+
+    @cached_property
+    def _weights(self) -> Weights:
+        if self._given_weights:
+            return self._given_weights
+        return (
+            hub_weights(self._entry.hub) if self._entry.hub and not self.options.random_weights else Weights()
+        )
+
+    @property
+    def identity(self) -> str:
+        if self._weights.are_seeded:
+            return f"{self._weights.identity}@{cache.key_hash(self._architecture)}"
+        return self._weights.identity
+
+    def recipe(self, name: str, run_files: RunFiles) -> Json:
+        weights = self._weights
+        if weights.folder:
+            _pack_weights(weights.identity, weights.folder, run_files)
+        return {"entry": asdict(self._entry), "weights": vars(weights) | {"folder": None}}
+
+    @classmethod
+    def from_recipe(
+        cls, recipe: Json, options: ModelOptions, moved: Mapping[str, str]
+    ) -> "TransformersModel":
+        weights = Weights(**recipe["weights"])
+        if weights.identity in moved:
+            weights = Weights(weights.identity, folder=Path(moved[weights.identity]))
+        return cls(CatalogueEntry(**recipe["entry"]), options, weights)
+
+    def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
+        if self._weights.revision:
+            _pack_weights(self._weights.identity, Path(self._weights_folder(context)), run_files)
+
+    def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
+        columns, words = super().case_traits(batch)
+        if not self.options.mask:
+            words.append("no-mask")
+        if self._weights.are_seeded and self._entry.hub:
+            words.append("random-weights")
+        return columns, words
+
+    def onnx(self, context: Context) -> ModelFile:
+        return self._export("onnx", "model.onnx", "ONNX", {}, context)
+
+    def program(self, context: Context) -> ModelFile:
+        return self._export(
+            "program", "model.pt2", "a PyTorch program", {"torch": library_version("torch")}, context
+        )
+
+    def find_uses(self, shapes: Shapes) -> dict[str, Use]:
+        config = self._entry.config
+        tables = {"input_ids": "vocab_size", DECODER_IDS: "vocab_size", "token_type_ids": "type_vocab_size"}
+        return {
+            name: Use((0, config.get(key) or 1)) for name, key in tables.items() if name in self._entry.inputs
+        }
+
+    def least_bytes(self, shapes: Shapes) -> tuple[int, int]:
+        """A layer's input, and the wider values of its feed-forward block."""
+        config, tokens = self._entry.config, math.prod(shapes.get("input_ids", [0]))
+        widths = [config[key] for key in _WIDTH_KEYS if isinstance(config.get(key), int)]
+        return 0, tokens * sum(widths) * 4
+
+    def checked_rows(self, case: Case) -> list[int] | None:
+        return checked_rows(int(case.columns["batch"] or 1))
+
+    def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
+        recipe = self._recipe(context)
+        for inputs, target in jobs:
+            context.call(f"{_TASKS}:write_reference", recipe=recipe, inputs=inputs, rows=rows, target=target)
+
+    def reference_key(self, context: Context) -> Json:
+        key = {
+            "recipe": _RECIPE,
+            "weights": self._weights_hash(context),
+            "inputs": self.signature.names,
+            "outputs": self._entry.outputs,
+            "seq": self._sizes_of_a_row.seq,
+        }
+        if self._entry.architecture:
+            key["architecture"] = self._entry.architecture
+        if PIXELS in self.signature.names:
+            key["image"] = self._sizes_of_a_row.shapes[PIXELS][1:]
+        return key
+
+    def notes(self, context: Context) -> list[str]:
+        hub = self._entry.hub
+        if self._weights.problem:
+            return [f"seeded random weights, because {hub} could not be fetched: {self._weights.problem}"]
+        return ["seeded random weights"] if hub and self._weights.are_seeded else []
+
+    def facts(self, context: Context) -> Json:
+        return {"weights": self._weights_hash(context)}
+
+    def _export(self, form: str, file: str, words: str, key: Json, context: Context) -> ModelFile:
+        def build(folder: Path) -> None:
+            recipe = self._recipe(context)
+            context.say(f"Exporting {self.name} to {words}; later runs will reuse it.")
+            context.call(f"{_TASKS}:export_{form}", recipe=recipe, target=str(folder / file))
+
+        entry = self.build_once(form, self.reference_key(context) | key, build)
+        size = sum((entry / name).stat().st_size for name in entry.hashes)
+        return ModelFile(entry / file, cache.key_hash(entry.hashes), size)
+
+    def _recipe(self, context: Context) -> Json:
+        """The argument of the functions in export.py."""
+        shapes = self._sizes_of_a_row.shapes
+        return asdict(self._entry) | {
+            "weights": self._weights_folder(context),
+            "inputs": self.signature.names,
+            "examples": [[p.dtype, shapes[p.name][1:]] for p in self.signature.parameters],
+        }
+
+    def _weights_folder(self, context: Context) -> str:
+        weights, hub = self._weights, self._entry.hub
+        if not (hub and weights.revision):
+            return str(weights.folder or self._seeded(context).folder)
+        if self._folder is None:
+            context.say(f"Fetching {hub}.")
+            self._folder = context.call(
+                "compare.model.hub:download", repository=hub, revision=weights.revision
+            )
+            remember_download(hub, weights.revision)
+        return self._folder
+
+    def _weights_hash(self, context: Context) -> str:
+        """Seeded weights go by their contents, since another version of a library may draw others."""
+        if self._weights.are_seeded:
+            return "seeded@" + cache.key_hash(self._seeded(context).hashes)
+        return self._weights.identity
+
+    @property
+    def _architecture(self) -> Json:
+        entry = self._entry
+        head = {"architecture": entry.architecture} if entry.architecture else {}
+        return {"model_type": entry.model_type, "config": entry.config, **head}
+
+    def _seeded(self, context: Context) -> cache.Entry:
+        return self.build_once(
+            "weights",
+            self._architecture | {"recipe": _RECIPE},
+            lambda folder: context.call(
+                f"{_TASKS}:write_seeded_weights", **self._architecture, target=str(folder)
+            ),
+        )
+
+
+def _pack_weights(identity: str, folder: Path, run_files: RunFiles) -> None:
+    from compare.model import hub
+
+    run_files.add(identity, folder, hub.model_files(folder))
+
+
+def _signature(entry: CatalogueEntry, mask: bool) -> Signature:
+    image = Parameter(PIXELS, "float32", ["batch", entry.config.get("num_channels", 3), "height", "width"])
+    parameters = [
+        image if name == PIXELS else Parameter(name, "int64", ["batch", "seq"])
+        for name in entry.inputs
+        if mask or name != MASK
+    ]
+    defaults = dict(zip(("height", "width"), entry.image_size, strict=True))
+    if entry.seq:
+        defaults["seq"] = min(entry.seq, entry.longest_seq or entry.seq)
+    return Signature(entry.name, parameters, defaults)

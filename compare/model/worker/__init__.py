@@ -1,0 +1,1 @@
+"""Long work on a model, which runs in a helper process."""

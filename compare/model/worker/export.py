@@ -1,0 +1,155 @@
+"""Loads, runs and exports models of the transformers library. Runs in a helper process.
+
+A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load, and `examples`, the type and the shape
+of one row of each input.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers import masking_utils
+
+from compare.errors import InputError
+from compare.model.worker.program_tasks import OPSET, save_onnx
+from compare.records import Json
+from compare.worker.model_runner import load_arrays
+
+# The original BERT's value. The type's minimum, which transformers uses, becomes -inf in fp16.
+MASKED_SCORE = -10000.0
+
+
+class _Positional(torch.nn.Module):
+    """Tensors in and tensors out, which is all that an exported graph can have."""
+
+    def __init__(self, recipe: Json, attention: str) -> None:
+        super().__init__()
+        self.model = _load(recipe["weights"], recipe["model_type"], recipe["architecture"])
+        self.model.set_attn_implementation(attention if self.model._supports_sdpa else "eager")
+        self._inputs, self._outputs = recipe["inputs"], recipe["outputs"]
+        self.eval()
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        outputs = self.model(**dict(zip(self._inputs, tensors, strict=True)))
+        return tuple(outputs[name] for name in self._outputs or _tensor_names(outputs))
+
+    def output_names(self, examples: Sequence[torch.Tensor]) -> list[str]:
+        if self._outputs:
+            return self._outputs
+        with torch.no_grad():
+            return _tensor_names(self.model(**dict(zip(self._inputs, examples, strict=True))))
+
+
+def write_seeded_weights(model_type: str, config: Json, target: str, architecture: str | None = None) -> None:
+    torch.manual_seed(0)
+    kind = _model_class(model_type, architecture)
+    settings = transformers.AutoConfig.for_model(model_type, **config)
+    model = (kind.from_config(settings) if kind is transformers.AutoModel else kind(settings)).float()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                # Biases start as zeros and gains as ones, with which a kernel that forgot them would pass.
+                parameter.add_(torch.randn_like(parameter), alpha=0.05)
+    model.save_pretrained(target)
+
+
+def write_reference(recipe: Json, inputs: str, rows: Sequence[int], target: str) -> None:
+    """From the library's own model, so that a fault in an export shows as well."""
+    tensors = [torch.from_numpy(array[list(rows)]) for array in load_arrays(inputs).values()]
+    with torch.no_grad():
+        outputs = _Positional(recipe, "eager")(*tensors)
+    np.savez(target, *(output.numpy() for output in outputs))
+
+
+def export_program(recipe: Json, target: str) -> None:
+    """With attention as one node, which PyTorch can hand to a fused kernel."""
+    torch.export.save(_trace(recipe, "sdpa"), target)
+
+
+def export_onnx(recipe: Json, target: str) -> None:
+    """With attention as plain products: fused attention exports as guards that runtimes cannot fuse again."""
+    program = _trace(recipe, "eager")
+    exported = torch.onnx.export(
+        program,
+        input_names=recipe["inputs"],
+        output_names=_Positional(recipe, "eager").output_names(_examples(recipe)),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert exported is not None
+    graph = exported.model.graph
+    exported.rename_axes({graph.inputs[0].shape[0]: "batch"})  # type: ignore[index, dict-item]
+    save_onnx(exported, program, target)
+
+
+def _trace(recipe: Json, attention: str) -> torch.export.ExportedProgram:
+    examples = _examples(recipe)
+    batch = torch.export.Dim("batch")
+    with _lean_masks(attention), torch.no_grad():
+        shapes = (tuple({0: batch} for _ in examples),)
+        return torch.export.export(_Positional(recipe, attention), examples, dynamic_shapes=shapes)
+
+
+def _examples(recipe: Json) -> tuple[torch.Tensor, ...]:
+    return tuple(torch.ones((2, *row), dtype=getattr(torch, dtype)) for dtype, row in recipe["examples"])
+
+
+def _tensor_names(outputs: Any) -> list[str]:
+    return [name for name, value in outputs.items() if isinstance(value, torch.Tensor)]
+
+
+@contextmanager
+def _lean_masks(attention: str) -> Iterator[None]:
+    """While tracing, transformers builds a full mask for every pair of tokens, even when it was given none.
+
+    That keeps attention off its fast kernels. An encoder needs one additive row for each sequence, or nothing.
+    """
+    stock = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS[attention]
+
+    def lean(*args: Any, **kwargs: Any) -> torch.Tensor | None:
+        if kwargs.get("mask_function") is not masking_utils.bidirectional_mask_function:
+            return stock(*args, **kwargs)
+        keep = kwargs.get("attention_mask")
+        return None if keep is None else (1.0 - keep[:, None, None, :].to(torch.float32)) * MASKED_SCORE
+
+    masking_utils.AttentionMaskInterface.register(attention, lean)
+    try:
+        yield
+    finally:
+        masking_utils.AttentionMaskInterface.register(attention, stock)
+
+
+def _model_class(model_type: str, architecture: str | None) -> Any:
+    """Only classes of the library itself: code that comes with a model is never run."""
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise InputError(
+            f"transformers {transformers.__version__} has no architecture {model_type!r}, and compare never runs "
+            "a model's own code. Upgrade transformers, or export the model yourself and give the file."
+        )
+    kind = getattr(transformers, architecture, None) if architecture else transformers.AutoModel
+    if architecture and not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+        raise InputError(
+            f"transformers {transformers.__version__} has no model class {architecture!r}, and compare never runs "
+            "a model's own code. Export the model yourself, and give the file."
+        )
+    return kind
+
+
+@lru_cache(maxsize=1)
+def _load(folder: str, model_type: str, architecture: str | None) -> Any:
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)  # a part that the checkpoint lacks must be the same in the export and the reference
+    model = _model_class(model_type, architecture).from_pretrained(
+        folder,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        use_safetensors=True,
+        attn_implementation="eager",
+    )
+    model.config.use_cache = False
+    model.config.return_dict = True
+    return model

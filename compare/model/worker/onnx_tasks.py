@@ -1,0 +1,108 @@
+"""Long work on a user's ONNX file. Runs in a helper process."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from compare.errors import StepFailed
+from compare.logs.ort_errors import cause_of
+from compare.model import onnx_file
+from compare.worker.model_runner import load_arrays
+
+_WAY_OUT = "check=off times a back end without a reference"
+
+
+def write_references(model: str, jobs: list[tuple[str, str]]) -> None:
+    """For each (inputs, target), the outputs of the graph as it is written: no fusion can have touched them."""
+    try:
+        session = _plain_session(model)
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        _write_with_evaluator(model, jobs, _cause(error))
+        return
+    for inputs, target in jobs:
+        try:
+            outputs = session.run(None, load_arrays(inputs))
+        except Exception as error:
+            raise StepFailed(
+                f"the model does not run on these inputs: {_cause(error)} (check --dim and --shape, or give --inputs)"
+            ) from error
+        for declared, output in zip(session.get_outputs(), outputs, strict=True):
+            if not _is_numbers(output):
+                raise StepFailed(
+                    f"the output {declared.name!r} is a {declared.type}, which cannot be checked ({_WAY_OUT})"
+                )
+        np.savez(target, *outputs)
+
+
+def newest_versions() -> tuple[int, int]:
+    """The newest opset and IR version that this ONNX Runtime reads. It has no call that tells."""
+    opset = next(n for n in range(onnx.defs.onnx_opset_version(), 0, -1) if _reads(n, 8))
+    return opset, next(n for n in range(onnx.IR_VERSION, 0, -1) if _reads(opset, n))
+
+
+def write_converted(model: str, opset: int, ir_version: int, target: str) -> None:
+    # The weights come last, as the converter takes 2 GB at most.
+    loaded = onnx.load(model, format="protobuf", load_external_data=False)
+    if not loaded.opset_import:  # before IR version 3, opset 1 was implied
+        loaded.opset_import.add(domain="", version=1)
+    loaded.ir_version = max(loaded.ir_version, 3)
+    # Where it fails, runtimes still take some operators, and name those that they do not.
+    with contextlib.suppress(RuntimeError, onnx.version_converter.ConvertError):
+        if onnx_file.opset(loaded) != opset:
+            loaded = onnx.version_converter.convert_version(loaded, opset)
+    loaded.ir_version = min(loaded.ir_version, max(ir_version, 3))
+    onnx.load_external_data_for_model(loaded, str(Path(model).parent))
+    onnx.save(loaded, target, save_as_external_data=True, location=Path(target).name + ".data")
+
+
+def _plain_session(model: str | bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False  # which would keep the peak of a large batch
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _reads(opset: int, ir_version: int) -> bool:
+    header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
+    model = onnx.parser.parse_model(header + "g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    try:
+        _plain_session(model.SerializeToString())
+    except Exception:
+        return False
+    return True
+
+
+def _write_with_evaluator(model: str, jobs: list[tuple[str, str]], refusal: str) -> None:
+    """ONNX's own evaluator is slow, but has every standard operator in every type."""
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        loaded = onnx.load(model, format="protobuf")
+        if (onnx_file.opset(loaded) or 0) > onnx.defs.onnx_opset_version():
+            raise ValueError("the evaluator would take its operators for those of an older opset")
+        evaluator = ReferenceEvaluator(loaded)
+        for inputs, target in jobs:
+            outputs = list(evaluator.run(None, load_arrays(inputs)))
+            if not all(map(_is_numbers, outputs)):
+                raise TypeError("an output is no tensor of numbers")
+            np.savez(target, *outputs)
+    except Exception as error:
+        raise StepFailed(
+            f"ONNX Runtime cannot load the model for its reference outputs: {refusal} ({_WAY_OUT})"
+        ) from error
+
+
+def _is_numbers(output: object) -> bool:
+    return isinstance(output, np.ndarray) and output.dtype.kind in "biuf"
+
+
+def _cause(error: Exception) -> str:
+    if too_new := re.search(r"Opset (\d+) is under development", str(error)):
+        return (
+            f"opset {too_new[1]} is too new for version {onnxruntime.__version__}; export with an older opset"
+        )
+    return cause_of(error).rstrip(".")

@@ -1,0 +1,218 @@
+"""Whole models as a workload of the engine."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import psutil
+
+from compare.devices.machine import Machine
+from compare.errors import InputError
+from compare.measure.context import Context
+from compare.measure.registry import backend_for, known_backends
+from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec, given_keys
+from compare.measure.workload import Workload
+from compare.model.catalogue import catalogue_names, load_entry, read_entry
+from compare.model.files import identify
+from compare.model.graph_facts import record_source_graphs
+from compare.model.loaded_model import LoadedModel
+from compare.model.problem import ModelOptions, ModelProblem
+from compare.model.signature import Shapes
+from compare.model.substitute import Substitute
+from compare.model.transformers_model import TransformersModel
+from compare.records import Case, CaseResult, Json
+
+ERROR_FLOORS = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 1e-1, "int8": 0.5}
+_BEYOND_ANY_GPU_BYTES = 1 << 40
+
+Opener = Callable[[str, ModelOptions], LoadedModel]
+
+
+class ModelWorkload(Workload[ModelProblem]):
+    kind = "model"
+    # The first that offers default sides is the default.
+    backends: ClassVar[Mapping[str, str]] = {
+        "migraphx": "compare.backends.migraphx.backend:MigraphxBackend",
+        "torch": "compare.backends.torch.backend:TorchBackend",
+        "ort": "compare.backends.ort.backend:OrtBackend",
+        "openvino": "compare.backends.openvino.backend:OpenvinoBackend",
+    }
+    fresh_processes = True
+    judge_against_baseline = True
+
+    def __init__(
+        self, name: str, batches: Sequence[int], options: ModelOptions, opener: Opener | None = None
+    ) -> None:
+        self._open, self._given_name = opener or open_model, name
+        self.model = self._open(name, options)
+        self._packed: dict[str, LoadedModel] = {}
+        self.name = self.model.name
+        self._batches = batches
+        self._options = options
+        self._substitutes: dict[str, Substitute] = {}  # by the text of `model=`
+        self._problems: dict[str, ModelProblem] = {}  # of the case in hand, by label
+
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
+        others = [value for text in backends for key, value in given_keys(text) if key == "model"]
+        self._packed = {text: self._open_other(text, {}) for text in others} | {self._given_name: self.model}
+        inputs = self._options.inputs
+        if inputs:
+            run_files.add(str(inputs), inputs)
+        return {
+            "name": self._given_name,
+            "batches": self._batches,
+            "options": vars(self._options) | {"inputs": inputs and str(inputs)},
+            "models": {name: model.recipe(name, run_files) for name, model in self._packed.items()},
+        }
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> "ModelWorkload":
+        def opener(name: str, options: ModelOptions) -> LoadedModel:
+            model = recipe["models"][name]
+            if "file" in model:
+                return open_model(machine.moved[model["file"]], options)
+            return TransformersModel.from_recipe(model, options, machine.moved)
+
+        inputs = recipe["options"]["inputs"]
+        options = ModelOptions(**recipe["options"] | {"inputs": inputs and Path(machine.moved[inputs])})
+        return cls(recipe["name"], recipe["batches"], options, opener)
+
+    def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
+        for model in self._packed.values():
+            model.pack_for_measuring(run_files, context)
+
+    def default_backends(self, machine: Machine) -> list[str]:
+        offers = (
+            backend_for(name, self.backends).default_sides(machine, self.model.has_program)
+            for name in self.backends
+        )
+        return next(filter(None, offers))
+
+    def default_budget_s(self, on_gpu: bool) -> float:
+        return 6.0
+
+    def cases(self, precisions: Sequence[str], specs: Sequence[Spec], on_gpu: bool) -> list[Case]:
+        for spec in specs:
+            if spec.precision not in (None, *ERROR_FLOORS):
+                raise InputError(
+                    f"models do not run in {spec.precision}. Choose from: {', '.join(ERROR_FLOORS)}."
+                )
+        stored = self.model.stored_precision
+        default = "fp16" if on_gpu and stored == "fp32" else stored
+        cases = []
+        batches: Sequence[int | None] = self._batches or [None]
+        for batch in batches:
+            columns, words = self.model.case_traits(batch)
+            sizes = [f"{key}={value}" for key, value in columns.items() if value is not None]
+            for precision in precisions or [default]:
+                name = " ".join([self.name, *sizes, precision, *words])
+                cases.append(Case(name, self.kind, {"model": self.name, **columns, "precision": precision}))
+            self._refuse_oversized(cases[-1], on_gpu)
+        for text in dict.fromkeys(spec.model for spec in specs if spec.model is not None):
+            self._substitutes[text] = self._open_substitute(text, cases)
+        return cases
+
+    def settings(self) -> Json:
+        others = {f"model={text}": other.model.identity for text, other in self._substitutes.items()}
+        inputs = self._options.inputs
+        return {
+            "model": self.model.identity,
+            **others,
+            "inputs": identify(inputs).hash if inputs else "generated",
+        }
+
+    def side_precision(self, case: Case, spec: Spec) -> str:
+        """A file that is already converted or quantized is never called fp32."""
+        asked = spec.precision or str(case.columns["precision"])
+        stored = self._model_of(spec).stored_precision
+        if spec.model and not spec.precision and asked == self.model.stored_precision != "fp32":
+            return stored  # the case's precision is only that of its own file
+        return stored if asked == "fp32" or stored == "int8" else asked
+
+    def problem(self, case: Case, spec: Spec, context: Context) -> ModelProblem:
+        self._problems.pop(spec.label, None)
+        inputs = self.model.inputs(case, context)
+        backend = backend_for(spec.name, known_backends(self.kind, self.backends))
+        checks = self.model.checks(case, context) if spec.check and backend.checks_outputs else []
+        if spec.model is not None:
+            substitute = self._substitutes[spec.model]
+            inputs, checks = substitute.inputs(inputs), substitute.checks(checks)
+        problem = ModelProblem(self._model_of(spec), case, self.side_precision(case, spec), inputs, checks)
+        self._problems[spec.label] = problem
+        return problem
+
+    def error_floor(self, case: Case, precision: str) -> float:
+        """The reference is no more exact than the file that it comes from."""
+        return max(ERROR_FLOORS[precision], ERROR_FLOORS[self.model.stored_precision])
+
+    def annotate(self, result: CaseResult, context: Context) -> None:
+        result.notes += [*self.model.notes(context), *self.model.input_notes(result.case)]
+        if checks := next((problem.checks for problem in self._problems.values() if problem.checks), None):
+            result.notes += self.model.reference_notes(next(c for c in checks if c.name == "timed"))
+        for text, other in self._substitutes.items():
+            result.notes += [
+                f"model={text}: {note}" for note in (*other.notes(), *other.model.notes(context))
+            ]
+        for side in result.measurements:
+            problem = self._problems.get(side.backend)
+            if (
+                problem
+                and problem.model.stored_precision == problem.precision != result.case.columns["precision"]
+            ):
+                side.notes.append(f"runs in {problem.precision}, as its file is stored")
+        result.facts |= self.model.facts(context)
+        record_source_graphs(result, self._problems, context)
+
+    def _refuse_oversized(self, case: Case, on_gpu: bool) -> None:
+        outputs, held = self.model.least_bytes(self.model.shapes(case))
+        memory = psutil.virtual_memory().total
+        # Outputs come to the host to be checked. The rest stays on the device.
+        if outputs > memory or held > (_BEYOND_ANY_GPU_BYTES if on_gpu else memory):
+            raise InputError(
+                f"{case.name} would take at least {held / 2**30:,.0f} GiB, too much for this machine. "
+                "Lower --batch or the other sizes."
+            )
+
+    def _model_of(self, spec: Spec) -> LoadedModel:
+        return self.model if spec.model is None else self._substitutes[spec.model].model
+
+    def _open_other(self, text: str, shapes: Shapes) -> LoadedModel:
+        model = self._open(text, ModelOptions())
+        if isinstance(model, TransformersModel):  # an export is made for the sizes of the case
+            shared = {name: shape for name, shape in shapes.items() if name in model.signature.names}
+            model = self._open(text, replace(self._options, seq=None, dims={}, shapes=shared, inputs=None))
+        return model
+
+    def _open_substitute(self, text: str, cases: list[Case]) -> Substitute:
+        substitute = Substitute(self._open_other(text, self.model.shapes(cases[0])), self.model)
+        for case in cases:
+            substitute.require_fit(self.model.shapes(case))
+        return substitute
+
+
+def open_model(name: str, options: ModelOptions) -> LoadedModel:
+    """A name in the catalogue, hf:ID, or a file. Each kind's reader is imported only for it, as some are slow."""
+    if name.startswith("hf:"):
+        from compare.model.hub_model import open_hub_model
+
+        return open_hub_model(name, options)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
+    suffix = path.suffix.lower()
+    if name in catalogue_names() or not (suffix or os.sep in name or (name and os.path.lexists(path))):
+        return TransformersModel(load_entry(name), options)
+    if not suffix and not os.path.lexists(path):
+        raise InputError(f"there is no file {name}. For a model on the Hugging Face hub, write hf:{name}.")
+    if os.path.isfile(path / "config.json"):  # noqa: PTH113 (Path.is_file raises on a forbidden folder)
+        raise InputError(f"{name} is a folder. Write hf:{name} to export the model in it, or name a file.")
+    if suffix == ".toml":
+        return TransformersModel(read_entry(path), options)
+    if suffix == ".pt2":
+        from compare.model.program_model import ProgramModel
+
+        return ProgramModel(path, options)
+    from compare.model.onnx_model import OnnxModel
+
+    return OnnxModel(path, options)

@@ -1,0 +1,51 @@
+"""The `aiter` GEMM provider: its 16-bit GEMM, and Composable Kernel's 8-bit one. Worker side."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from compare.ops.gemm.worker.torch_runners import GemmRunner
+from compare.ops.worker.check import unwritten
+from compare.ops.worker.runner import from_aiter
+from compare.records import Json
+from compare.worker.runner import Check
+
+
+class AiterGemmRunner(GemmRunner):
+    """aiter takes B as [N, K], and allocates its own output."""
+
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        problem, device = self.problem, self.arrays.device
+        self._is_8_bit = problem.precision in ("int8", "fp8")
+        self._gemm = from_aiter("aiter:gemm_a8w8_CK" if self._is_8_bit else "aiter.tuned_gemm:gemm_a16w16")
+        self._output_type = self.arrays.types[
+            "bf16" if problem.output_type == "int32" else problem.output_type
+        ]
+        self._row_scale, self._column_scale = (
+            torch.ones(size, 1, device=device) for size in (problem.m, problem.n)
+        )
+
+    def refusal(self, layout: str) -> str:
+        problem = self.problem
+        if layout != "nt" or problem.b > 1 or problem.has_gelu or problem.precision == "fp32":
+            return "aiter is run in the layout nt and in 16 or 8 bits, with no batch and no GELU"
+        return ""
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.run(0)  # compiles
+
+    def call(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Callable[[], torch.Tensor]:
+        bias, scale = self.operands.bias, self.operands.scale
+        if not self._is_8_bit:
+            return partial(self._gemm, a, b.T, bias)
+        column_scale = self._column_scale if scale is None else scale[:, None]
+        return partial(self._gemm, a, b.T, self._row_scale, column_scale, bias, self._output_type)
+
+    def check(self) -> Check:
+        # The allocator hands this block out again, as the output.
+        self.arrays.poison(torch.empty_like(self.operands.out[0], dtype=self._output_type))
+        output = self.calls[0]()
+        return unwritten(self.arrays, output) or self.operands.judge(output)

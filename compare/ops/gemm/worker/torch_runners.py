@@ -1,0 +1,181 @@
+"""The GEMM providers that run on PyTorch's tensors. Worker side."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from compare.errors import Unsupported
+from compare.ops.gemm.problem import ROCM_LIBRARIES, GemmProblem
+from compare.ops.gemm.worker.operands import shared_operands
+from compare.ops.worker.torch_device import TorchRunner
+from compare.plugins import resolve
+from compare.records import Json
+from compare.triton_kernels.gemm_tiles import BY_NAME
+from compare.worker.runner import Check
+
+Call = Callable[[], object]
+Tensor = torch.Tensor
+
+# How PyTorch and the libraries under it say that they have no kernel for a problem.
+_REFUSALS = (
+    "not_supported",
+    "not supported",
+    "not implemented",
+    "only supported",
+    "could not create a primitive",
+)
+
+
+class GemmRunner(TorchRunner):
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        self.problem = GemmProblem(**config["problem"])
+
+    def best_layout(self) -> str:
+        """k is contiguous in both operands, as in a linear layer. Tensor cores need that for 8-bit types."""
+        return "nt"
+
+    def refusal(self, layout: str) -> str:
+        """Why it cannot run the problem; empty if it can."""
+        return ""
+
+    @abstractmethod
+    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call: ...
+
+    def prepare(self) -> None:
+        layout = self.problem.layout_or(self.best_layout())
+        if reason := self.refusal(layout):
+            raise Unsupported(reason)
+        self.rotate(self.problem.bytes)
+        self.operands = operands = shared_operands(self.arrays, self.problem, layout, self.copies)
+        self.calls = [self.call(*copy) for copy in zip(operands.a, operands.b, operands.out, strict=True)]
+        self.description.columns["layout_used"] = layout
+
+    def check(self) -> Check:
+        return self.check_into(self.operands.out[0], self.operands.judge)
+
+
+class TorchGemmRunner(GemmRunner):
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        if config.get("blas"):
+            resolve("compare.backends.torch.worker.blas:select_blas")(config["blas"])
+        self._unit = torch.ones((), device=self.arrays.device)
+        self._accumulator: Tensor | None = None
+
+    def solutions(self) -> list[str]:
+        if self.config.get("blas"):
+            return [self.config["blas"]]
+        return ["default", *(ROCM_LIBRARIES if self.arrays.on_gpu and torch.version.hip else ())]
+
+    def best_layout(self) -> str:
+        return "nt" if self.arrays.on_gpu or self.problem.precision in ("int8", "fp8") else "nn"
+
+    def refusal(self, layout: str) -> str:
+        problem, on_gpu = self.problem, self.arrays.on_gpu
+        if problem.precision in ("int8", "fp8") and problem.b > 1:
+            return f"PyTorch has no batched {problem.precision} product"
+        if on_gpu and problem.precision == "int8" and (problem.m <= 16 or problem.n % 8 or problem.k % 8):
+            return "torch._int_mm needs m above 16, and n and k that are multiples of 8"
+        if on_gpu and problem.precision == "fp8" and (problem.n % 16 or problem.k % 16 or layout != "nt"):
+            return "torch._scaled_mm needs the layout nt, and n and k that are multiples of 16"
+        return ""
+
+    def prepare(self) -> None:
+        super().prepare()
+        # On a GPU the first call loads kernels, which a capture forbids. On a CPU it would cost a whole pass.
+        if self.arrays.on_gpu or self.problem.precision != "fp32":
+            try:
+                self.run(0)
+            except RuntimeError as error:
+                if any(sign in str(error).lower() for sign in _REFUSALS):
+                    raise Unsupported(f"PyTorch refused it: {str(error).splitlines()[0][:200]}") from error
+                raise
+
+    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        problem, bias = self.problem, self.operands.bias
+        vendor_fuses = self.arrays.on_gpu and problem.b == 1 and problem.precision not in ("int8", "fp8")
+        if problem.approximates_gelu and vendor_fuses and bias is not None:
+            return partial(torch._addmm_activation, bias, a, b, use_gelu=True, out=out)
+        product = self._product(a, b, out)
+        if not problem.has_gelu:
+            return product
+        gelu = partial(
+            torch.ops.aten.gelu_.default, out, approximate="tanh" if problem.approximates_gelu else "none"
+        )
+        return lambda: (product(), gelu())
+
+    def _product(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        bias, scale, batched = self.operands.bias, self.operands.scale, self.problem.b > 1
+        if self.problem.precision == "fp8":
+            # Fast accumulation is also what Triton's fp8 product does.
+            options: Json = {"bias": bias, "out_dtype": out.dtype, "use_fast_accum": self.arrays.on_gpu}
+            return partial(torch._scaled_mm, a, b, self._unit, self._unit, out=out, **options)
+        if self.problem.precision != "int8":
+            if bias is None:
+                return partial(torch.bmm if batched else torch.mm, a, b, out=out)
+            return partial(torch.baddbmm if batched else torch.addmm, bias, a, b, out=out)
+        if bias is None or scale is None:
+            return partial(torch._int_mm, a, b, out=out)
+        if self._accumulator is None:
+            self._accumulator = torch.empty_like(out, dtype=torch.int32)
+        sums = self._accumulator
+        return lambda: torch.addcmul(bias, torch._int_mm(a, b, out=sums), scale, out=out)
+
+
+class TritonGemmRunner(GemmRunner):
+    """A solution is the name of its tiles. Without one, the kernel tunes itself."""
+
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        self._gemm = resolve("compare.triton_kernels.gemm:gemm")
+        self.description.facts["versions"]["triton"] = resolve("triton:__version__")
+        self._row_scale = None
+        if self.problem.is_scaled:
+            self._row_scale = torch.ones(self.problem.m, device=self.arrays.device)
+
+    def solutions(self) -> list[str]:
+        super().prepare()  # which tiles can be used depends on how the operands are aligned
+        return [str(tiles) for tiles in self._first_call().candidates()]
+
+    def precompile(self, solutions: Sequence[str]) -> None:
+        tiles = [BY_NAME[solution] for solution in solutions]
+        resolve("compare.triton_kernels.tuner:compile_each")(self._first_call(), tiles)
+
+    def prepare(self) -> None:
+        if solution := self.config.get("sol"):
+            if solution not in BY_NAME:
+                raise Unsupported(f"{solution!r} is no id of ours. They look like {next(iter(BY_NAME))}")
+            super().prepare()
+            if BY_NAME[solution].descriptors and not self._first_call().can_use_descriptors:
+                raise Unsupported(f"{solution} needs a GPU with TMA, aligned operands and no batch")
+            self.description.columns |= {"kernel": solution, "sol_id": solution}
+            return
+        super().prepare()
+        self.run(0)  # tunes
+        operands, chosen = self.operands, resolve("compare.triton_kernels.gemm:chosen_config")
+        self.description.columns["kernel"] = chosen(
+            operands.a[0], operands.b[0], operands.out[0], **self._epilogue()
+        )
+
+    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        if solution := self.config.get("sol"):
+            return partial(self._gemm_call(a, b, out).launch, BY_NAME[solution])
+        return partial(self._gemm, a, b, out, **self._epilogue())
+
+    def _gemm_call(self, a: Tensor, b: Tensor, out: Tensor) -> Any:
+        return resolve("compare.triton_kernels.gemm:GemmCall")(a, b, out, **self._epilogue())
+
+    def _first_call(self) -> Any:
+        return self._gemm_call(self.operands.a[0], self.operands.b[0], self.operands.out[0])
+
+    def _epilogue(self) -> Json:
+        return {
+            "bias": self.operands.bias,
+            "activation": self.problem.epilogue.replace("-", "_") if self.problem.has_gelu else None,
+            "a_scale": self._row_scale,
+            "b_scale": self.operands.scale,
+        }

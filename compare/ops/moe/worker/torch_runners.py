@@ -1,0 +1,166 @@
+"""The `torch` provider, and what all providers on PyTorch's tensors share. Worker side."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from compare.errors import Unsupported
+from compare.logs.kernel_names import classify
+from compare.ops.moe.worker import torch_layers
+from compare.ops.moe.worker.runner import Call, MoeRunner
+from compare.ops.moe.worker.weights import PerExpert, Projection
+from compare.ops.worker.torch_device import TorchRunner
+from compare.records import Category, Kernel
+from compare.worker.gpu_profile import device_events, scope
+
+STAGES: dict[str, Category] = {
+    "sort": "memory", "quantize": "quantize", "gate_up": "gemm", "activation": "pointwise", "down": "gemm",
+    "sum": "pointwise",
+}  # fmt: skip
+
+
+class TensorMoeRunner(MoeRunner, TorchRunner):
+    _result: Tensor | None = None
+
+    def make_room(self) -> None:
+        if self.arrays.on_gpu:
+            torch.cuda.empty_cache()
+            needed, free = self.problem.memory_bytes(on_gpu=True), torch.cuda.mem_get_info()[0]
+            if needed > free:
+                raise Unsupported(
+                    f"it needs about {needed / 1e9:,.1f} GB of GPU memory, and {free / 1e9:,.1f} GB are free"
+                )
+
+    def stored(self, projection: Projection) -> Tensor:
+        return projection.values.holding(self.held_experts())
+
+    def keeping(self, layer: Callable[[], Tensor]) -> Call:
+        """For a library that allocates its own output."""
+
+        def call() -> None:
+            self._result = layer()
+
+        return call
+
+    def output(self) -> Tensor:
+        return self.operands.out if self._result is None else self._result
+
+    def close(self) -> None:
+        self._result = None
+        super().close()
+
+    def held_experts(self) -> list[int]:
+        return list(range(self.problem.experts)) if self.arrays.on_gpu else self.operands.experts
+
+
+class TorchMoeRunner(TensorMoeRunner):
+    """A solution is `PRODUCT+SUM`."""
+
+    def solutions(self) -> list[str]:
+        if not self.arrays.on_gpu:
+            return ["per-expert+bag", "per-expert-wx+bag"]
+        problem = self.problem
+        # Grouped GEMMs want rows of whole 16-byte units.
+        is_aligned = not (problem.hidden_size % 8 or problem.inter_size % 8)
+        products = ["grouped"] * is_aligned + ["per-expert"] * (
+            not (is_aligned and self._has_grouped_kernel())
+        )
+        is_fp8 = problem.quant_type == "f8_w8a8_channel" and not (
+            problem.hidden_size % 16 or problem.inter_size % 16
+        )
+        if is_fp8 and self._has_grouped_kernel():
+            products.insert(0, "grouped-fp8")
+        totals = ("bag", "bmm") if problem.tokens <= 256 else ("bmm", "bag")
+        return [f"{product}+{total}" for product in products for total in totals]
+
+    def _has_grouped_kernel(self) -> bool:
+        """Elsewhere PyTorch loops over the experts itself, and reads their sizes back, which no graph can hold."""
+        is_recent = not torch.version.hip and torch.cuda.get_device_capability()[0] in (9, 10)
+        return is_recent and self.problem.precision == "bf16"
+
+    def select(self, solution: str) -> None:
+        self.require_known(solution)
+        product, total = solution.split("+")
+        layer, self.description.notes = self.operands.layer, []
+        if product == "grouped-fp8":
+            first, second = (torch_layers.grouped_fp8(self.stored(w), w.scales) for w in (layer.w1, layer.w2))
+        else:
+            make = partial(torch_layers.per_expert, weights_left=product == "per-expert-wx")
+            first, second = map(torch_layers.grouped if product == "grouped" else make, self._dense_weights())
+        self._layer = torch_layers.SortedLayer(
+            self.problem, first, second, total == "bag", self.arrays.device
+        )
+        if self.arrays.on_gpu:
+            self.timer = "graph" if product != "per-expert" and self._has_grouped_kernel() else "events"
+        super().select(solution)
+
+    def _dense_weights(self) -> list[Tensor]:
+        problem, layer = self.problem, self.operands.layer
+        if not problem.quant.weights:
+            return [self.stored(layer.w1), self.stored(layer.w2)]
+        self.description.notes = [
+            f"it runs on {problem.quant_type} weights expanded to {problem.precision} beforehand"
+        ]
+        dtype = self.operands.x.dtype
+
+        def expanded(projection: Projection) -> PerExpert:
+            return PerExpert(problem.experts, lambda expert: projection.dense(expert).to(dtype))
+
+        both = layer.form("torch", lambda: [expanded(layer.w1), expanded(layer.w2)])
+        return [each.holding(self.held_experts()) for each in both]
+
+    def call(self, solution: str, ids: Tensor) -> Call:
+        operands = self.operands
+        return self.keeping(partial(self._layer, operands.x, ids, operands.route_weights, operands.out))
+
+    def profile(self, calls: int) -> list[Kernel]:
+        if not self.config["profile"]:
+            return []
+        try:
+            return self._device_stages(calls) if self.arrays.on_gpu else self._host_stages(calls)
+        finally:
+            self._layer.stage = nullcontext
+
+    def _run_all(self, calls: int) -> None:
+        for call in range(calls):
+            self.run(call % self.copies)
+
+    def _device_stages(self, calls: int) -> list[Kernel]:
+        self._layer.stage = scope
+        times: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for event in device_events(partial(self._run_all, calls), scopes=True):
+            times[event.scope, event.name].append(event.time_ms)
+        return [
+            Kernel(
+                f"{stage}: {name}",
+                STAGES.get(stage, "other"),
+                classify(name)[1],
+                len(ms) / calls,
+                sum(ms) / calls,
+            )
+            for (stage, name), ms in times.items()
+        ]
+
+    def _host_stages(self, calls: int) -> list[Kernel]:
+        seconds: dict[str, float] = defaultdict(float)
+
+        @contextmanager
+        def timed(stage: str) -> Iterator[None]:
+            started = time.perf_counter()
+            yield
+            seconds[stage] += time.perf_counter() - started
+
+        self._layer.stage = timed
+        self._run_all(calls)
+        return [
+            Kernel(stage, STAGES[stage], "torch", 1, 1e3 * total / calls) for stage, total in seconds.items()
+        ]
+
+    def close(self) -> None:
+        vars(self).pop("_layer", None)
+        super().close()

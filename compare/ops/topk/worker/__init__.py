@@ -1,0 +1,1 @@
+"""The workers' half of top-k."""

@@ -1,0 +1,98 @@
+"""Row-wise top-k through our Triton kernels. Worker side."""
+
+import torch
+import triton
+
+from compare.ops.topk.worker import triton_kernels as kernels
+from compare.ops.topk.worker.triton_plan import MAX_K, Plan, held, plan_for, power_of_two
+from compare.triton_kernels.tuner import device_traits
+
+Tensor = torch.Tensor
+
+_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+_MAX_NARROW_COLS = 1 << 30  # places in such a row, and a block past its end, fit in an int32
+_SORTED_PER_WARP = 256
+_MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter fewer warps fit
+
+
+def topk(
+    x: Tensor, k: int, largest: bool = True, sorted: bool = False, out: tuple[Tensor, Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
+    """The values and int64 indices of `torch.topk` along the rows of a matrix, with no host synchronisation.
+
+    Among equal values the lowest indices win, though +0 may go before -0. Unless `sorted`, results come in
+    the order of their indices.
+    """
+    if x.ndim != 2 or x.dtype not in _TYPES:
+        raise ValueError(f"expected a matrix in fp32, fp16 or bf16, not {x.dtype} of shape {tuple(x.shape)}")
+    rows, cols = x.shape
+    if not 1 <= k <= min(cols, MAX_K):
+        raise ValueError(f"k must be from 1 to {min(cols, MAX_K)}, not {k}")
+    values, indices = out or _new_result(x, k)
+    for result, dtype in ((values, x.dtype), (indices, torch.int64)):
+        if (result.shape, result.dtype, result.device) != (
+            (rows, k),
+            dtype,
+            x.device,
+        ) or not result.is_contiguous():
+            raise ValueError(
+                f"out must be contiguous {rows} x {k} tensors of {x.dtype} and int64, on {x.device}"
+            )
+    if rows:
+        with torch.cuda.device_of(x):
+            select(x if x.stride(1) == 1 else x.contiguous(), values, indices, largest, chosen_plan(x, k))
+            if sorted and k > 1:
+                size = power_of_two(k)
+                warps = max(size // _SORTED_PER_WARP, 1)
+                kernels.triton_topk_sort[(rows,)](values, indices, k, largest, size, num_warps=warps)
+    return values, indices
+
+
+def chosen_plan(x: Tensor, k: int) -> Plan:
+    return plan_for(x.shape[0], x.shape[1], k, device_traits(x.device).multiprocessors)
+
+
+def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan) -> None:
+    (rows, cols), stride, k = x.shape, x.stride(0), values.shape[1]
+    shared = {"LARGEST": largest, "K": power_of_two(k), "num_warps": plan.warps}
+    if plan.is_full and torch.version.cuda:
+        shared["maxnreg"] = _MAX_REGISTERS
+    slots = x.new_empty((rows, 2, k), dtype=torch.int32)
+    if plan.method == "short":
+        kernels.triton_topk_short[(rows,)](
+            x, values, indices, slots, stride, cols, k, SIZE=held(cols), **shared
+        )
+        return
+    groups = triton.cdiv(cols, plan.group)
+    maxima = x.new_empty((rows, groups), dtype=torch.float32)
+    if plan.method == "grouped":
+        kernels.triton_topk_grouped[(rows,)](
+            x, values, indices, maxima, slots, stride, cols, groups, k,
+            GROUP=plan.group, SIZE=held(groups), BLOCK=plan.block, **shared,
+        )  # fmt: skip
+        return
+    index = triton.language.int32 if cols <= _MAX_NARROW_COLS else triton.language.int64
+    kernels.triton_topk_maxima[(rows * triton.cdiv(cols, plan.block),)](
+        x, maxima, stride, cols, groups, largest, plan.group, plan.block, index
+    )
+    best_maxima, chosen = _new_result(maxima, k)
+    select(maxima, best_maxima, chosen, largest, chosen_plan(maxima, k))
+    kernels.triton_topk_refine[(rows,)](
+        x,
+        values,
+        indices,
+        maxima,
+        chosen,
+        slots,
+        stride,
+        cols,
+        groups,
+        k,
+        GROUP=plan.group,
+        INDEX=index,
+        **shared,
+    )
+
+
+def _new_result(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    return x.new_empty((len(x), k)), x.new_empty((len(x), k), dtype=torch.int64)

@@ -1,0 +1,105 @@
+"""Ops that run on PyTorch's tensors, on a GPU or on the CPU. Worker side."""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from compare.errors import InputError
+from compare.ops.worker.arrays import INT8_LIMIT, POISON_INT, Array, Arrays
+from compare.ops.worker.runner import OpRunner
+from compare.records import Json, Kernel
+from compare.worker.gpu_profile import profile_kernels
+from compare.worker.runner import cpu_name
+
+
+class TorchArrays(Arrays):
+    def __init__(self, on_gpu: bool) -> None:
+        super().__init__()
+        self.on_gpu = on_gpu
+        self.device = torch.device("cuda" if on_gpu else "cpu")
+        self.device_name = cpu_name()
+        self.types = {
+            "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16, "int8": torch.int8,
+            "int32": torch.int32, "fp8": torch.float8_e4m3fn,
+        }  # fmt: skip
+        if on_gpu:
+            self._describe_gpu()
+
+    def _describe_gpu(self) -> None:
+        properties = torch.cuda.get_device_properties(self.device)
+        arch = properties.gcnArchName if torch.version.hip else ""
+        self.device_name = properties.name
+        self.memory_bytes = properties.total_memory
+        self.max_copies = 64  # each one is a launch to capture
+        self.cheap_flops = 2e11
+        # AMD's data-centre GPUs have 256 MB of last-level cache behind the L2 that they report.
+        self.cache_bytes = 256 << 20 if arch.startswith(("gfx94", "gfx95")) else properties.L2_cache_size
+        if arch.startswith("gfx94"):
+            self.types["fp8"] = torch.float8_e4m3fnuz
+
+    def random(self, count: int, dtype: str, seed: int) -> Array:
+        if not self.on_gpu:  # numpy's, so that providers without torch get the same values
+            values = super().random(count, dtype if "int" in dtype else "fp32", seed)
+            return torch.from_numpy(values).to(self.types[dtype])
+        generator = torch.Generator(self.device).manual_seed(seed)
+        uniform = torch.empty(count, device=self.device).uniform_(-1, 1, generator=generator)
+        return (uniform.mul_(INT8_LIMIT).round_() if "int" in dtype else uniform).to(self.types[dtype])
+
+    def from_numpy(self, values: np.ndarray, dtype: str | None = None) -> Array:
+        return torch.from_numpy(values).to(self.types[dtype] if dtype else torch.float64).to(self.device)
+
+    def wide(self, array: Array) -> Array:
+        return (array.float() if array.element_size() == 1 else array).double()
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        return left @ right
+
+    def gelu(self, array: Array, tanh_form: bool = False) -> Array:
+        return torch.nn.functional.gelu(array, approximate="tanh" if tanh_form else "none")
+
+    def poison(self, output: Array) -> None:
+        output.fill_(torch.nan if output.is_floating_point() else POISON_INT)
+
+    def count_poisoned(self, output: Array) -> int:
+        return int((~output.isfinite() if output.is_floating_point() else output == POISON_INT).sum())
+
+
+@cache
+def torch_arrays(on_gpu: bool) -> TorchArrays:
+    if on_gpu and not torch.cuda.is_available():
+        raise InputError(
+            f"PyTorch {torch.__version__} finds no GPU. Install a build for yours, or use device=cpu."
+        )
+    torch.set_grad_enabled(False)
+    torch.set_float32_matmul_precision("highest")  # fp32 means fp32, not TF32
+    return TorchArrays(on_gpu)
+
+
+class TorchRunner(OpRunner):
+    """Its config comes from TorchProvider. On a GPU its calls are captured, so they must not synchronise."""
+
+    arrays: TorchArrays
+
+    def __init__(self, config: Json) -> None:
+        super().__init__(config)
+        self.arrays = torch_arrays(config["on_gpu"])
+        self.description.facts["versions"] = {"torch": str(torch.__version__)}
+        if self.arrays.on_gpu:
+            self.timer = "graph"
+        elif torch.get_num_threads() != config["threads"]:
+            torch.set_num_threads(config["threads"])
+
+    def profile(self, calls: int) -> list[Kernel]:
+        if not (self.config.get("profile", True) and self.arrays.on_gpu):
+            return []
+        return profile_kernels(self.run, calls, self.copies)
+
+    def device_name(self) -> str:
+        return self.arrays.device_name
+
+    def close(self) -> None:
+        super().close()
+        # What a captured call allocates stays reserved after its graph is gone.
+        if self.arrays.on_gpu and torch.cuda.memory_reserved() > self.arrays.memory_bytes / 2:
+            torch.cuda.empty_cache()

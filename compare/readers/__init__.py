@@ -1,1 +1,0 @@
-"""Readers of other tools' logs, profiles and tables."""

@@ -1,0 +1,1 @@
+"""The Triton kernels that the ops and the torch back end share."""

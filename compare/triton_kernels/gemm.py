@@ -1,0 +1,170 @@
+"""Our GEMM: launches the template with the tiles that were tuned for the problem. Worker side."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from compare.triton_kernels import gemm_template as triton_kernel
+from compare.triton_kernels import gemm_tiles as triton_tiles
+from compare.triton_kernels import tuner as triton_tuning
+from compare.triton_kernels.gemm_tiles import Tiles
+from compare.triton_kernels.tuner import device_traits
+
+_ALIGNMENT = 16  # bytes, which the copy engine needs of every address and stride
+
+
+@dataclass(frozen=True)
+class GemmCall:
+    """The arguments of `gemm`."""
+
+    a: torch.Tensor
+    b: torch.Tensor
+    out: torch.Tensor
+    bias: torch.Tensor | None = None
+    activation: str | None = None
+    a_scale: torch.Tensor | None = None
+    b_scale: torch.Tensor | None = None
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """Batch, m, n and k."""
+        return self.out.shape[0] if self.out.ndim == 3 else 1, *self.out.shape[-2:], self.a.shape[-1]  # type: ignore[return-value]
+
+    @property
+    def can_use_descriptors(self) -> bool:
+        matrices = (self.a, self.b, self.out)
+        return (
+            device_traits(self.a.device).has_copy_engine
+            and self.sizes[0] == 1
+            and all(map(_is_aligned, matrices))
+        )
+
+    def key(self) -> str:
+        layout = "".join("c" if _is_column_major(matrix) else "r" for matrix in (self.a, self.b))
+        epilogue = ["scale"] * (self.a_scale is not None or self.b_scale is not None) + ["bias"] * (
+            self.bias is not None
+        )
+        path = "aligned" if self.can_use_descriptors else "any"
+        words = [
+            "x".join(map(str, self.sizes)),
+            self.a.dtype,
+            self.out.dtype,
+            layout,
+            path,
+            *epilogue,
+            self.activation,
+        ]
+        return " ".join(str(word).removeprefix("torch.") for word in words if word)
+
+    def candidates(self) -> list[Tiles]:
+        batch, m, n, _ = self.sizes
+        multiprocessors = device_traits(self.a.device).multiprocessors
+        # fp32 does not use the matrix units, and the large tiles would spill it out of the registers.
+        descriptors = self.can_use_descriptors and self.a.dtype != torch.float32
+        return triton_tiles.candidates(batch, m, n, multiprocessors, descriptors)
+
+    def on_copies(self) -> "GemmCall":
+        return replace(self, a=self.a.clone(), b=self.b.clone(), out=torch.empty_like(self.out))
+
+    def bytes_moved(self) -> int:
+        return self.a.nbytes + self.b.nbytes + self.out.nbytes
+
+    def launch(self, tiles: Tiles, compile_only: bool = False) -> None:
+        a, b, out = self.a, self.b, self.out
+        batch, m, n, k = self.sizes
+        device = device_traits(a.device)
+        block_k = tiles.k_bytes // a.element_size()
+        tma_stores = tiles.descriptors and not tiles.pointer_stores
+        programs = tiles.count(m, n)
+        if tiles.resident:
+            programs = min(programs, tiles.resident * device.multiprocessors)
+        triton_kernel.triton_gemm.run(
+            _descriptor(a, tiles.m, block_k) if tiles.descriptors else a,
+            _descriptor(b, block_k, tiles.n) if tiles.descriptors else b,
+            _descriptor(out, tiles.m, tiles.n // (1 + tiles.halves)) if tma_stores else out,
+            self.bias, self.a_scale, self.b_scale, m, n, k,
+            *_strides(a), *_strides(b), *_strides(out)[:2],
+            BLOCK_M=tiles.m, BLOCK_N=tiles.n, BLOCK_K=block_k,
+            ACCUMULATOR=tl.int32 if a.dtype == torch.int8 else tl.float32,
+            ACTIVATION=self.activation, HARDWARE_TANH=device.has_hardware_tanh and out.element_size() < 4,
+            TMA_LOADS=tiles.descriptors, TMA_STORES=tma_stores,
+            A_COLUMN_MAJOR=_is_column_major(a), B_COLUMN_MAJOR=_is_column_major(b),
+            PERSISTENT=tiles.resident > 0, HALVES=tiles.halves, BATCHED=batch > 1,
+            WIDE=max(map(_span, (a, b, out))) >= 2**30,
+            num_warps=tiles.warps, num_stages=tiles.stages, grid=(programs, batch), warmup=compile_only,
+        )  # fmt: skip
+
+
+def gemm(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    activation: str | None = None,
+    a_scale: torch.Tensor | None = None,
+    b_scale: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """out = activation((a @ b) * a_scale * b_scale + bias), summed in fp32, or int32 for int8.
+
+    `a` is [M, K] or [B, M, K] and `b` is [K, N] or [B, K, N], with any strides; column-major `b` is fastest.
+    `out` is row-major. The scales are fp32, one for each row of `a` and each column of `b`. `activation` is
+    "relu", "gelu" or "gelu_tanh". The first call on a problem tunes it; later ones can be captured in a graph.
+    """
+    call = _checked(GemmCall(a, b, out, bias, activation, a_scale, b_scale))
+    call.launch(_TUNER.best(call))
+    return out
+
+
+def chosen_config(*args: Any, **kwargs: Any) -> str:
+    """The name of the tiles that `gemm` uses for these arguments."""
+    return str(_TUNER.best(_checked(GemmCall(*args, **kwargs))))
+
+
+_TUNER = triton_tuning.Tuner[Tiles](
+    "gemm", [triton_kernel, triton_tiles], (*triton_tiles.HOPPER, *triton_tiles.PORTABLE)
+)
+
+
+def _checked(call: GemmCall) -> GemmCall:
+    a, b, out = call.a, call.b, call.out
+    batch, m, n, k = call.sizes
+    shapes_agree = a.shape[-2:] == (m, k) and b.shape[-2:] == (k, n)
+    batches_agree = all(matrix.ndim == 2 or matrix.shape[0] == batch for matrix in (a, b))
+    if not (shapes_agree and batches_agree and a.dtype == b.dtype and (n == 1 or out.stride(-1) == 1)):
+        raise ValueError(
+            f"cannot multiply {a.dtype} {tuple(a.shape)} by {b.dtype} {tuple(b.shape)} "
+            f"into row-major {tuple(out.shape)}"
+        )
+    for vector, length in ((call.bias, n), (call.a_scale, m), (call.b_scale, n)):
+        if vector is not None and (vector.numel() != length or not vector.is_contiguous()):
+            raise ValueError(f"expected {length} contiguous values, not the shape {tuple(vector.shape)}")
+    if call.activation not in (None, "relu", "gelu", "gelu_tanh"):
+        raise ValueError(f"unknown activation {call.activation!r}")
+    return call
+
+
+def _strides(matrix: torch.Tensor) -> tuple[int, int, int]:
+    return matrix.stride(0) if matrix.ndim == 3 else 0, matrix.stride(-2), matrix.stride(-1)
+
+
+def _span(matrix: torch.Tensor) -> int:
+    return matrix.shape[-2] * matrix.stride(-2) + matrix.shape[-1] * matrix.stride(-1)
+
+
+def _is_column_major(matrix: torch.Tensor) -> bool:
+    return matrix.stride(-1) != 1
+
+
+def _is_aligned(matrix: torch.Tensor) -> bool:
+    outer, inner = matrix.stride()[-2:][:: -1 if _is_column_major(matrix) else 1]
+    row_bytes = outer * matrix.element_size()
+    return inner == 1 and row_bytes > 0 and row_bytes % _ALIGNMENT == matrix.data_ptr() % _ALIGNMENT == 0
+
+
+def _descriptor(matrix: torch.Tensor, rows: int, columns: int) -> TensorDescriptor:
+    order = -1 if _is_column_major(matrix) else 1
+    shape, strides = list(matrix.shape[-2:]), list(matrix.stride()[-2:])
+    return TensorDescriptor(matrix, shape[::order], strides[::order], [rows, columns][::order])

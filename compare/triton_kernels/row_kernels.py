@@ -1,0 +1,143 @@
+"""Triton kernels that fuse a residual add, layer norm and int8 quantization into one pass over each row."""
+
+import torch
+import triton
+import triton.language as tl
+
+from compare.triton_kernels.gemm_template import activate
+from compare.triton_kernels.tuner import device_traits
+
+MAX_WIDTH = 32768  # a row is held in registers
+Quantized = tuple[torch.Tensor, torch.Tensor]  # int8 values, and one fp32 scale for each row
+
+
+@triton.jit
+def _quantize_rows(
+    value: tl.tensor,
+    quantized: tl.tensor,
+    scales: tl.tensor,
+    row: tl.tensor,
+    offsets: tl.tensor,
+    inside: tl.tensor,
+) -> None:
+    largest = tl.maximum(tl.max(tl.abs(value), axis=0), 1e-20)
+    # Adding 1.5 * 2**23 rounds to the nearest integer and leaves it in the low bits, with no conversion unit.
+    rounded = (value * (127.0 / largest) + 12582912.0).to(tl.int32, bitcast=True)
+    tl.store(quantized + offsets, rounded.to(tl.int8), mask=inside)
+    tl.store(scales + row, largest / 127.0)
+
+
+@triton.jit
+def triton_quantize(
+    x: tl.tensor, quantized: tl.tensor, scales: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    offsets, inside = row * WIDTH + columns, columns < WIDTH
+    _quantize_rows(
+        tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32), quantized, scales, row, offsets, inside
+    )
+
+
+@triton.jit
+def triton_add_layer_norm(
+    x: tl.tensor, residual: tl.tensor, weight: tl.tensor, bias: tl.tensor,
+    total: tl.tensor, out: tl.tensor, quantized: tl.tensor, scales: tl.tensor,
+    residual_rows: tl.tensor, epsilon: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    offsets, inside = row * WIDTH + columns, columns < WIDTH
+    value = tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32)
+    if residual is not None:
+        residual_row = (tl.program_id(0) % residual_rows).to(tl.int64)
+        value += tl.load(residual + residual_row * WIDTH + columns, mask=inside, other=0.0).to(tl.float32)
+    if total is not None:
+        tl.store(total + offsets, value.to(total.dtype.element_ty), mask=inside)
+    centred = tl.where(inside, value - tl.sum(value, axis=0) / WIDTH, 0.0)
+    value = centred * tl.rsqrt(tl.sum(centred * centred, axis=0) / WIDTH + epsilon)
+    if weight is not None:
+        value *= tl.load(weight + columns, mask=inside, other=0.0).to(tl.float32)
+    if bias is not None:
+        value += tl.load(bias + columns, mask=inside, other=0.0).to(tl.float32)
+    tl.store(out + offsets, value.to(out.dtype.element_ty), mask=inside)
+    if quantized is not None:
+        _quantize_rows(value, quantized, scales, row, offsets, inside)
+
+
+@triton.jit
+def triton_dequantize(
+    product: tl.tensor, x_scale: tl.tensor, weight_scale: tl.tensor, bias: tl.tensor, out: tl.tensor,
+    ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    row, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    offsets, inside = row * WIDTH + columns, columns < WIDTH
+    value = tl.load(product + offsets, mask=inside, other=0).to(tl.float32) * tl.load(x_scale + row)
+    value *= tl.load(weight_scale + columns, mask=inside, other=0.0)
+    if bias is not None:
+        value += tl.load(bias + columns, mask=inside, other=0.0).to(tl.float32)
+    tl.store(out + offsets, activate(value, ACTIVATION, HARDWARE_TANH).to(out.dtype.element_ty), mask=inside)
+
+
+def dequantize(
+    product: torch.Tensor,
+    x_scale: torch.Tensor,
+    weight_scale: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    dtype: torch.dtype,
+) -> torch.Tensor:
+    """The epilogue that the vendor's int8 GEMM lacks, in one pass over its int32 result."""
+    out, width, block = torch.empty_like(product, dtype=dtype), product.shape[-1], 1024
+    hardware_tanh = device_traits(out.device).has_hardware_tanh and dtype != torch.float32
+    triton_dequantize[x_scale.numel(), triton.cdiv(width, block)](
+        product, x_scale, weight_scale, bias, out, activation, hardware_tanh, width, block
+    )
+    return out
+
+
+def quantize(x: torch.Tensor) -> Quantized:
+    x = x.contiguous()
+    values, scales = _empty_quantized(x)
+    triton_quantize[(scales.numel(),)](x, values, scales, **_row_options(x.shape[-1]))
+    return values, scales
+
+
+def add_layer_norm(
+    x: torch.Tensor,
+    residual: torch.Tensor | None,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    epsilon: float,
+    keep_sum: bool = False,
+    quantized: bool = False,
+) -> tuple[torch.Tensor, torch.Tensor | None, Quantized | None]:
+    """layer_norm(x + residual), then on request the sum and the quantized result.
+
+    A residual with fewer rows than `x` repeats, as position embeddings do over a batch.
+    """
+    x, width = x.contiguous(), x.shape[-1]
+    residual = None if residual is None else residual.contiguous()
+    out, total = torch.empty_like(x), torch.empty_like(x) if keep_sum else None
+    pair = _empty_quantized(x) if quantized else None
+    residual_rows = 1 if residual is None else residual.numel() // width
+    triton_add_layer_norm[(x.numel() // width,)](
+        x,
+        residual,
+        weight,
+        bias,
+        total,
+        out,
+        *(pair or (None, None)),
+        residual_rows,
+        epsilon,
+        **_row_options(width),
+    )
+    return out, total, pair
+
+
+def _empty_quantized(x: torch.Tensor) -> Quantized:
+    return torch.empty_like(x, dtype=torch.int8), x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
+
+
+def _row_options(width: int) -> dict[str, int]:
+    block = triton.next_power_of_2(width)
+    return {"WIDTH": width, "BLOCK": block, "num_warps": min(max(block // 1024, 1), 16)}

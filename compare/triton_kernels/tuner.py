@@ -1,0 +1,175 @@
+"""Picks the fastest configuration of a Triton kernel for each problem, once for each GPU. Worker side."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from statistics import median
+from types import ModuleType
+from typing import Generic, Protocol, Self, TypeVar
+
+import torch
+import triton
+
+from compare import cache as disk
+from compare.errors import StepFailed
+from compare.worker.gpu_timers import capture
+
+Config = TypeVar("Config")
+
+_CALLS = 8  # in one timed graph
+_FINALISTS = 3
+_SCREENING_REPEATS, _FINAL_REPEATS = 3, 9
+
+
+@dataclass(frozen=True)
+class DeviceTraits:
+    name: str
+    multiprocessors: int
+    cache_bytes: int
+    has_copy_engine: bool = False
+    has_hardware_tanh: bool = False
+
+
+@cache
+def device_traits(device: torch.device) -> DeviceTraits:
+    if device.type != "cuda":  # Triton's interpreter, which runs descriptors too
+        return DeviceTraits("interpreter", multiprocessors=2, cache_bytes=0, has_copy_engine=True)
+    gpu = torch.cuda.get_device_properties(device)
+    capability = (0, 0) if torch.version.hip else (gpu.major, gpu.minor)
+    # Later generations have the copy engine too, but the consumer ones lack the shared memory that our tiles need.
+    return DeviceTraits(
+        gpu.name, gpu.multi_processor_count, gpu.L2_cache_size, capability[0] in (9, 10), capability >= (7, 5)
+    )
+
+
+class Tunable(Protocol[Config]):
+    """One call of a kernel, with its tensors."""
+
+    @property
+    def out(self) -> torch.Tensor: ...
+
+    def key(self) -> str:
+        """The same for calls that should share a configuration."""
+
+    def candidates(self) -> list[Config]: ...
+
+    def launch(self, config: Config, /, compile_only: bool = False) -> None: ...
+
+    def on_copies(self) -> Self: ...
+
+    def bytes_moved(self) -> int: ...
+
+
+class Tuner(Generic[Config]):
+    """Winners are appended to a file named by the GPU, Triton's version and the `sources` of the kernel."""
+
+    def __init__(self, name: str, sources: Sequence[ModuleType], configs: Sequence[Config]) -> None:
+        self._name = name
+        self._sources = sources
+        self._by_name = {str(config): config for config in configs}
+        self._winners: dict[str, Config] = {}
+        self._read_bytes = 0
+
+    def best(self, call: Tunable[Config]) -> Config:
+        if not call.out.is_cuda:
+            return call.candidates()[0]
+        key = call.key()
+        if key not in self._winners:
+            self._read_new_winners()
+        if key not in self._winners:
+            winner = fastest(call, call.candidates())
+            with self._file.open("a", encoding="utf-8") as file:
+                file.write("\n" + json.dumps([key, str(winner)]))  # the newline first ends any torn line
+            self._winners[key] = winner
+        return self._winners[key]
+
+    @cached_property
+    def _file(self) -> Path:
+        sources = [disk.file_hash(Path(str(module.__file__))) for module in self._sources]
+        gpu = torch.cuda.get_device_name()
+        return (
+            disk.writable_cache_folder("tuning")
+            / f"{self._name}-{disk.key_hash([gpu, triton.__version__, sources])}.jsonl"
+        )
+
+    def _read_new_winners(self) -> None:
+        with contextlib.suppress(FileNotFoundError), self._file.open("rb") as file:
+            file.seek(self._read_bytes)
+            for line in file:
+                with contextlib.suppress(ValueError, KeyError, TypeError):
+                    key, name = json.loads(line)
+                    self._winners.setdefault(key, self._by_name[name])
+            self._read_bytes = file.tell()
+
+
+def fastest(call: Tunable[Config], configs: Sequence[Config]) -> Config:
+    graphs = capture_each(call, configs)
+    if not graphs.runnable:
+        raise StepFailed(f"no configuration of our Triton kernel runs on this GPU: {graphs.last_error}")
+    times = time_graphs(graphs.runnable, _SCREENING_REPEATS)
+    finalists = sorted(times, key=times.__getitem__)[:_FINALISTS]
+    times = time_graphs({config: graphs.runnable[config] for config in finalists}, _FINAL_REPEATS)
+    return min(times, key=times.__getitem__)
+
+
+@dataclass
+class Graphs(Generic[Config]):
+    runnable: dict[Config, torch.cuda.CUDAGraph]
+    copies: Sequence[object]  # the graphs hold only their addresses
+    last_error: str = ""
+
+
+def compile_each(call: Tunable[Config], configs: Sequence[Config]) -> None:
+    with ThreadPoolExecutor(os.cpu_count()) as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
+        for config in configs:
+            call.launch(config, compile_only=True)
+
+
+def capture_each(call: Tunable[Config], configs: Sequence[Config]) -> Graphs[Config]:
+    """A graph of several calls for each configuration that compiles and fits, on inputs that are not cached."""
+    compile_each(call, configs)
+    needed = math.ceil(2 * device_traits(call.out.device).cache_bytes / call.bytes_moved())
+    copies = [call, *(call.on_copies() for _ in range(min(needed, _CALLS) - 1))]
+    graphs: Graphs[Config] = Graphs({}, copies)
+
+    def launcher(config: Config) -> Callable[[int], None]:
+        return lambda copy: copies[copy].launch(config)
+
+    for config in configs:
+        try:
+            graphs.runnable[config] = capture(launcher(config), _CALLS, len(copies))
+        except (triton.TritonError, RuntimeError) as error:
+            torch.cuda.synchronize()  # raises if it was a fault of the device, which ends all tuning
+            graphs.last_error = f"{config}: {(str(error).strip().splitlines() or [''])[-1]}"
+            print(f"tuning leaves out {graphs.last_error}", file=sys.stderr)
+    return graphs
+
+
+def time_graphs(graphs: dict[Config, torch.cuda.CUDAGraph], repeats: int) -> dict[Config, float]:
+    """The median milliseconds per call of each, taken in turns so that a drifting clock favours none."""
+    events: dict[Config, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {config: [] for config in graphs}
+    for _ in range(repeats):
+        for config, graph in graphs.items():
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            _cache_filler().sum()  # empties the cache, and keeps the GPU busy while the graph is queued
+            start.record()
+            graph.replay()
+            end.record()
+            events[config].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        config: median(start.elapsed_time(end) for start, end in pairs) / _CALLS
+        for config, pairs in events.items()
+    }
+
+
+@cache
+def _cache_filler() -> torch.Tensor:
+    return torch.ones(max(device_traits(torch.device("cuda")).cache_bytes, 64 << 20) // 2, device="cuda")

@@ -1,0 +1,1 @@
+"""What the tuner asks of a worker."""

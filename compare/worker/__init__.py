@@ -1,0 +1,1 @@
+"""What runs in every worker: the serve loop, timers, tracers and the output judge."""

@@ -1,0 +1,58 @@
+"""Kernel times from the device events of PyTorch's profiler. Worker side."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch.autograd import DeviceType, profiler
+
+from compare.logs.kernel_names import classify
+from compare.records import Kernel
+
+RANGE_PREFIX = "compare::"
+
+
+@dataclass(frozen=True)
+class DeviceEvent:
+    name: str
+    time_ms: float
+    scope: str  # the `scope(...)` that was open when it was launched, if any
+
+
+def scope(name: str) -> profiler.record_function:
+    return profiler.record_function(RANGE_PREFIX + name)
+
+
+def device_events(work: Callable[[], object], scopes: bool = False) -> list[DeviceEvent]:
+    """The kernels and copies that `work` puts on the GPU, in the order in which they ran."""
+    torch.cuda.synchronize()
+    with profiler.profile(use_device="cuda", use_cpu=scopes, use_kineto=True) as recording:
+        work()
+        torch.cuda.synchronize()
+    assert recording.kineto_results is not None
+    events = recording.kineto_results.events()
+    on_device = sorted((e for e in events if e.device_type() == DeviceType.CUDA), key=lambda e: e.start_ns())
+    # The profiler repeats each scope on the device's timeline, from its first kernel to its last.
+    spans = [e for e in on_device if e.name().startswith(RANGE_PREFIX)]
+    found, position = [], 0
+    for event in (
+        e for e in on_device if not e.is_user_annotation() and not e.name().startswith(RANGE_PREFIX)
+    ):
+        middle = event.start_ns() + event.duration_ns() // 2
+        while position < len(spans) and spans[position].end_ns() < middle:
+            position += 1
+        is_inside = position < len(spans) and spans[position].start_ns() <= middle
+        name = spans[position].name().removeprefix(RANGE_PREFIX) if is_inside else ""
+        found.append(DeviceEvent(event.name(), event.duration_ns() / 1e6, name))
+    return found
+
+
+def profile_kernels(run: Callable[[int], object], calls: int, copies: int = 1) -> list[Kernel]:
+    """The kernels of one call of `run`, averaged over `calls` of them."""
+    times: dict[str, list[float]] = defaultdict(list)
+    for event in device_events(lambda: [run(call % copies) for call in range(calls)]):
+        times[event.name].append(event.time_ms)
+    return [
+        Kernel(name, *classify(name), len(each) / calls, sum(each) / calls) for name, each in times.items()
+    ]
