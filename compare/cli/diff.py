@@ -2,23 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Unpack
 
 import click
 
-from compare.cli.measuring import conclude, output_flags
+from compare.cli.measuring import OutputFlags, conclude, output_flags
 from compare.errors import InputError
 
 
 @click.command()
 @click.argument("files", metavar="A B [C]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
 @output_flags
-def command(
-    files: tuple[Path, ...],
-    out: Path | None,
-    tolerance: float,
-    fail_slower: float | None,
-    require_decision: bool,
-) -> int:
+def command(files: tuple[Path, ...], **flags: Unpack[OutputFlags]) -> int:
     """Compare saved logs, profiles or run folders. A is the baseline. No GPU is needed.
 
     Each file is recognised by its content: the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench,
@@ -42,12 +37,12 @@ def command(
         )
     results = pair_files(labels, sides)
     info = new_run_info(
-        {"backends": labels, "tolerance_pct": tolerance, "case_count": len(results)}, Machine()
+        {"backends": labels, "tolerance_pct": flags["tolerance"], "case_count": len(results)}, Machine()
     )
-    with RunFolder.create(out, info, "diff") as folder:
+    with RunFolder.create(flags["out"], info, "diff") as folder:
         for result in results:
             folder.save(result)
-    return conclude(folder.path, fail_slower, require_decision)
+    return conclude(folder.path, flags["fail_slower"], flags["require_decision"])
 
 
 def side_labels(files: Sequence[Path]) -> list[str]:

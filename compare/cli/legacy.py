@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -29,18 +29,33 @@ _GEMM_TIMEOUT_S = 300.0
 @click.option(
     "--timeout", type=SECONDS, metavar="SECONDS", help="Limit for one launch.  [default: 4 h; --gemm 300]"
 )
-def command(bert: bool, gemm: bool, model: str, sizes: tuple[int, ...] | None, **flags: Any) -> int:
+def command(
+    bert: bool,
+    gemm: bool,
+    model: str,
+    sizes: tuple[int, ...] | None,
+    out: Path | None,
+    resume: bool,
+    budget: float | None,
+    timeout: float | None,
+) -> int:
     """CK against rocBLAS through migraphx-driver, as the old script ran it.
 
     Besides the usual run folder, --bert appends to output.csv and perf_summaries.txt, and --gemm writes
     gemm_results.txt, all in the current folder.
     """
     from compare.analysis.results import analyse
+    from compare.measure.run import Options
     from compare.render import legacy_files
-    from compare.store.run_folder import read_run
+    from compare.store.run_folder import is_run_folder, read_run
 
-    def options(part: str, timeout_s: float) -> "Options":
-        return _options(flags, part if bert and gemm else "", timeout_s)
+    def options(part: str, timeout_s: float) -> Options:
+        folder = out / part if out and bert and gemm else out
+        # A run that was stopped during its first part has not started the second.
+        unstarted = bert and part == "gemm" and folder and not is_run_folder(folder)
+        return Options(
+            out=folder, resume=resume and not unstarted, budget_s=budget, timeout_s=timeout or timeout_s
+        )
 
     legacy_files.require_writable(bert, gemm)
     bert_run = _bert_run(model, options("bert", _BERT_TIMEOUT_S)) if bert else None
@@ -55,16 +70,6 @@ def command(bert: bool, gemm: bool, model: str, sizes: tuple[int, ...] | None, *
             write(analyse(read_run(folder)), folder)
             statuses.append(conclude(folder))
     return max(statuses)
-
-
-def _options(flags: dict[str, Any], part: str, timeout_s: float) -> "Options":
-    from compare.measure.run import Options
-    from compare.store.run_folder import is_run_folder
-
-    out = flags["out"] and flags["out"] / part
-    # A run that was stopped during its first part has not started the second.
-    resume = flags["resume"] and not (part == "gemm" and out and not is_run_folder(out))
-    return Options(out=out, resume=resume, budget_s=flags["budget"], timeout_s=flags["timeout"] or timeout_s)
 
 
 def _bert_run(model: str, options: "Options") -> "PlannedRun":

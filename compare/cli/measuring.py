@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar
 
 import click
 
@@ -18,6 +18,44 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _Decorator = Callable[[Any], Any]
+
+
+class OutputFlags(TypedDict):
+    out: Path | None
+    tolerance: float
+    fail_slower: float | None
+    require_decision: bool
+
+
+class SpreadingFlags(TypedDict):
+    mp: int | None
+    devices: tuple[int, ...] | None
+    ray: str | None
+
+
+class PrecisionFlags(TypedDict, total=False):
+    """A command has those that it names to `measuring_flags`."""
+
+    fp32: bool
+    fp16: bool
+    bf16: bool
+    int8: bool
+
+
+class SharedFlags(OutputFlags, SpreadingFlags, PrecisionFlags):
+    backends: tuple[str, ...]
+    budget: float | None
+    timeout: float
+    resume: bool
+    only_cases: tuple[str, ...]
+    dry_run: bool
+    label: str | None
+    commit: str | None
+    print_demand: bool
+    added_backends: NotRequired[
+        Sequence[str]
+    ]  # no flag: a command's own, after the user's or the default ones
+
 
 _OUTPUT_FLAGS: list[_Decorator] = [
     click.option(
@@ -92,24 +130,28 @@ _SPREADING_FLAGS: list[_Decorator] = [
 
 
 def spreading_flags(command: Command) -> Command:
-    """Adds `mp`, `devices` and `ray`."""
+    """The command takes them as `**flags: Unpack[SpreadingFlags]`."""
     return add_flags(_SPREADING_FLAGS, command)
 
 
 def output_flags(command: Command) -> Command:
-    """Adds `out`, `tolerance`, `fail_slower` and `require_decision`."""
+    """The command takes them as `**flags: Unpack[OutputFlags]`."""
     return add_flags(_OUTPUT_FLAGS, command)
 
 
 def measuring_flags(precisions: Sequence[str]) -> Callable[[Command], Command]:
-    """Adds every shared flag. The command takes them as `**flags` and hands them to `measure`."""
+    """The command takes them as `**flags: Unpack[SharedFlags]` and hands them to `measure`."""
     precision_flags = [click.option(f"--{name}", is_flag=True, help=f"Run in {name}.") for name in precisions]
     return lambda command: add_flags(
         [*precision_flags, *_MEASURING_FLAGS, *_SPREADING_FLAGS, *_OUTPUT_FLAGS], command
     )
 
 
-def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "BaseRun":
+def run_tags(label: str | None, commit: str | None) -> dict[str, str]:
+    return {name: value for name, value in (("label", label), ("commit", commit)) if value}
+
+
+def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
     from compare.measure.run import Options
     from compare.render.terminal import new_console, say
     from compare.spread.placement import Placement
@@ -123,7 +165,7 @@ def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "BaseRun":
         timeout_s=flags["timeout"],
         tolerance_pct=flags["tolerance"],
         resume=flags["resume"],
-        tags={name: flags[name] for name in ("label", "commit") if flags[name]},
+        tags=run_tags(flags["label"], flags["commit"]),
         only_cases=flags["only_cases"],
         added_backends=flags.get("added_backends", ()),
     )
@@ -131,7 +173,7 @@ def plan_run(workload: "Workload[Any]", flags: dict[str, Any]) -> "BaseRun":
     return place_run(workload, options, placement, lambda text: say(new_console(stderr=True), text, "dim"))
 
 
-def print_plan(run: "BaseRun", flags: dict[str, Any]) -> None:
+def print_plan(run: "BaseRun", flags: SharedFlags) -> None:
     """`--dry-run`."""
     from compare.render.csv_files import print_csv
 
@@ -141,7 +183,7 @@ def print_plan(run: "BaseRun", flags: dict[str, Any]) -> None:
         print_csv(sys.stdout, ["case"], ({"case": case.name, **case.columns} for case in run.cases))
 
 
-def measure(workload: "Workload[Any]", flags: dict[str, Any]) -> int:
+def measure(workload: "Workload[Any]", flags: SharedFlags) -> int:
     """Run the workload as the shared flags say, show the results and return the exit status."""
     run = plan_run(workload, flags)
     if flags["dry_run"]:

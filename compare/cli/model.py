@@ -1,11 +1,11 @@
 """`compare model`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import click
 
-from compare.cli.measuring import measure, measuring_flags
+from compare.cli.measuring import SharedFlags, measure, measuring_flags
 from compare.cli.model_flags import dim_flag, shape_flag
 from compare.cli.types import SIZES
 
@@ -48,7 +48,7 @@ def command(
     inputs: Path | None,
     random_weights: bool,
     no_mask: bool,
-    **flags: Any,
+    **flags: Unpack[SharedFlags],
 ) -> int:
     """Compare back ends on a whole model: one of the catalogue, a file, or one from the Hugging Face hub.
 

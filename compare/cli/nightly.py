@@ -4,12 +4,12 @@ import tempfile
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import click
 
 from compare.cli.history import dashboard_path, db_flag, min_change_flag, writing_to
-from compare.cli.measuring import spreading_flags
+from compare.cli.measuring import SpreadingFlags, run_tags, spreading_flags
 
 if TYPE_CHECKING:
     from compare.history.findings import Finding
@@ -48,11 +48,9 @@ def command(
     out: Path,
     dashboard: Path | None,
     dry_run: bool,
-    mp: int | None,
-    devices: tuple[int, ...] | None,
-    ray: str | None,
     min_change: float,
     db: Path,
+    **flags: Unpack[SpreadingFlags],
 ) -> int:
     """Run SUITE, record it, look for changes and write the dashboard.
 
@@ -74,7 +72,7 @@ def command(
     from compare.spread.placement import Placement
 
     suite = load_suite(suite_name, cli)
-    commands = Commands(suite.folder, Placement(mp, devices or (), ray))
+    commands = Commands(suite.folder, Placement(flags["mp"], flags["devices"] or (), flags["ray"]))
     check_entries(commands, suite.entries if dry_run else _unproven(suite, db))
     if dry_run:
         click.echo("\n".join(command_line(["compare", *entry.arguments]) for entry in suite.entries))
@@ -84,7 +82,7 @@ def command(
         page.parent.mkdir(parents=True, exist_ok=True)
     with open_history(db, create=True) as history:
         folder = _new_folder(out, db)
-        tags = {name: value for name, value in (("label", label), ("commit", commit)) if value}
+        tags = run_tags(label, commit)
         night = Night(
             suite, commands, history, folder, tags, partial(say, new_console(stderr=True), style="dim")
         )
