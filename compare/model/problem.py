@@ -10,6 +10,7 @@ from compare.measure.context import Context
 from compare.model.files import ModelFile
 from compare.model.signature import Signature
 from compare.records import Case, Cell, Json
+from compare.worker.model_runner import ModelConfig
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class ModelProblem:
     inputs: Inputs
     checks: list[OutputCheck]  # empty under `check=off`
 
-    def runner_config(self) -> Json:
+    def runner_config(self) -> ModelConfig:
         """The part of a job's config that ModelRunner reads."""
         checks = [vars(check) for check in self.checks]
         return {"precision": self.precision, "inputs": str(self.inputs.path), "checks": checks}

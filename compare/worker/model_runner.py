@@ -5,6 +5,7 @@ import zipfile
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,13 +15,21 @@ from compare.worker.runner import Check, Runner
 Arrays = dict[str, np.ndarray]
 
 
+class ModelConfig(TypedDict):
+    """What ModelProblem.runner_config() gives. Each back end's config extends it."""
+
+    precision: str
+    inputs: str  # an .npz
+    checks: list[Json]
+
+
 class ModelRunner(Runner):
-    """Its config holds ModelProblem.runner_config()."""
+    config: ModelConfig
 
     # Whether `infer` takes fewer rows than the timed batch. The extra checks then cost two rows, not a batch.
     takes_any_batch = False
 
-    def __init__(self, config: Json) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.inputs = load_arrays(config["inputs"])
 

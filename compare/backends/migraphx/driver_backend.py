@@ -13,6 +13,7 @@ from compare.backends.migraphx.driver import ROCM_6_1, ROCM_7_0, find_driver
 from compare.backends.migraphx.programs import Program
 from compare.backends.migraphx.switches import BRANCH_SWITCHES, PRESETS, preset_switches
 from compare.backends.migraphx.worker.commands import Commands
+from compare.backends.migraphx.worker.runner import MigraphxConfig, MigraphxRunner
 from compare.cache import key_hash
 from compare.devices import rocm
 from compare.devices.machine import Machine
@@ -157,7 +158,7 @@ class DriverBackend(Backend[Problem]):
                 "unchecked: verify skips 8-bit quantization, and this driver cannot be given the program instead"
             )
         gpu_name = (self._gpu.name or self._arch) if self._gpu else "unknown AMD GPU"
-        config = {
+        config: MigraphxConfig = {
             "commands": asdict(commands),
             "program": built.path,
             "rough_ms": built.rough_ms,
@@ -177,7 +178,7 @@ class DriverBackend(Backend[Problem]):
         }
         if self._arch:
             facts["arch"] = self._arch
-        return Job("compare.backends.migraphx.worker.runner:MigraphxRunner", config, notes, facts)
+        return replace(Job.of(MigraphxRunner, config), notes=notes, facts=facts)
 
     def _verify_flags(self, commands: Commands, built: Program) -> list[str] | None:
         """`verify` never quantizes to 8 bits itself; 16-bit flags also choose its tolerance."""

@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from compare.backends.openvino.worker.runner import OpenvinoConfig, OpenvinoRunner
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.measure.backend import Backend, Job
@@ -38,9 +39,8 @@ class OpenvinoBackend(Backend[ModelProblem]):
         properties = {name.upper(): value for name, value in spec.prefixed("option.").items()}
         if "threads" in spec.options:
             properties["INFERENCE_NUM_THREADS"] = str(spec.options["threads"])
-        return Job(
-            "compare.backends.openvino.worker.runner:OpenvinoRunner",
-            problem.runner_config() | {"model": str(file.path), "properties": properties},
-            facts={"graph": "onnx", "model_hash": file.hash, "precision": problem.precision},
-            load_bytes=3 * file.size_bytes,  # the model as read, and its weights repacked
-        )
+        config = OpenvinoConfig(**problem.runner_config(), model=str(file.path), properties=properties)
+        job = Job.of(OpenvinoRunner, config)
+        job.facts = {"graph": "onnx", "model_hash": file.hash, "precision": problem.precision}
+        job.load_bytes = 3 * file.size_bytes  # the model as read, and its weights repacked
+        return job

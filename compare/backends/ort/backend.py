@@ -8,9 +8,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from compare import cache
+from compare.backends.ort.worker import node_map, session
+from compare.backends.ort.worker.config import OrtConfig, Recipe
+from compare.backends.ort.worker.runner import OrtRunner
 from compare.backends.ort.worker.session import COMPILING_PROVIDERS, LEVELS, Settings
 from compare.devices.machine import Machine, library_version
 from compare.errors import InputError, StepFailed, Unsupported
@@ -19,13 +22,16 @@ from compare.logs.ort_profile import GPU_PROVIDERS, provider_word
 from compare.measure.backend import Backend, Job
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count
-from compare.measure.worker_process import Worker
 from compare.model.problem import ModelFile, ModelProblem
-from compare.records import Json
+from compare.plugins import WorkerModule
 from compare.worker.runner import cpu_has_vnni, cpu_name
 
+if TYPE_CHECKING:
+    from compare.backends.ort.worker import derive
+else:
+    derive = WorkerModule("compare.backends.ort.worker.derive")
+
 _RECIPE = 2  # raise it when the derived graphs, or the tracing of their nodes, change
-_HERE = "compare.backends.ort.worker"
 _MODEL, _REPORT, _NODE_MAP = "model.onnx", "report.json", "nodes.json"
 _PROBE_TIMEOUT_S = 300.0
 _LOGGED_ERROR = re.compile(r"\[E:onnxruntime[^\]]*\] ([^\x1b\n]+)")
@@ -54,7 +60,7 @@ class OrtBackend(Backend[ModelProblem]):
                 "for a session setting."
             )
         if settings.provider != "cpu" or settings.config or spec.python:
-            probe(spec, settings)
+            probe(spec, machine)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return settings_of(spec).provider in GPU_PROVIDERS
@@ -69,18 +75,20 @@ class OrtBackend(Backend[ModelProblem]):
         fuse = spec.preset == "fused" and settings.provider not in COMPILING_PROVIDERS
         bits = _weight_bits() if convert == "int8" else 0
         source = problem.model.onnx(context)
-        recipe = {"fed": list(problem.inputs.shapes), "convert": convert, "fuse": fuse, "weight_bits": bits}
+        recipe = Recipe(fed=list(problem.inputs.shapes), convert=convert, fuse=fuse, weight_bits=bits)
         derived = _derive(source, recipe, spec, context)
         report = json.loads((derived / _REPORT).read_text(encoding="utf-8"))
-        config = problem.runner_config() | {
+        config: OrtConfig = {
+            **problem.runner_config(),
             "model": str(derived / _MODEL),
             "node_map": str(_node_map(source, derived, settings, spec, context)),
             "settings": asdict(settings),
             "fuse": fuse,
             "sites": report["sites"],
         }
-        size = sum((derived / name).stat().st_size for name in derived.hashes)
-        job = Job(f"{_HERE}.runner:OrtRunner", config, report["notes"], load_bytes=size)
+        job = Job.of(OrtRunner, config)
+        job.notes = report["notes"]
+        job.load_bytes = sum((derived / name).stat().st_size for name in derived.hashes)
         job.facts = {"model_hash": source.hash, "provider": settings.provider}
         if spec.preset == "fused" and not fuse:
             job.notes.append(f"{settings.provider} does its own fusion, so it was given the plain graph")
@@ -102,17 +110,18 @@ def settings_of(spec: Spec) -> Settings:
     )
 
 
-def probe(spec: Spec, settings: Settings) -> None:
-    """Raise InputError unless the spec's interpreter can start a session with these settings."""
+def probe(spec: Spec, machine: Machine) -> None:
+    """Raise InputError unless the spec's interpreter can start a session with its settings."""
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "probe.log"
+        context = Context(machine, Path(folder), _PROBE_TIMEOUT_S, print)
         try:
-            with contextlib.closing(Worker(log, _PROBE_TIMEOUT_S, spec.python, spec.env)) as worker:
-                worker.ask("call", entry=f"{_HERE}.session:probe", arguments={"settings": asdict(settings)})
+            with contextlib.closing(context):
+                context.task(session.probe, spec)(settings=asdict(settings_of(spec)))
         except (InputError, StepFailed) as error:
-            cause = re.sub(r";? ?\(?(in step '\w+'; )?see \S+probe\.log\)?", "", str(error))
+            cause = re.sub(r";? ?\(?(in step '\w+'; )?see \S+prepare\.log\)?", "", str(error))
             # Why a provider's library did not load is only logged.
-            logged = _LOGGED_ERROR.search(log.read_text(encoding="utf-8", errors="replace"))
+            log = context.log_file("prepare").read_text(encoding="utf-8", errors="replace")
+            logged = _LOGGED_ERROR.search(log)
             detail = f" It says: {cause_of(logged[1])}" if logged else ""
             raise InputError(f"-b {spec.text}: {cause}{detail}") from error
 
@@ -141,26 +150,30 @@ def _node_map(
     source: ModelFile, derived: cache.Entry, settings: Settings, spec: Spec, context: Context
 ) -> Path:
     def build(folder: Path) -> None:
-        files = {"source": source.path, "model": derived / _MODEL, "target": folder / _NODE_MAP}
-        paths = {name: str(path) for name, path in files.items()}
-        context.call(f"{_HERE}.node_map:write_node_map", spec, settings=asdict(settings), **paths)
+        context.task(node_map.write_node_map, spec)(
+            source=str(source.path),
+            model=str(derived / _MODEL),
+            settings=asdict(settings),
+            target=str(folder / _NODE_MAP),
+        )
 
     # The runtime's rewrites depend on all of these. Options can hold secrets, and a key is stored.
     key = {
         "derived": derived.folder.name,
         "files": derived.hashes,
         "setup": cache.key_hash([asdict(settings) | {"threads": None}, spec.env]),
-        "runtime": context.call(f"{_HERE}.session:version", spec),
+        "runtime": context.task(session.version, spec)(),
         "cpu": cpu_name(),
         "recipe": _RECIPE,
     }
     return cache.cached("ort-nodes", key, build) / _NODE_MAP
 
 
-def _derive(source: ModelFile, recipe: Json, spec: Spec, context: Context) -> cache.Entry:
+def _derive(source: ModelFile, recipe: Recipe, spec: Spec, context: Context) -> cache.Entry:
     def build(folder: Path) -> None:
         context.say(f"Converting the model for {spec.label}; later runs will reuse it.")
-        files = {"source": source.path, "target": folder / _MODEL, "report": folder / _REPORT}
-        context.call(f"{_HERE}.derive:derive", **recipe, **{name: str(path) for name, path in files.items()})
+        context.task(derive.derive)(
+            source=str(source.path), target=str(folder / _MODEL), report=str(folder / _REPORT), **recipe
+        )
 
     return cache.cached("ort", {"recipe": _RECIPE, "source": source.hash, **recipe}, build)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
+from compare.backends.torch.worker.config import TorchConfig
 from compare.cache import file_hash
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
@@ -11,8 +12,13 @@ from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int, thread_count
 from compare.model.problem import ModelProblem
-from compare.records import Json
+from compare.plugins import WorkerModule
 from compare.triton_kernels.gemm_rule import load_rule
+
+if TYPE_CHECKING:
+    from compare.backends.torch.worker import runner
+else:
+    runner = WorkerModule("compare.backends.torch.worker.runner")
 
 _PRESETS_OF_KEY = {
     "fuse": ("vendor", "triton"),
@@ -74,7 +80,8 @@ class TorchBackend(Backend[ModelProblem]):
             raise Unsupported(
                 f"the file is already in {stored}, and only fp32 files are converted to {problem.precision}"
             )
-        config = problem.runner_config() | {
+        config: TorchConfig = {
+            **problem.runner_config(),
             "program": str(program.path),
             "preset": spec.preset,
             "device": "gpu" if _needs_gpu(spec) else options.get("device"),
@@ -82,18 +89,16 @@ class TorchBackend(Backend[ModelProblem]):
             "graph": options.get("graph", spec.preset != "eager"),
             "max_k": options.get("max-k"),
             "rule": rule,
-            "triton_is_candidate": rule and _triton_is_candidate(rule),
-            **{key: options.get(key) for key in ("gelu", "blas", "threads")},
+            "triton_is_candidate": rule is not None and _triton_is_candidate(rule),
+            "gelu": options.get("gelu"),
+            "blas": options.get("blas"),
+            "threads": options.get("threads"),
         }
-        facts: Json = {"model_hash": program.hash, "graph": "program"} | (
-            {"rule_hash": file_hash(Path(rule))[:20]} if rule else {}
-        )
-        return Job(
-            "compare.backends.torch.worker.runner:TorchRunner",
-            config,
-            facts=facts,
-            load_bytes=program.size_bytes,
-        )
+        job = Job.of(runner.TorchRunner, config)
+        job.facts, job.load_bytes = {"model_hash": program.hash, "graph": "program"}, program.size_bytes
+        if rule:
+            job.facts["rule_hash"] = file_hash(Path(rule))[:20]
+        return job
 
 
 def _needs_gpu(spec: Spec) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import TypedDict
 
 from compare.backends.migraphx.worker.commands import Commands
 from compare.logs.provider_times import PROVIDER_NAMES, provider_columns, provider_times
@@ -13,10 +14,23 @@ _LEAST_TIMING_S = 0.5
 _MOST_ITERATIONS = 2000
 
 
+class MigraphxConfig(TypedDict):
+    commands: Json  # the fields of Commands
+    program: str | None
+    rough_ms: float
+    preset: str
+    version: str
+    arch: str
+    gpu_name: str | None
+    verify_flags: list[str] | None
+    announces_success: bool
+
+
 class MigraphxRunner(Runner):
+    config: MigraphxConfig
     timer = "external"
 
-    def __init__(self, config: Json) -> None:
+    def __init__(self, config: MigraphxConfig) -> None:
         super().__init__(config)
         self._commands = Commands(**config["commands"])
         self._launched: list[list[Kernel]] = []

@@ -11,8 +11,8 @@ from compare.backends.openvino.worker.counters import Counters, tag_operations
 from compare.backends.openvino.worker.library import import_openvino
 from compare.errors import StepFailed, Unsupported
 from compare.graphs.source_graph import read_graph
-from compare.records import Json, Kernel
-from compare.worker.model_runner import Arrays, ModelRunner
+from compare.records import Kernel
+from compare.worker.model_runner import Arrays, ModelConfig, ModelRunner
 from compare.worker.runner import Description
 
 _DEVICE = "CPU"
@@ -22,8 +22,15 @@ _CAPABILITIES = {"fp16": "FP16", "bf16": "BF16"}
 _SOURCE_LOCATION = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:")
 
 
+class OpenvinoConfig(ModelConfig):
+    model: str
+    properties: dict[str, str]
+
+
 class OpenvinoRunner(ModelRunner):
-    def __init__(self, config: Json) -> None:
+    config: OpenvinoConfig
+
+    def __init__(self, config: OpenvinoConfig) -> None:
         super().__init__(config)
         self._openvino = import_openvino()
         self._core = self._openvino.Core()

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from compare.backends.ort.worker.config import OrtConfig
 from compare.backends.ort.worker.session import COMPILING_PROVIDERS
 from compare.errors import StepFailed
 from compare.graphs.operator_categories import category_of
 from compare.logs.ort_profile import NodeTime, ProfiledRun
-from compare.records import Json
 from compare.worker.runner import Description
 
 _INT8_GEMMS = {
@@ -18,8 +18,7 @@ _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 _NAMED = 3
 
 
-def describe(runs: Sequence[ProfiledRun], config: Json) -> Description:
-    """`config` is the runner's."""
+def describe(runs: Sequence[ProfiledRun], config: OrtConfig) -> Description:
     found = Description()
     if not runs:
         found.notes.append(

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from compare.backends.ort.worker import evidence
+from compare.backends.ort.worker.config import OrtConfig
 from compare.backends.ort.worker.profiling import Recording, mean_kernels, profiler_cost_us
 from compare.backends.ort.worker.session import Settings, open_session, runtime, version
 from compare.errors import StepFailed
 from compare.logs.ort_errors import cause_of
 from compare.logs.ort_profile import GPU_PROVIDERS, ProfiledRun
-from compare.records import Json, Kernel
+from compare.records import Kernel
 from compare.worker.model_runner import Arrays, ModelRunner
 from compare.worker.runner import Description
 
@@ -28,7 +29,9 @@ ALWAYS_PROFILED_S = 5.0
 class OrtRunner(ModelRunner):
     """The timed session has no profiler, unless calls are very long. A second one replaces it after timing."""
 
-    def __init__(self, config: Json) -> None:
+    config: OrtConfig
+
+    def __init__(self, config: OrtConfig) -> None:
         super().__init__(config)
         self._settings = Settings(**config["settings"])
         self._on_cuda = self._settings.provider in _CUDA_PROVIDERS

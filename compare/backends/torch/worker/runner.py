@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compare.backends.torch.worker.attention import simplify_masks
 from compare.backends.torch.worker.blas import select_blas
+from compare.backends.torch.worker.config import TorchConfig
 from compare.backends.torch.worker.linears import Outcome, Policy, rewrite_linears
 from compare.backends.torch.worker.profiling import CpuProfiler, GpuProfiler
 from compare.backends.torch.worker.specialize import specialize
@@ -34,7 +35,9 @@ _ATTENTION = [
 
 
 class TorchRunner(ModelRunner):
-    def __init__(self, config: Json) -> None:
+    config: TorchConfig
+
+    def __init__(self, config: TorchConfig) -> None:
         super().__init__(config)
         self._preset = config["preset"]
         self._device = self._choose_device()

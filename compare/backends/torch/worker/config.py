@@ -1,0 +1,19 @@
+"""What the parent tells the `torch` runner."""
+
+from compare.worker.model_runner import ModelConfig
+
+
+class TorchConfig(ModelConfig):
+    """None stands for a key that the spec does not give."""
+
+    program: str
+    preset: str
+    device: str | None
+    fuse: bool
+    graph: bool
+    max_k: int | None
+    rule: str | None
+    triton_is_candidate: bool  # in the rule
+    gelu: str | None
+    blas: str | None
+    threads: int | None
