@@ -19,7 +19,7 @@ from pathlib import Path
 
 from compare.errors import InputError
 from compare.files.limits import TABLE
-from compare.files.text import read_lines
+from compare.files.text import read_lines, require_unicode
 from compare.files.value_types import MOST_COUNTED
 
 Aliases = Mapping[str, Sequence[str]]
@@ -99,7 +99,9 @@ class Table:
                 raise InputError(
                     f"{self.source}, line {self.header_line}: two columns are named {column!r}. Rename one."
                 )
-            self._positions[column] = None if key is None else self._keys.index(key)
+            self._positions[column] = position = None if key is None else self._keys.index(key)
+            if position is not None:
+                require_unicode(self.header[position], f"{self.source}, line {self.header_line}")
         return self._positions[column]
 
     def decimal_mark(self, column: str) -> str | None:
@@ -163,7 +165,11 @@ class Row:
 
     def text(self, column: str, default: str = "") -> str:
         position = self.table.position(column)
-        return default if position is None or position >= len(self.cells) else self.cells[position] or default
+        return default if position is None or position >= len(self.cells) else self.cell(position) or default
+
+    def cell(self, position: int) -> str:
+        text = self.cells[position]
+        return text if text.isascii() else require_unicode(text, f"{self.table.source}, line {self.line}")
 
     def number(self, column: str, *, default: float | None = None, unit: str = "") -> float:
         """A finite number. An empty cell is an error without a default. `unit` may follow it, as in 0.3%."""

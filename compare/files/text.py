@@ -1,8 +1,12 @@
-"""Open any text file that a user supplies, however it was saved."""
+"""Opens a user's text file: UTF-8, UTF-16 or UTF-32, gzipped or not.
 
-import codecs
+No other code page is guessed at, since a few short names do not show which it is. Bytes that are not UTF-8
+do no harm in a comment or a column that nobody reads, and `require_unicode` refuses them in what is read.
+"""
+
 import gzip
 import io
+import json
 import os
 import re
 import zlib
@@ -17,14 +21,6 @@ from compare.files.limits import LOG, SETTINGS, FileLimit
 
 SAMPLE_BYTES = 1 << 16
 GZIP_MAGIC = b"\x1f\x8b"
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _BINARY_FORMATS = {
     b"PK\x03\x04": "a spreadsheet or a zip archive. Save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV",
@@ -33,38 +29,7 @@ _BINARY_FORMATS = {
 }
 # Control characters that a terminal log has no use for; bell, backspace and escape are not among them.
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
-# Western text never has four accented letters in a row; A3 AC is the full-width comma.
-_CHINESE = re.compile(rb"[\xa1-\xfe]{4}|\xa3\xac")
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
-
-
-# Falling back byte by byte lets a file stream even when its first legacy character comes late.
-_LEGACY_FALLBACK = "compare.cp1252"
-codecs.register_error(_LEGACY_FALLBACK, _as_windows_1252)
-
-
-def _decodes(sample: bytes, encoding: str) -> bool:
-    try:
-        codecs.getincrementaldecoder(encoding)().decode(sample)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _guess_encoding(sample: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if sample.startswith(mark):
-            return encoding
-    even_zeros, odd_zeros = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even_zeros, odd_zeros) > len(sample) / 4 + min(even_zeros, odd_zeros):
-        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
-    if not _decodes(sample, "utf-8") and _CHINESE.search(sample) and _decodes(sample, "gb18030"):
-        return "gb18030"
-    return "utf-8"
+_UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that is not UTF-8
 
 
 def text_codec(sample: bytes, path: Path) -> tuple[str, str]:
@@ -72,12 +37,22 @@ def text_codec(sample: bytes, path: Path) -> tuple[str, str]:
     for magic, advice in _BINARY_FORMATS.items():
         if sample.startswith(magic):
             raise InputError(f"{path} is not a text file: it is {advice}.")
-    encoding = _guess_encoding(sample)
-    errors = _LEGACY_FALLBACK if encoding.startswith("utf-8") else "replace"
+    encoding = json.detect_encoding(sample)  # by its byte order mark or its zeros; any text will do
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     text = sample.decode(encoding, errors)
     if len(_CONTROL.findall(text)) > max(1, len(text) / 50):
         raise InputError(f"{path} is a binary file. Give a text file.")
     return encoding, errors
+
+
+def require_unicode(text: str, place: str | Path) -> str:
+    if not text.isascii() and (found := _UNDECODED.search(text)):
+        around = text[max(found.start() - 20, 0) : found.end() + 20]
+        raise InputError(
+            f"{place}: {_UNDECODED.sub('?', around)!r} has letters that are not UTF-8. "
+            "Save the file as UTF-8 (in Excel, as CSV UTF-8)."
+        )
+    return text
 
 
 class _Limited(io.RawIOBase):
@@ -127,7 +102,7 @@ def open_text(path: str | Path, limit: FileLimit = LOG) -> Iterator[TextIO]:
 
 def read_text(path: str | Path, limit: FileLimit = SETTINGS) -> str:
     with open_text(path, limit) as file:
-        return file.read()
+        return require_unicode(file.read(), path)
 
 
 def read_lines(path: str | Path, limit: FileLimit) -> list[str]:

@@ -141,7 +141,7 @@ def _script_readings(lines: Sequence[str], source: str, date_order: str | None) 
                 for column, kernel in _SCRIPT_KERNELS.items()
                 if (time_ms := _script_time(row, column))
             ]
-            key = SeriesKey(case, row.cells[0], device, "migraphx-driver")
+            key = SeriesKey(case, row.cell(0), device, "migraphx-driver")
             if total > 0:
                 yield Reading(run, key, "ok", total, kernels=kernels)
             else:
@@ -151,7 +151,7 @@ def _script_readings(lines: Sequence[str], source: str, date_order: str | None) 
 def _script_run(preamble: list[Row], label: Row, dates: DateReader) -> tuple[RunRecord, str, str]:
     if len(preamble) < 3:
         raise label.error("the rows with this run's date, GPU and model are missing above it. Restore them.")
-    date, device, model = (row.cells[0] for row in preamble)
+    date, device, model = (row.cell(0) for row in preamble)
     try:
         started = dates.seconds(date)
     except ValueError as error:

@@ -9,7 +9,7 @@ from typing import TextIO
 from compare.errors import InputError
 from compare.files.json_items import JsonItems
 from compare.files.limits import TABLE
-from compare.files.text import open_text
+from compare.files.text import open_text, require_unicode
 from compare.files.value_types import Duration, ShapeText, Text, Time, type_check
 from compare.logs import blas_bench, ck_profiler, migraphx_log, rocprof_stats, torch_trace, trtexec
 from compare.logs.logged import LineParser, LoggedRun, plain
@@ -30,6 +30,7 @@ _TEXT_LOGS: list[tuple[tuple[str, ...], Callable[[], LineParser]]] = [
 _JSON_START = re.compile(r'^\s*(?:\{|(?P<array>\[)(?=\s*\{))(?=[\s{]*")', re.MULTILINE)
 _LONGEST_PREAMBLE = 2000  # a comment or a code fence before a profile
 _TRACE_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
+_TIMED_LINE = re.compile(r"\d\W?ms\b")
 _ERROR_LINE = re.compile(
     r"\b(?:error|what\(\)):.*|^.*(?:command not found|No such file).*", re.IGNORECASE | re.MULTILINE
 )
@@ -45,8 +46,9 @@ def read_runs(path: Path) -> Iterator[LoggedRun]:
         head = next(blocks, "")
         found = False
         try:
-            for run in _structured(head, blocks, path) or _text_runs(chain([head], blocks)):
+            for run in _structured(head, blocks, path) or _text_runs(chain([head], blocks), path):
                 found = True
+                _require_unicode_names(run, path)
                 yield run
         except ValueError:  # the patterns let only digits through, but any number of them
             raise InputError(
@@ -54,6 +56,11 @@ def read_runs(path: Path) -> Iterator[LoggedRun]:
             ) from None
     if not found:
         raise InputError(_why_unreadable(path, head))
+
+
+def _require_unicode_names(run: LoggedRun, path: Path) -> None:
+    names = [*run.problem.values(), run.variant, run.facts.get("device"), *run.facts.get("inputs", ())]
+    require_unicode(" ".join([*map(str, names), *(kernel.name for kernel in run.kernels)]), path)
 
 
 def _blocks(file: TextIO) -> Iterator[str]:
@@ -102,7 +109,7 @@ def _json_runs(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
     return torch_trace.read_trace(head[: opening.start()], items) if is_trace else []
 
 
-def _text_runs(blocks: Iterator[str]) -> Iterator[LoggedRun]:
+def _text_runs(blocks: Iterator[str], path: Path) -> Iterator[LoggedRun]:
     """A tool's parser joins in at the first sign of that tool, so a CI log may hold several, anywhere."""
     parsers: dict[int, LineParser] = {}
     previous = ""
@@ -112,6 +119,8 @@ def _text_runs(blocks: Iterator[str]) -> Iterator[LoggedRun]:
                 parsers[index] = new_parser()
                 parsers[index].feed(previous.splitlines())
         lines = block.splitlines() if parsers else []
+        if not block.isascii():  # with a foreign comma or space in it, a line's time would be passed over
+            require_unicode("\n".join(filter(_TIMED_LINE.search, lines)), path)
         for parser in parsers.values():
             parser.feed(lines)
             yield from parser.runs[:-1]

@@ -27,8 +27,6 @@ class TableText:
             with open_bytes(path, TABLE) as stream:
                 content = stream.read()
         self._encoding = text_codec(content[:SAMPLE_BYTES], path)[0]
-        if self._encoding == "utf-8" and not _is_utf8(content):
-            self._encoding = "cp1252"
         try:
             text = content.decode(self._encoding, "surrogateescape")
         except UnicodeError as error:
@@ -43,12 +41,7 @@ class TableText:
         self._parse()
 
     def content(self) -> bytes:
-        try:
-            content = "".join(self._lines).encode(self._encoding, "surrogateescape")
-        except UnicodeError:
-            raise InputError(
-                f"{self.table.source} cannot hold the new row's letters. Save it as UTF-8."
-            ) from None
+        content = "".join(self._lines).encode(self._encoding, "surrogateescape")
         return gzip.compress(content) if self._is_gzip else content
 
     def add_columns(self, columns: Sequence[str]) -> None:
@@ -96,10 +89,6 @@ class TableText:
 
     def _parse(self) -> None:
         self.table = Table(self._lines, *self._arguments)
-
-
-def _is_utf8(content: bytes) -> bool:
-    return content.decode(errors="ignore").encode() == content
 
 
 def _ending(line: str) -> str:

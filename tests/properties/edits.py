@@ -38,7 +38,7 @@ class Editor:
 
 editors = st.builds(
     Editor,
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from(["\n", "", "\n\n"]),
     st.booleans(),

@@ -76,11 +76,11 @@ WINNER = Entry("here", GemmProblem(1, 8, 8, 8, "fp16").case(), "triton", "a", 2.
 
 def test_a_tuned_file_as_a_french_spreadsheet_saves_it(save):
     text = TUNED.replace(",", ";") + "gfx942;1;4\xa0096;1.024;8;fp16;ck;576,0;1\xa0234,5\n"
-    file = TunedFile(save(text, "cp1252"), FORMATS["gemm"])
+    file = TunedFile(save(text), FORMATS["gemm"])
     file.record(WINNER)
     old = Entry("gfx942", GemmProblem(1, 4096, 1024, 8, "fp16").case(), "ck", "576", 1234.5)
     assert file.entries() == [old, WINNER]
-    assert b";4\xa0096;" in file.path.read_bytes()
+    assert ";4\xa0096;" in file.path.read_text()
 
 
 def test_a_tuned_time_that_is_no_number_draws_a_warning(save):
