@@ -7,10 +7,12 @@ import pytest
 from warm_start import WarmStart
 
 from compare.devices.machine import Machine
+from compare.measure.worker_process import NO_CALLS_HOME
 
 TESTS = Path(__file__).parent
 HAS_GPU = Machine().torch_has_gpu
 
+os.environ.update(NO_CALLS_HOME)  # tests load the runtimes in their own process too
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin for each other when a core is taken
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any is imported

@@ -1,12 +1,12 @@
 """`compare doctor`."""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from compare.cli.types import SECONDS
+from compare.files.scratch import ScratchFolder
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -36,9 +36,9 @@ def command(
     from compare.render.terminal import new_console
 
     machine, console = Machine(), new_console()
-    with tempfile.TemporaryDirectory() as scratch:
-        _examine(machine, python, Path(scratch), console)
-        return _calibrate(machine, model, backend, budget, Path(scratch), console) if calibrate else 0
+    with ScratchFolder() as scratch:
+        _examine(machine, python, scratch, console)
+        return _calibrate(machine, model, backend, budget, scratch, console) if calibrate else 0
 
 
 def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Console") -> None:

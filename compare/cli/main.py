@@ -25,6 +25,7 @@ COMMANDS = {
     "nightly": "Run a suite, record it and look for changes.",
     "history": "Import, search, report and export past results.",
     "doctor": "List what can run here, and why the rest cannot.",
+    "cache": "Show or shrink the cache.",
 }
 _LEGACY_FLAGS = ("--bert", "--gemm")
 _BAD_INPUT = 2

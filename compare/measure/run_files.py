@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from compare.cache import key_hash, remembered_hash
+from compare.files.scratch import ScratchFolder
 
 
 @dataclass
@@ -41,15 +41,15 @@ class RunFiles:
 
     def add_snapshot(self, name: str, path: Path) -> None:
         """For a file that changes during the run."""
-        self.add(name, Path(shutil.copy(path, self._snapshots.name)))
+        self.add(name, Path(shutil.copy(path, self._snapshots.path)))
 
     def in_place(self) -> dict[str, str]:
         """`Machine.moved` for this machine."""
         return {name: str(bundle.path) for name, bundle in self.bundles.items()}
 
     @cached_property
-    def _snapshots(self) -> "tempfile.TemporaryDirectory[str]":
-        return tempfile.TemporaryDirectory(prefix="compare-")
+    def _snapshots(self) -> ScratchFolder:
+        return ScratchFolder()
 
 
 def _plain(path: Path) -> Path:

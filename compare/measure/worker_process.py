@@ -5,12 +5,10 @@ import fcntl
 import json
 import os
 import select
-import shutil
 import signal
 import subprocess
 import sys
 import time
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ import psutil
 
 from compare import privacy
 from compare.errors import StepFailed, StepTimeout, naming_file
+from compare.files.scratch import ScratchFolder
 from compare.files.shipped import PACKAGE
 from compare.records import Json
 from compare.worker.runner import SCRATCH_VARIABLE, scratch_folder
@@ -38,7 +37,8 @@ spec.loader.exec_module(sys.modules["compare"])
 from compare.worker.serve import serve
 serve(sys.argv[2], *map(int, sys.argv[3:]))
 """
-_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+# No telemetry, and no kernel code from the hub. Each is read when its library loads.
+NO_CALLS_HOME = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "USE_HUB_KERNELS": "NO"}
 
 
 class Worker:
@@ -52,7 +52,7 @@ class Worker:
         env: Mapping[str, str] = {},
         service: str = "compare.worker.serve:Requests",
     ) -> None:
-        self._scratch = scratch_folder() / f"compare-{uuid.uuid4().hex[:16]}"
+        self._scratch = ScratchFolder(scratch_folder())
         self._log_name = f"{log.parent.name}/{log.name}"
         self._timeout_s = timeout_s
         self._step = ""
@@ -76,7 +76,7 @@ class Worker:
                 stdout=output_write,
                 stderr=output_write,
                 pass_fds=(request_read, reply_write),
-                env={**os.environ, **_NO_TELEMETRY, **env, SCRATCH_VARIABLE: str(self._scratch)},
+                env={**os.environ, **NO_CALLS_HOME, **env, SCRATCH_VARIABLE: str(self._scratch.path)},
                 start_new_session=True,  # its own group, so that one signal reaches all that it starts
             )
         except OSError as error:
@@ -149,7 +149,7 @@ class Worker:
             if self._logged_bytes > MAX_LOG_BYTES:
                 self._log.write(b"\n# output cut here; its end follows\n" + self._tail)
         self._close_files()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.close()
 
     def _next_line(self) -> bytes:
         if not self.alive:

@@ -3,16 +3,15 @@
 import contextlib
 import math
 import re
-import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from compare.errors import StepFailed
+from compare.files.scratch import ScratchFolder
 from compare.measure.run_files import RunFiles
 from compare.measure.worker_process import Worker
 from compare.records import Json
@@ -59,8 +58,8 @@ class LocalLink(Link):
 
     def __init__(self, name: str, env: Mapping[str, str]) -> None:
         self.name = name
-        self._folder = tempfile.TemporaryDirectory(prefix="compare-")
-        log = Path(self._folder.name, "agent.log")
+        self._folder = ScratchFolder()
+        log = self._folder.path / "agent.log"
         # No time limit: the agent sets one on each step of its own workers.
         self._worker = Worker(log, math.inf, env=env, service="compare.spread.agent:Agent")
 
@@ -98,7 +97,7 @@ class LocalLink(Link):
     def close(self) -> None:
         self.cut()
         self._worker.close()
-        self._folder.cleanup()
+        self._folder.close()
 
 
 def _wait_until_ended(processes: list[psutil.Process]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import tempfile
 import threading
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import psutil
 
 from compare import cache
 from compare.errors import InputError, naming_file
+from compare.files.scratch import ScratchFolder
 from compare.records import Json
 from compare.spread.link import LocalLink
 
@@ -22,7 +22,7 @@ class NodeActor:
 
     def __init__(self) -> None:
         self._listening = threading.Lock()
-        self._arriving: tempfile.TemporaryDirectory[str] | None = None
+        self._arriving: ScratchFolder | None = None
 
     def start(self, has_gpu: bool) -> tuple[str, str]:
         """Returns the device's name and the node's id."""
@@ -51,7 +51,7 @@ class NodeActor:
         with self._listening:
             self._agent.close()
         if self._arriving:
-            self._arriving.cleanup()
+            self._arriving.close()
 
     def find(self, hashes: dict[str, str]) -> str | None:
         """The folder in which an earlier run left these files."""
@@ -60,8 +60,8 @@ class NodeActor:
 
     def receive(self, name: str, piece: bytes) -> None:
         if self._arriving is None:
-            self._arriving = tempfile.TemporaryDirectory(".partial", dir=cache.writable_cache_folder(_KIND))
-        path = Path(self._arriving.name, name)
+            self._arriving = ScratchFolder(cache.writable_cache_folder(_KIND))
+        path = self._arriving.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with naming_file(path), path.open("ab") as file:
             file.write(piece)
@@ -73,9 +73,9 @@ class NodeActor:
 
         def move_in(folder: Path) -> None:
             for name, expected in hashes.items():
-                if cache.key_hash([cache.file_hash(Path(arrived.name, name))]) != expected:
+                if cache.key_hash([cache.file_hash(arrived.path / name)]) != expected:
                     raise InputError(f"{name} changed while the run was using it. Start the run again.")
-            for item in Path(arrived.name).iterdir():
+            for item in arrived.path.iterdir():
                 item.rename(folder / item.name)
 
         with arrived:

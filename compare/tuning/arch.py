@@ -2,13 +2,12 @@
 
 import os
 import re
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 from compare.devices import rocm
 from compare.devices.machine import Machine
 from compare.errors import InputError, StepFailed
+from compare.files.scratch import ScratchFolder
 from compare.measure.context import Context
 from compare.measure.spec import Spec
 from compare.worker.runner import cpu_name
@@ -30,8 +29,8 @@ def _gpu_arch(machine: Machine, spec: Spec | None) -> str:
         return gpu.arch
     # Among unlike GPUs, only the runtime knows which one it takes.
     with (
-        tempfile.TemporaryDirectory() as logs,
-        closing(Context(machine, Path(logs), _ASKING_S, print)) as context,
+        ScratchFolder() as logs,
+        closing(Context(machine, logs, _ASKING_S, print)) as context,
     ):
         try:
             return context.call("compare.tuning.worker.tasks:gpu_arch", spec)

@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from compare.devices.rocm import find_tool
 from compare.errors import InputError, StepFailed
+from compare.files.scratch import ScratchFolder
 from compare.logs.logged import plain
 from compare.worker.program import run_program
 
@@ -51,9 +51,9 @@ def find_driver(chosen: str | None, environment: Mapping[str, str]) -> Driver:
             f"{_NAME} is not on PATH or under the ROCm prefix. Install MIGraphX, or name the driver with "
             "driver=PATH or MIGRAPHX_DRIVER."
         )
-    with tempfile.TemporaryDirectory() as folder:
+    with ScratchFolder() as folder:
         try:
-            log = Path(folder) / "version.log"
+            log = folder / "version.log"
             output = plain(
                 run_program([path, "--version"], log, _VERSION_TIMEOUT_S, inherited=environment).output
             )

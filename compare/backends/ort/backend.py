@@ -4,7 +4,6 @@ import contextlib
 import json
 import platform
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +16,7 @@ from compare.backends.ort.worker.runner import OrtRunner
 from compare.backends.ort.worker.session import COMPILING_PROVIDERS, LEVELS, Settings
 from compare.devices.machine import Machine, library_version
 from compare.errors import InputError, StepFailed, Unsupported
+from compare.files.scratch import ScratchFolder
 from compare.logs.ort_errors import cause_of
 from compare.logs.ort_profile import GPU_PROVIDERS, provider_word
 from compare.measure.backend import Backend, Job
@@ -112,8 +112,8 @@ def settings_of(spec: Spec) -> Settings:
 
 def probe(spec: Spec, machine: Machine) -> None:
     """Raise InputError unless the spec's interpreter can start a session with its settings."""
-    with tempfile.TemporaryDirectory() as folder:
-        context = Context(machine, Path(folder), _PROBE_TIMEOUT_S, print)
+    with ScratchFolder() as folder:
+        context = Context(machine, folder, _PROBE_TIMEOUT_S, print)
         try:
             with contextlib.closing(context):
                 context.task(session.probe, spec)(settings=asdict(settings_of(spec)))

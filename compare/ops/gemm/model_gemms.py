@@ -1,14 +1,12 @@
 """The GEMMs of a model, with how often one inference runs each."""
 
-import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from compare.devices.machine import Machine
 from compare.errors import InputError, StepFailed, Unsupported
+from compare.files.scratch import ScratchFolder
 from compare.graphs.source_graph import Graph, Node, read_graph
 from compare.graphs.table import SourceNode
 from compare.measure.context import Context
@@ -35,8 +33,8 @@ def model_shapes(
     """Each product as the graph has it, and again as the `torch` back end runs it."""
     model, shapes = open_model(name, options), []
     precision = None if model.stored_precision in ("fp32", "int8") else model.stored_precision
-    logs = Path(tempfile.mkdtemp(prefix="compare-"))
-    context, keep_logs = Context(Machine(), logs, timeout_s, say), False
+    scratch = ScratchFolder()
+    context = Context(Machine(), scratch.path, timeout_s, say)
     try:
         for batch in dict.fromkeys(batches) or [None]:
             columns, words = model.case_traits(batch)
@@ -54,13 +52,12 @@ def model_shapes(
                 merged = _counted(list(as_torch_runs(products)), f"{source}, as the torch back end runs it")
                 shapes += [replace(shape, is_rewritten=True) for shape in merged]
     except (StepFailed, Unsupported) as error:
-        keep_logs = isinstance(error, StepFailed)
-        where = f" (in {logs.parent})" * keep_logs
+        if keep_logs := isinstance(error, StepFailed):
+            scratch.leave()
+        where = f" (in {scratch.path.parent})" * keep_logs
         raise InputError(f"cannot list the GEMMs of {name}: {error}{where}.") from error
     finally:
         context.close()
-        if not keep_logs:
-            shutil.rmtree(logs, ignore_errors=True)
     return shapes
 
 
