@@ -41,7 +41,7 @@ def synthetic_set(seed: int, correlation: float) -> tuple[list[list[float]], lis
 
 
 def ours(times: list[float]) -> list[int]:
-    from compare.history.change_points import find_trend
+    from compare.history.detection.change_points import find_trend
 
     return [change.first for change in find_trend(times, MIN_CHANGE_PCT).changes if change.confirmed]
 

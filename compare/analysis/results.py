@@ -7,6 +7,7 @@ from compare.analysis import statistics
 from compare.analysis.groups import GroupDiff, category_diffs, group_diffs
 from compare.analysis.places import Places, places_of
 from compare.analysis.statistics import Estimate
+from compare.logs.kernel_sums import add_up
 from compare.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Profile, Run, RunInfo
 
 DEFAULT_TOLERANCE_PCT = 1.0
@@ -127,15 +128,7 @@ def mean_kernels(measurement: Measurement) -> list[Kernel]:
 
 
 def _by_name(places: Places) -> list[Kernel]:
-    rows: dict[tuple[str, str, str], Kernel] = {}
-    for kernel in places.kernels:
-        key = kernel.name, kernel.category, kernel.provider
-        row = rows.setdefault(key, Kernel(*key, 0.0, 0.0, shape=kernel.shape))
-        row.time_ms += kernel.time_ms
-        row.calls = None if row.calls is None or kernel.calls is None else row.calls + kernel.calls
-        if row.shape != kernel.shape:
-            row.shape = ""
-    return sorted(rows.values(), key=lambda row: -row.time_ms)
+    return sorted(add_up(places.kernels), key=lambda kernel: -kernel.time_ms)
 
 
 def _summarise(measurement: Measurement, result: CaseResult) -> Summary:

@@ -16,7 +16,7 @@ from compare.errors import InputError
 
 if TYPE_CHECKING:
     from compare.history.database import History
-    from compare.history.findings import SeriesReview
+    from compare.history.detection.findings import SeriesReview
     from compare.history.records import Series
 
 _STORIES_IN_FULL = 20
@@ -59,8 +59,8 @@ def import_(paths: tuple[Path, ...], date_order: str | None, db: Path) -> None:
     Importing something twice is the same as once. If any file has a fault, nothing is imported.
     """
     from compare.history.database import open_history
-    from compare.history.from_csv import read_history_csv
-    from compare.history.from_runs import read_run_folder, run_folders_in
+    from compare.history.importers.csv_files import read_history_csv
+    from compare.history.importers.run_folders import read_run_folder, run_folders_in
 
     with open_history(db, create=True) as history, history.writing():
         results = []
@@ -100,9 +100,9 @@ def changes(
     db: Path,
 ) -> None:
     """List steps, drifts and broken series, with the likely cause of each."""
-    from compare.history import exports as history_exports
-    from compare.history.change_story import print_story, story_of
-    from compare.history.findings import by_urgency
+    from compare.history.detection.findings import by_urgency
+    from compare.history.output import exports as history_exports
+    from compare.history.output.explanation import explain, print_explanation
     from compare.render.terminal import new_console, say
 
     if as_csv and as_json:
@@ -115,11 +115,11 @@ def changes(
         if as_csv or as_json:
             findings.sort(key=lambda finding: (finding.series.name, finding.first))
             table = history_exports.changes_csv if as_csv else history_exports.changes_json
-            _emit(table(story_of(finding, history) for finding in findings), None, db)
+            _emit(table(explain(finding, history) for finding in findings), None, db)
             return
         console, shown = new_console(), findings if in_full else findings[:_STORIES_IN_FULL]
         for finding in shown:
-            print_story(console, story_of(finding, history))
+            print_explanation(console, explain(finding, history))
     count = f"{len(findings) or 'No'} change{'s' * (len(findings) != 1)}"
     rest = f" The first {len(shown)} are shown; add --all or --csv for the rest." * (
         len(shown) < len(findings)
@@ -145,7 +145,7 @@ def ack(
     db: Path,
 ) -> None:
     """Accept the changes with these IDS, as `compare history changes` lists them."""
-    from compare.history.findings import by_urgency
+    from compare.history.detection.findings import by_urgency
 
     if bool(ids) == everything:
         raise InputError("give either the ids of changes or --all. `compare history changes` lists the ids.")
@@ -173,7 +173,7 @@ def ack(
 @db_flag
 def report(out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
     """Write the dashboard: one static HTML page."""
-    from compare.history.dashboard import write_dashboard
+    from compare.history.output.dashboard import write_dashboard
 
     page = dashboard_path(out, db)
     with _reviewed(db, patterns, min_change) as (history, reviews), writing_to(page, db):
@@ -196,13 +196,13 @@ def report(out: Path | None, patterns: tuple[str, ...], min_change: float, db: P
 @db_flag
 def export(format_: str, out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
     """Write the history in another tool's format."""
-    from compare.history import exports
-    from compare.history.change_story import story_of
     from compare.history.database import open_history
+    from compare.history.output import exports
+    from compare.history.output.explanation import explain
 
     if format_ == "junit":
         with _reviewed(db, patterns, min_change) as (history, reviews):
-            _emit(exports.junit(reviews, partial(story_of, details=history)), out, db)
+            _emit(exports.junit(reviews, partial(explain, details=history)), out, db)
         return
     writers = {
         "csv": exports.history_csv,
@@ -256,7 +256,7 @@ def _reviewed(
     db: Path, patterns: Sequence[str], min_change: float
 ) -> "Iterator[tuple[History, list[SeriesReview]]]":
     from compare.history.database import open_history
-    from compare.history.findings import review
+    from compare.history.detection.findings import review
 
     with open_history(db) as history:
         all_series = history.series()

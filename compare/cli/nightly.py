@@ -12,7 +12,7 @@ from compare.cli.history import dashboard_path, db_flag, min_change_flag, writin
 from compare.cli.measuring import SpreadingFlags, run_tags, spreading_flags
 
 if TYPE_CHECKING:
-    from compare.history.findings import Finding
+    from compare.history.detection.findings import Finding
     from compare.history.nightly.night import Night
     from compare.history.nightly.suite import Entry, Suite
 
@@ -60,13 +60,13 @@ def command(
     was wrong.
     """
     from compare.cli.main import cli
-    from compare.history.change_story import print_story, story_of
-    from compare.history.dashboard import write_dashboard
     from compare.history.database import open_history
-    from compare.history.findings import by_urgency, review
+    from compare.history.detection.findings import by_urgency, review
     from compare.history.nightly.commands import Commands
     from compare.history.nightly.night import Night, check_entries
     from compare.history.nightly.suite import load_suite
+    from compare.history.output.dashboard import write_dashboard
+    from compare.history.output.explanation import explain, print_explanation
     from compare.render.terminal import new_console, say
     from compare.render.text import command_line
     from compare.spread.placement import Placement
@@ -94,7 +94,7 @@ def command(
         findings = by_urgency(tonight)
         news = [finding for finding in findings if finding.is_news]
         for finding in [*news, *(found for found in findings if not found.confirmed)][:_STORIES_IN_FULL]:
-            print_story(console, story_of(finding, history), "ALERT " if finding.needs_attention else "")
+            print_explanation(console, explain(finding, history), "ALERT " if finding.needs_attention else "")
         with writing_to(page, db):
             write_dashboard(page, reviews, history, min_change)
         status, summary = _conclusion(night, findings)

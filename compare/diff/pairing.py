@@ -1,10 +1,11 @@
 """Set the entries of several saved files side by side, as the cases of one run."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from compare.analysis.group_labels import distinct
 from compare.diff.caveats import add_caveats
 from compare.diff.entries import Entry
 from compare.errors import InputError
@@ -19,24 +20,24 @@ _UNLABELLED = ("model", "precision")  # their values speak for themselves in a c
 
 def pair_files(labels: Sequence[str], files: Sequence[list[Entry]]) -> list[CaseResult]:
     """Entries meet by problem, then by variant. The first file is the baseline."""
-    keys = _telling_keys(files)
+    keys = _distinguishing_keys(files)
     by_problem: list[dict[str, list[Entry]]] = []
     for entries in files:
         by_problem.append(defaultdict(list))
         for entry in entries:
             by_problem[-1][_describe({key: entry.problem.get(key) for key in keys})].append(entry)
     results: list[CaseResult] = []
-    names: Counter[str] = Counter()
     for problem, groups, problems_in_order in _align(by_problem):
         variants = _align([_by_variant(group or []) for group in groups])
         for variant, row, variants_in_order in variants:
             result = _case(labels, row, keys, problem, variant if len(variants) > 1 else "")
-            result.case.name = _numbered(result.case.name, names)
             if problems_in_order or variants_in_order:
                 result.notes.append(
                     "the files name their runs differently, so they were paired in the order written"
                 )
             results.append(result)
+    for result, name in zip(results, distinct([result.case.name for result in results]), strict=True):
+        result.case.name = name
     if not any(_is_present(r.measurements[0]) and any(map(_is_present, r.measurements[1:])) for r in results):
         held = "; ".join(
             f"{label} has {_some(list(groups))}" for label, groups in zip(labels, by_problem, strict=True)
@@ -59,7 +60,7 @@ def split_file(entries: list[Entry]) -> tuple[list[str], list[list[Entry]]]:
     return list(sides), list(sides.values())
 
 
-def _telling_keys(files: Sequence[list[Entry]]) -> list[str]:
+def _distinguishing_keys(files: Sequence[list[Entry]]) -> list[str]:
     """The parts of a problem that every file states and that vary within one. The others only draw warnings."""
     stated = [dict.fromkeys(key for entry in entries for key in entry.problem) for entries in files]
     return [
@@ -74,7 +75,7 @@ def _by_variant(entries: list[Entry]) -> dict[str, Entry]:
     """Names the entries by whatever differs among them."""
     if len(entries) == 1:
         return {entries[0].variant or "default": entries[0]}
-    varying = _telling_keys([entries])
+    varying = _distinguishing_keys([entries])
     aspects = [
         [_describe({key: entry.problem.get(key) for key in varying}) for entry in entries],
         [entry.variant for entry in entries],
@@ -86,11 +87,8 @@ def _by_variant(entries: list[Entry]) -> dict[str, Entry]:
         longer = [f"{name} {word}".strip() for name, word in zip(names, aspect, strict=True)]
         if len(set(longer)) > len(set(names)):
             names = longer
-    named: dict[str, Entry] = {}
-    used: Counter[str] = Counter()
-    for name, entry in zip(names, entries, strict=True):
-        named[_numbered(name or ("default" if any(names) else "run"), used)] = entry
-    return named
+    unnamed = "default" if any(names) else "run"
+    return dict(zip(distinct([name or unnamed for name in names]), entries, strict=True))
 
 
 def _align(sides: Sequence[dict[str, Item]]) -> list[tuple[str, list[Item | None], bool]]:
@@ -143,11 +141,6 @@ def _case(
         result.facts[GRAPHS_FACT] = graphs
     add_caveats(result, [entry.problem if entry else {} for entry in row])
     return result
-
-
-def _numbered(name: str, used: Counter[str]) -> str:
-    used[name] += 1
-    return name if used[name] == 1 else f"{name} #{used[name]}"
 
 
 def _describe(problem: Problem) -> str:

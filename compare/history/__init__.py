@@ -1,1 +1,1 @@
-"""Past results: their database, changes, dashboard and exports."""
+"""Past results. `importers` and `nightly` fill the database, `detection` finds changes, `output` shows them."""

@@ -69,17 +69,8 @@ class History:
             run_id = row_id("runs", _RUN_COLUMNS, run, 1)
             # sqlite3 binds None several times as slowly as a number, and SQLite stores NaN as NULL.
             error = nan if rel_error is None else rel_error
-            return (
-                series,
-                run_id,
-                status,
-                time_ms or nan,
-                low_ms or nan,
-                high_ms or nan,
-                error,
-                note,
-                environment_id or nan,
-            )
+            times = time_ms or nan, low_ms or nan, high_ms or nan
+            return series, run_id, status, *times, error, note, environment_id or nan
 
         with self.writing():
             for profiled, group in groupby(readings, lambda reading: bool(reading.kernels)):

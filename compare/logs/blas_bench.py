@@ -45,7 +45,7 @@ class BlasBenchLog:
         self._names: list[str] = []  # of a header whose values are still to come
         self._command = ""
         self._facts: dict[str, object] = {}
-        self._is_rival = False  # the values to come are another solution to the last run's problem
+        self._is_alternative = False  # the values to come are another solution to the last run's problem
         self._is_winner = False
         self._last: LoggedRun | None = None
 
@@ -54,7 +54,7 @@ class BlasBenchLog:
             if "-Gflops" in line and (header := _HEADER.search(line, len(line) - _LONGEST_HEADER)):
                 self._library = header[1]
                 self._names = [name.strip().lower() for name in header[0].split(",")]
-                self._is_rival = bool(_LATER_SOLUTION.search(line[: header.start()]))
+                self._is_alternative = bool(_LATER_SOLUTION.search(line[: header.start()]))
             elif self._names and line.count(",") >= len(self._names) - 1:
                 self._add(line)
             elif line.strip():
@@ -109,7 +109,9 @@ class BlasBenchLog:
                 f"the log is cut off inside its time: {values['us']} us does not fit its Gflops"
             )
         run = self._last = self._run(values, sizes, time_ms)
-        if not ((self._is_rival or self._is_winner) and self.runs and self.runs[-1].problem == run.problem):
+        if not (
+            (self._is_alternative or self._is_winner) and self.runs and self.runs[-1].problem == run.problem
+        ):
             self.runs.append(run)
         elif self._is_winner or time_ms < (self.runs[-1].total_ms or 0):
             self.runs[-1] = run

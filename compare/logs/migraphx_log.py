@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 
-from compare.logs.logged import GFX_ARCH, MOST_PROFILES, NUMBER, LoggedRun, plain
+from compare.logs.logged import GFX_ARCH, MOST_PROFILES, NUMBER, LoggedRun, parse_text
 from compare.logs.migraphx_listing import Row
 from compare.logs.migraphx_names import DETAIL
 from compare.logs.migraphx_report import Report, to_run
@@ -17,7 +17,7 @@ SIGNATURES = (
 
 # Lines are searched, never matched from their start, so any prefix that a CI system or a logger adds is
 # passed over. Each branch starts with a literal, which lets `re` skip most characters without trying them.
-_LANDMARK = re.compile(
+_KEY_LINE = re.compile(
     rf"""Total\ time:\s*(?P<total>{NUMBER})\s*ms
     | Total\ instructions\ time:\s*(?P<instructions>{NUMBER})\s*ms
     | Batch\ size:\s*(?P<batch>\d+)
@@ -86,8 +86,8 @@ class MigraphxLog:
                 continue
             elif "ms" in line and ("%" in line or "=" in line) and (row := _ROW.search(line)):
                 self._row(line[: row.start()], row[1], row[2])
-            elif landmark := _LANDMARK.search(line):
-                self._landmark(landmark, line)
+            elif key_line := _KEY_LINE.search(line):
+                self._key_line(key_line, line)
             else:
                 self._other(line)
 
@@ -131,7 +131,7 @@ class MigraphxLog:
             report.has_results = True
             report.rows.append(Row(name, float(time_ms), int(count) if count else None))
 
-    def _landmark(self, match: re.Match[str], line: str) -> None:
+    def _key_line(self, match: re.Match[str], line: str) -> None:
         report, kind = self._report, match.lastgroup or ""
         value = match[kind]
         if kind == "total":
@@ -224,7 +224,5 @@ def _driver_arguments(command: str) -> str:
 def read_reports(output: str) -> list[Report]:
     """The launches in a driver's output, for callers that need more than a `LoggedRun` holds."""
     reports: list[Report] = []
-    log = MigraphxLog(reports.append)
-    log.feed(plain(output).splitlines())
-    log.finish()
+    parse_text(MigraphxLog(reports.append), output)
     return reports

@@ -172,11 +172,11 @@ def _gaps(report: Report, run: LoggedRun, command: _Command) -> list[str]:
         if command.named_sizes
         else ()
     )
-    strangers = [name for name in command.sized_inputs if name not in report.parameters]
-    strangers += [name for name, size in command.named_sizes if size not in sizes]
-    if strangers and report.parameters:
+    unmatched = [name for name in command.sized_inputs if name not in report.parameters]
+    unmatched += [name for name, size in command.named_sizes if size not in sizes]
+    if unmatched and report.parameters:
         actual = ", ".join(f"{name}={sizes}" for name, sizes in sorted(report.parameters.items()))
-        notes.append(f"its command sizes {', '.join(strangers)}, which the model lacks; it ran with {actual}")
+        notes.append(f"its command sizes {', '.join(unmatched)}, which the model lacks; it ran with {actual}")
     return notes
 
 

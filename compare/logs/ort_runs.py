@@ -1,16 +1,16 @@
 """A saved ONNX Runtime profile as one run: its inferences shared a process, so they are not repeats."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from statistics import median
 
 from compare.files.json_items import JsonItems
+from compare.logs.kernel_sums import add_up
 from compare.logs.logged import LoggedRun
 from compare.logs.ort_profile import ProfiledRun, profiled_runs
 from compare.records import Kernel
 
 _TOOL = "ONNX Runtime profiler"
-_TELLING_NODES = 50
+_COMPARED_NODES = 50
 
 
 def read_profile(events: JsonItems) -> list[LoggedRun]:
@@ -23,7 +23,7 @@ def read_profile(events: JsonItems) -> list[LoggedRun]:
         return [LoggedRun(_TOOL, status="failed", notes=[cause])]
     by_shapes: dict[tuple[tuple[str, str], ...], list[tuple[float, list[Kernel]]]] = defaultdict(list)
     for inference in inferences:
-        by_shapes[_shapes(inference)].append((inference.total_ms, _added_up(inference.kernels())))
+        by_shapes[_shapes(inference)].append((inference.total_ms, add_up(inference.kernels(), by_shape=True)))
     shapes, timed = max(by_shapes.items(), key=lambda item: len(item[1]), default=(_shapes(first), []))
     if len(by_shapes) > 1:  # no one size stands for the profile
         timed = [inference for alike in by_shapes.values() for inference in alike]
@@ -46,7 +46,7 @@ def read_profile(events: JsonItems) -> list[LoggedRun]:
     # One stalled inference would otherwise make a kernel's mean longer than the median total.
     timed.sort(key=lambda inference: inference[0])
     typical = timed[len(timed) // 4 : len(timed) - len(timed) // 4]
-    kernels = _added_up((kernel for _, kernels in typical for kernel in kernels), share=1 / len(typical))
+    kernels = add_up((kernel for _, own in typical for kernel in own), by_shape=True, share=1 / len(typical))
     target = "gpu" if any(node.is_queued for node in first.nodes) else "cpu"
     total_ms = median(total_ms for total_ms, _ in timed)
     facts = {"target": target, "node_shapes": dict(shapes)}
@@ -55,16 +55,5 @@ def read_profile(events: JsonItems) -> list[LoggedRun]:
 
 def _shapes(inference: ProfiledRun) -> tuple[tuple[str, str], ...]:
     """A profile does not list the model's inputs, but their sizes show in what its nodes make."""
-    nodes = sorted(inference.nodes, key=lambda node: node.name)[:_TELLING_NODES]
+    nodes = sorted(inference.nodes, key=lambda node: node.name)[:_COMPARED_NODES]
     return tuple(sorted((f"{n.operator} {n.name}", n.result_shape) for n in nodes if n.result_shape))
-
-
-def _added_up(kernels: Iterable[Kernel], share: float = 1.0) -> list[Kernel]:
-    sums: dict[tuple[str, str, str], Kernel] = {}
-    for kernel in kernels:
-        if (key := (kernel.name, kernel.provider, kernel.shape)) not in sums:
-            sums[key] = Kernel(kernel.name, kernel.category, kernel.provider, 0.0, 0.0, shape=kernel.shape)
-        total = sums[key]
-        total.time_ms += kernel.time_ms * share
-        total.calls = (total.calls or 0) + (kernel.calls or 0) * share
-    return list(sums.values())

@@ -1,4 +1,4 @@
-"""The four CSV files of every run. Their columns are a public contract: add to them, never rename."""
+"""The CSV files of every run. Their columns are a public contract: add to them, never rename."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from compare.analysis.results import Analysis, CaseAnalysis, Summary
+from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
 from compare.files.whole import write_whole
 from compare.records import Cell
 
@@ -85,7 +85,7 @@ def kernel_rows(analysis: Analysis) -> Iterator[Row]:
                 }
 
 
-def case_cells(case: CaseAnalysis) -> Row:
+def case_cells(case: CaseAnalysis | Comparison) -> Row:
     return {"case": case.result.case.name, **case.result.case.columns}
 
 

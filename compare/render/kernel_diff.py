@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from compare.analysis.groups import UNATTRIBUTED, GroupDiff
-from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
+from compare.analysis.results import Analysis, Comparison, Summary
 from compare.render.csv_files import Row, case_cells
 
 KERNEL_DIFF_COLUMNS = (
@@ -18,19 +18,15 @@ _LONGEST_CELL = 32_000  # characters; spreadsheets break a row at 32,767
 
 
 def kernel_diff_rows(analysis: Analysis) -> Iterator[Row]:
-    for case in analysis.cases:
-        for comparison in case.comparisons:
-            for group in comparison.groups:
-                yield _row(case, comparison, group)
+    return (_row(comparison, group) for comparison in analysis.comparisons for group in comparison.groups)
 
 
 def expanded_rows(analysis: Analysis) -> Iterator[Row]:
     """The same table with each folded row replaced by its members, so it adds up to the same."""
-    for case in analysis.cases:
-        for comparison in case.comparisons:
-            for group in comparison.groups:
-                for member in group.members or [group]:
-                    yield _row(case, comparison, member) | {"folded_into": group.group}
+    for comparison in analysis.comparisons:
+        for group in comparison.groups:
+            for member in group.members or [group]:
+                yield _row(comparison, member) | {"folded_into": group.group}
 
 
 def top_groups(comparison: Comparison, count: int = 3) -> list[GroupDiff]:
@@ -45,10 +41,10 @@ def kernels_only_in(side: Summary, other: Summary) -> list[str]:
     return list(dict.fromkeys(k.name for k in side.kernels if k.name not in theirs)) if theirs else []
 
 
-def _row(case: CaseAnalysis, comparison: Comparison, group: GroupDiff) -> Row:
+def _row(comparison: Comparison, group: GroupDiff) -> Row:
     width = group.half_width_ms
     return {
-        **case_cells(case),
+        **case_cells(comparison),
         "candidate": comparison.candidate.backend,
         "group": group.group,
         "category": group.category,

@@ -11,8 +11,8 @@ from statistics import geometric_mean
 from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Comparison, Summary
 from compare.graphs.table import SIDE_FACT
 from compare.records import Json
-from compare.render.sentences import conclusion, contention_warning
-from compare.render.text import command_line, duration, error_text, ratio
+from compare.render.sentences import conclusion, contention_warning, output_error
+from compare.render.text import command_line, duration, ratio
 
 FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candidate does
 _BY_CONCERN = (*FAILURES, "slower", "faster", "undecided", "skipped", "same")
@@ -76,13 +76,6 @@ def sides(case: CaseAnalysis) -> Iterator[tuple[Summary, Comparison | None, str]
         elif word == "ok" and comparison is not None:
             word = comparison.verdict if comparison.baseline.measurement.status == "ok" else "no baseline"
         yield summary, comparison, word
-
-
-def output_error(summary: Summary) -> str:
-    measurement = summary.measurement
-    if measurement.rel_error is not None:
-        return error_text(measurement.rel_error)
-    return measurement.checked if measurement.status == "ok" else ""
 
 
 def notes(case: CaseAnalysis) -> list[str]:

@@ -40,6 +40,13 @@ def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
     return " ".join(part for part in parts if part)
 
 
+def output_error(summary: Summary) -> str:
+    measurement = summary.measurement
+    if measurement.rel_error is not None:
+        return error_text(measurement.rel_error)
+    return measurement.checked if measurement.status == "ok" else ""
+
+
 def profile_warning(summary: Summary) -> str:
     """Empty unless the kernels took far longer in the profiled rounds than a whole timed call did."""
     total_ms = sum(kernel.time_ms for kernel in summary.kernels)
@@ -140,13 +147,9 @@ def _changes_by_category(comparison: Comparison) -> dict[str, float]:
 
 
 def _errors(baseline: Summary, candidate: Summary) -> str:
-    def shown(side: Summary) -> str:
-        measurement = side.measurement
-        return measurement.checked if measurement.rel_error is None else error_text(measurement.rel_error)
-
     if baseline.measurement.checked == candidate.measurement.checked == "unchecked":
         return "Outputs were not checked."
-    return f"Output error: {shown(candidate)}, against {shown(baseline)} for the baseline."
+    return f"Output error: {output_error(candidate)}, against {output_error(baseline)} for the baseline."
 
 
 def _contention(comparison: Comparison) -> str:

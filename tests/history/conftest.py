@@ -1,7 +1,7 @@
 import pytest
 
 from compare.history.database import open_history
-from compare.history.findings import by_urgency, review
+from compare.history.detection.findings import by_urgency, review
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from histories import noisy, stepped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compare.history.change_points import find_trend
+from compare.history.detection.change_points import find_trend
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples/history"
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from histories import night, noisy, readings, stepped, upgrade_that_unfuses
 
-from compare.history.change_story import story_of
+from compare.history.output.explanation import explain
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def alerts_night_by_night(history, findings):
 def test_a_change_names_its_runs_kernels_and_versions(history, findings):
     history.add(upgrade_that_unfuses())
     (finding,) = findings()
-    assert story_of(finding, history).lines == [
+    assert explain(finding, history).lines == [
         "Last good run: 2026-01-30 (commit c029)",
         "First bad run: 2026-01-31 (commit c030)",
         "Kernel MatMul (at output) is slower: 5.94 ms to 7.58 ms",
@@ -78,7 +78,7 @@ def test_the_machine_is_named_when_all_back_ends_move_together(history, findings
     history.add(readings(stepped(noisy(50, 1), *baseline_step), backend="baseline"))
     history.add(readings(stepped(noisy(50, 2), 30, 20), backend="candidate"))
     (finding,) = (found for found in findings() if found.series.key.backend == "candidate")
-    assert any("The machine" in line for line in story_of(finding, history).lines) is together
+    assert any("The machine" in line for line in explain(finding, history).lines) is together
 
 
 @pytest.mark.parametrize(("again", "statuses"), [((12.1, 11.9), ["confirmed"]), ((10.0, 10.1), [])])

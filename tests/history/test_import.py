@@ -4,8 +4,8 @@ import pytest
 
 from compare.errors import InputError
 from compare.files.dates import DateReader
-from compare.history.from_csv import read_history_csv
-from compare.history.from_runs import read_run_folder
+from compare.history.importers.csv_files import read_history_csv
+from compare.history.importers.run_folders import read_run_folder
 from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round, RunInfo
 from compare.store.run_folder import RunFolder
 

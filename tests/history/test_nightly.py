@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from compare.cli.main import cli as commands
 from compare.errors import InputError
 from compare.files.shipped import data_folder
-from compare.history.from_runs import read_run_folder
+from compare.history.importers.run_folders import read_run_folder
 from compare.history.nightly.suite import load_suite
 
 # The machines that run this are shared, so only a change far beyond their noise counts.

@@ -6,11 +6,11 @@ import pytest
 from browser import chromium, open_page  # noqa: F401
 from histories import noisy, readings, stepped, upgrade_that_unfuses
 
-from compare.history import exports as history_exports
-from compare.history.change_story import story_of
-from compare.history.dashboard import write_dashboard
 from compare.history.database import open_history
-from compare.history.from_csv import read_history_csv
+from compare.history.importers.csv_files import read_history_csv
+from compare.history.output import exports as history_exports
+from compare.history.output.dashboard import write_dashboard
+from compare.history.output.explanation import explain
 
 MARKUP = '=1+1 </script><img src=x onerror="alert(1)"> [red]'
 
@@ -64,7 +64,7 @@ def test_the_csv_export_imports_to_the_same_series(history, tmp_path):
 
 def test_junit(history, reviews):
     suite = ElementTree.fromstring(
-        "".join(history_exports.junit(reviews(), partial(story_of, details=history)))
+        "".join(history_exports.junit(reviews(), partial(explain, details=history)))
     )[0]
     assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["3", "1", "1"]
     assert [[problem.tag for problem in test] for test in suite] == [[], ["failure"], ["error"]]

@@ -16,7 +16,7 @@ from compare.diff.entries import read_entries
 from compare.diff.pairing import pair_files
 from compare.errors import InputError
 from compare.graphs.table import GRAPHS_FACT, SIDE_FACT
-from compare.history.from_runs import read_run_folder
+from compare.history.importers.run_folders import read_run_folder
 from compare.records import (
     CATEGORIES,
     Case,

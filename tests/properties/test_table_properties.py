@@ -11,7 +11,7 @@ from properties.edits import damaged, editors, seeded, spreadsheets
 
 from compare.errors import InputError
 from compare.history.database import open_history
-from compare.history.from_csv import read_history_csv
+from compare.history.importers.csv_files import read_history_csv
 from compare.ops.gemm import shapes as gemm
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
 from compare.ops.moe import shapes as moe

@@ -12,7 +12,7 @@ from compare.cli.main import cli
 from compare.diff.entries import read_entries
 from compare.errors import InputError
 from compare.history.database import open_history
-from compare.history.from_csv import read_history_csv
+from compare.history.importers.csv_files import read_history_csv
 from compare.history.nightly.suite import load_suite
 from compare.model.catalogue import read_entry
 from compare.ops.gemm.problem import GemmProblem

@@ -16,7 +16,7 @@ from compare.errors import InputError
 from compare.files import limits, memory
 from compare.files.limits import GB, MB, FileLimit
 from compare.files.text import read_text
-from compare.history.from_csv import read_history_csv
+from compare.history.importers.csv_files import read_history_csv
 from compare.history.nightly.suite import load_suite
 from compare.logs import recognise
 from compare.model import program_model

@@ -7,7 +7,7 @@ import pytest
 from compare.errors import InputError
 from compare.files.table import read_table
 from compare.files.text import read_text
-from compare.history.from_csv import read_history_csv
+from compare.history.importers.csv_files import read_history_csv
 from compare.logs.recognise import read_runs
 
 TEXT = "kernel,Größe\ngemm,12 µs\n"

@@ -10,22 +10,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from compare.analysis.gates import Exit
 from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.files.whole import write_whole
-from compare.history.change_points import CONFIRMING_MEASUREMENTS
 from compare.history.database import History
-from compare.history.findings import review
-from compare.history.from_runs import machine_kind, read_run_folder
+from compare.history.detection.change_points import CONFIRMING_MEASUREMENTS
+from compare.history.detection.findings import review
+from compare.history.importers.run_folders import machine_kind, read_run_folder
 from compare.history.nightly.commands import Commands, Ending
 from compare.history.nightly.suite import Entry, Suite
 from compare.history.records import MISSING, Reading, RunRecord
 from compare.privacy import safe_argument
 from compare.store.run_reader import INFO_FILE, is_run_folder, read_info
 
-_GATE_STATUSES = (1, 4)
-_BAD_INPUT = 2
-_SOME_FAILED = 3
+_GATE_STATUSES = (Exit.GATE_TRIPPED, Exit.UNDECIDED)
+_FINISHED = (Exit.DONE, Exit.MEASUREMENT_FAILED, *_GATE_STATUSES)
 
 
 class _Job(NamedTuple):
@@ -52,7 +52,7 @@ def check_entries(commands: Commands, entries: Sequence[Entry]) -> None:
     """Have each entry's own command find the faults that only it can, such as an unknown back end."""
     for entry in entries:
         ending = commands.dry_run(entry.arguments)
-        if ending.status == _BAD_INPUT:
+        if ending.status == Exit.BAD_INPUT:
             raise InputError(f"{entry.place}: {ending.reason}")
 
 
@@ -89,7 +89,10 @@ class Night:
                 self._measured[run_key] = entry, folder
                 self.run_keys.add(run_key)
             # A crash also exits with 1, and a full disk with 3, but neither gets as far as the tables.
-            if status not in (0, _SOME_FAILED, *_GATE_STATUSES) or not (folder / "summary.csv").exists():
+            if (
+                status not in (Exit.DONE, Exit.MEASUREMENT_FAILED, *_GATE_STATUSES)
+                or not (folder / "summary.csv").exists()
+            ):
                 self.faults[entry.key] = reason
             elif status in _GATE_STATUSES:
                 self.gates[status] = f"{entry.name}: {reason}"
@@ -139,7 +142,7 @@ class Night:
             _add_tags(job.folder, tags | ({"remeasures": job.remeasures} if job.remeasures else {}))
             readings = list(read_run_folder(job.folder))
         except InputError as error:
-            return _BAD_INPUT, str(error), ""
+            return Exit.BAD_INPUT, str(error), ""
         self._history.add(readings)
         return ending.status, ending.reason, run_key
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from rich.console import Console
 
-from compare.history.causes import Causes, Details, Difference, KernelMove, find_causes
-from compare.history.findings import Finding
+from compare.history.detection.causes import Causes, Details, Difference, KernelMove, find_causes
+from compare.history.detection.findings import Finding
 from compare.history.records import RunRecord
 from compare.render.terminal import say
 from compare.render.text import duration
@@ -18,7 +18,7 @@ _BROKEN = {
 
 
 @dataclass
-class Story:
+class Explanation:
     finding: Finding
     causes: Causes
 
@@ -113,17 +113,21 @@ class Story:
         ]
 
 
-def story_of(finding: Finding, details: Details) -> Story:
-    return Story(finding, find_causes(finding, details))
+def explain(finding: Finding, details: Details) -> Explanation:
+    return Explanation(finding, find_causes(finding, details))
 
 
-def print_story(console: Console, story: Story, prefix: str = "") -> None:
-    finding = story.finding
+def print_explanation(console: Console, explanation: Explanation, prefix: str = "") -> None:
+    finding = explanation.finding
     style = (
         "bold red" if finding.needs_attention else "bold green" if finding.direction == "faster" else "bold"
     )
-    say(console, f"{prefix}{finding.series.name}: {story.headline} [{story.state}, id {finding.id}]", style)
-    for line in story.lines:
+    say(
+        console,
+        f"{prefix}{finding.series.name}: {explanation.headline} [{explanation.state}, id {finding.id}]",
+        style,
+    )
+    for line in explanation.lines:
         say(console, f"  {line}")
     console.print()
 

@@ -1,4 +1,4 @@
-"""The first hour of the investigation: which kernels moved with a change, and what else differed."""
+"""Which kernels moved with a change, and what else differed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple, Protocol
 
-from compare.history.findings import Finding
+from compare.history.detection.findings import Finding
 from compare.history.records import KernelTime
 
 _RUNS_COMPARED = 5  # on each side of the change

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from compare.analysis.results import FAILURES
-from compare.history.change_points import Change, Trend, find_trend
+from compare.history.detection.change_points import Change, Trend, find_trend
 from compare.history.records import Alert, RunRecord, Series
 
 _SLACK = 3  # runs by which later data may move a change beyond its stated range
@@ -167,14 +167,14 @@ def _mark_group(group: Sequence[SeriesReview], share: float, fewest: int) -> Non
 
     moves = [(*period(f), f.change.pct, f) for one in group for f in one.findings if f.change]
     timed = [one.series for one in group if len(one.series.timed)]
-    births = sorted(series.runs[series.timed[0]].started for series in timed)
-    deaths = sorted(series.runs[series.timed[-1]].started for series in timed)
+    first_runs = sorted(series.runs[series.timed[0]].started for series in timed)
+    last_runs = sorted(series.runs[series.timed[-1]].started for series in timed)
     begins, ends, sizes = (np.array([move[column] for move in moves]) for column in range(3))
     owners = np.array([move[3].series.id for move in moves])
     for begin, end, pct, finding in moves:
         # Periods run from the last good run to the first bad one, so a mere touch is no overlap.
         alike = (begins < end) & (ends > begin) & (sizes / pct > 0.5) & (sizes / pct < 2)
         partners = len(np.unique(owners[alike & (owners != finding.series.id)]))
-        others = bisect_left(births, end) - bisect_right(deaths, begin) - 1
+        others = bisect_left(first_runs, end) - bisect_right(last_runs, begin) - 1
         if partners >= max(fewest, share * others):
             finding.moved_with = max(finding.moved_with, partners)

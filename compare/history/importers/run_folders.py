@@ -10,7 +10,7 @@ from compare.analysis.results import Summary, analyse
 from compare.errors import InputError
 from compare.history.records import KernelTime, Reading, RunRecord, SeriesKey
 from compare.records import LAUNCHER_FACT, CaseResult, Json, RunInfo
-from compare.store.run_folder import INFO_FILE, read_run
+from compare.store.run_reader import INFO_FILE, is_run_folder, read_run
 
 _MACHINE_FACTS = ("system", "cores", "memory_gb")
 _MEASUREMENT_FACTS = (
@@ -26,7 +26,7 @@ _MEASUREMENT_FACTS = (
 
 def run_folders_in(folder: Path) -> list[Path]:
     """The folder itself if it is a run, and otherwise every run below it."""
-    if (folder / INFO_FILE).is_file():
+    if is_run_folder(folder):
         return [folder]
     found = sorted(file.parent for file in folder.rglob(INFO_FILE))
     if not found:

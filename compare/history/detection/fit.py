@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from compare.history.series_noise import Floats, evidence, gap_deviation
+from compare.history.detection.noise import Floats, evidence, gap_deviation
 
 Places = NDArray[np.int64]
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from compare.history.series_fit import Fit, fit_series, span
-from compare.history.series_noise import NOISE_FLOOR, Floats, OneOffs, correlation, find_one_offs
+from compare.history.detection.fit import Fit, fit_series, span
+from compare.history.detection.noise import NOISE_FLOOR, Floats, OneOffs, correlation, find_one_offs
 
 MIN_HISTORY = 3  # runs before a jump can be told from the series' noise
 CONFIRMING_MEASUREMENTS = 3

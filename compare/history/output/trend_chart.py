@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compare.history.findings import SeriesReview
-from compare.history.series_noise import Floats
+from compare.history.detection.findings import SeriesReview
+from compare.history.detection.noise import Floats
 from compare.render.text import duration, error_text, significant, time_unit
 
 _MOST_DOTS = 200  # more runs than this are drawn as a line alone

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compare.history.causes import Details
-from compare.history.change_story import Story, calls_text, run_text, story_of
-from compare.history.findings import SeriesReview, by_urgency
+from compare.history.detection.causes import Details
+from compare.history.detection.findings import SeriesReview, by_urgency
+from compare.history.output.explanation import Explanation, calls_text, explain, run_text
+from compare.history.output.trend_chart import FRAME, chart_of
 from compare.history.records import RunRecord, Series
-from compare.history.trend_chart import FRAME, chart_of
 from compare.render.html import write_page
 
 _MOST_KERNELS = 30
@@ -16,15 +16,15 @@ _MOST_KERNELS = 30
 def write_dashboard(
     path: Path, reviews: Sequence[SeriesReview], details: Details, min_change_pct: float
 ) -> None:
-    stories = {id(finding): story_of(finding, details) for finding in by_urgency(reviews)}
-    current: list[Story] = []
-    others: list[Story] = []
-    for story in stories.values():
-        finding = story.finding
+    explanations = {id(finding): explain(finding, details) for finding in by_urgency(reviews)}
+    current: list[Explanation] = []
+    others: list[Explanation] = []
+    for explanation in explanations.values():
+        finding = explanation.finding
         is_current = finding.needs_attention or not (finding.confirmed or finding.acknowledged)
-        (current if is_current else others).append(story)
+        (current if is_current else others).append(explanation)
     latest = max((one.series.runs[-1] for one in reviews), key=lambda run: run.started, default=None)
-    shown_first = {story.finding.series.id for story in current}
+    shown_first = {explanation.finding.series.id for explanation in current}
     numbers: dict[RunRecord, int] = {}
 
     def run_numbers(series: Series) -> str:
@@ -43,7 +43,7 @@ def write_dashboard(
         current=current,
         others=others,
         trends=(
-            (one.series, chart_of(one), [stories[id(finding)] for finding in one.findings])
+            (one.series, chart_of(one), [explanations[id(finding)] for finding in one.findings])
             for one in sorted(reviews, key=lambda one: one.series.id not in shown_first)
         ),
         frame=FRAME,

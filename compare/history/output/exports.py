@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from compare.history.change_story import Story, run_text
-from compare.history.findings import SeriesReview
+from compare.history.detection.findings import SeriesReview
+from compare.history.output.explanation import Explanation, run_text
 from compare.history.records import Series, SeriesKey
 from compare.records import Json
 from compare.render.csv_files import csv_text
@@ -37,16 +37,16 @@ def history_csv(all_series: Sequence[Series]) -> Iterator[str]:
         )
 
 
-def changes_csv(stories: Iterable[Story]) -> Iterator[str]:
-    rows = [_change_fields(story) for story in stories if story.finding.change]
+def changes_csv(explanations: Iterable[Explanation]) -> Iterator[str]:
+    rows = [_change_fields(explanation) for explanation in explanations if explanation.finding.change]
     yield csv_text([CHANGE_COLUMNS, *([row[column] for column in CHANGE_COLUMNS] for row in rows)])
 
 
-def changes_json(stories: Iterable[Story]) -> Iterator[str]:
-    yield _json_text({"format": 1, "changes": [_change_fields(story) for story in stories]})
+def changes_json(explanations: Iterable[Explanation]) -> Iterator[str]:
+    yield _json_text({"format": 1, "changes": [_change_fields(explanation) for explanation in explanations]})
 
 
-def junit(reviews: Sequence[SeriesReview], tell: Callable[..., Story]) -> Iterator[str]:
+def junit(reviews: Sequence[SeriesReview], explain: Callable[..., Explanation]) -> Iterator[str]:
     """A test for each series: a regression that needs attention fails it, and a broken one is an error."""
     suite = ElementTree.Element("testsuite", name="compare history", tests=str(len(reviews)))
     for one in reviews:
@@ -56,12 +56,14 @@ def junit(reviews: Sequence[SeriesReview], tell: Callable[..., Story]) -> Iterat
         )
         if series.times_ms[-1] > 0:
             test.set("time", f"{series.times_ms[-1] / 1000:.9f}")
-        stories = [tell(finding) for finding in reversed(one.findings) if finding.needs_attention]
-        if stories:
-            kind = "failure" if stories[0].finding.change else "error"
-            problem = ElementTree.SubElement(test, kind, message=printable(stories[0].headline))
+        explanations = [explain(finding) for finding in reversed(one.findings) if finding.needs_attention]
+        if explanations:
+            kind = "failure" if explanations[0].finding.change else "error"
+            problem = ElementTree.SubElement(test, kind, message=printable(explanations[0].headline))
             problem.text = "\n".join(
-                printable(line) for story in stories for line in (story.headline, *story.lines)
+                printable(line)
+                for explanation in explanations
+                for line in (explanation.headline, *explanation.lines)
             )
         elif not series.times_ms[-1] > 0:
             ElementTree.SubElement(test, "skipped", message=printable(series.statuses[-1]))
@@ -134,25 +136,18 @@ def _shortened(text: str) -> str:
     return f"{encoded[: _BENCHER_TEXT_LIMIT - 9].decode(errors='ignore')}~{hashlib.sha256(encoded).hexdigest()[:8]}"
 
 
-def _change_fields(story: Story) -> Json:
-    finding, change, causes, runs = (
-        story.finding,
-        story.finding.change,
-        story.causes,
-        story.finding.series.runs,
-    )
+def _change_fields(explanation: Explanation) -> Json:
+    finding, causes = explanation.finding, explanation.causes
+    change, runs = finding.change, finding.series.runs
 
     def run_fields(at: int | None) -> Json | None:
-        return (
-            None
-            if at is None
-            else {name: getattr(runs[at], name) for name in ("date", "label", "commit", "folder")}
-        )
+        names = "date", "label", "commit", "folder"
+        return None if at is None else {name: getattr(runs[at], name) for name in names}
 
     return {
         "id": finding.id,
         "series": finding.series.name,
-        "kind": change.kind if change else story.size,
+        "kind": change.kind if change else explanation.size,
         "date": runs[finding.settled].date,
         "before_ms": change and change.before_ms,
         "after_ms": change and change.after_ms,

@@ -1,0 +1,1 @@
+"""Run folders and CSV files, as readings for the database."""

@@ -1,0 +1,1 @@
+"""Findings for people and other tools: the terminal, the dashboard and the exports."""
