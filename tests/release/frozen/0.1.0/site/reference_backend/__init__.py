@@ -1,0 +1,1 @@
+"""`compare bert-tiny -b ort -b reference`, once this package is installed."""
