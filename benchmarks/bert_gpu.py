@@ -51,13 +51,13 @@ class PlainEager(Runner):
 
 def runners(mask: bool, context: Context) -> dict[str, Runner]:
     workload = ModelWorkload("bert", [BATCH], ModelOptions(random_weights=True, mask=mask))
-    contenders = choose_backends(SPECS, workload.backends, context.machine)
-    (case,) = workload.cases(["fp16"], [contender.spec for contender in contenders], on_gpu=True)
+    chosen = choose_backends(SPECS, workload.backends, context.machine)
+    (case,) = workload.cases(["fp16"], [side.spec for side in chosen], on_gpu=True)
     jobs = {
         side.spec.label.removesuffix(",check=off"): side.backend.job(
             side.spec, workload.problem(case, side.spec, context), context
         )
-        for side in contenders
+        for side in chosen
     }
     ours = {label: TorchRunner(job.config) for label, job in jobs.items()}
     return {PLAIN: PlainEager(ours[VENDOR].inputs), **ours}

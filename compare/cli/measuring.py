@@ -40,6 +40,7 @@ class PrecisionFlags(TypedDict, total=False):
     fp16: bool
     bf16: bool
     int8: bool
+    fp8: bool
 
 
 class SharedFlags(OutputFlags, SpreadingFlags, PrecisionFlags):

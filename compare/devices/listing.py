@@ -37,10 +37,11 @@ class Device:
     only_this: Mapping[str, str] = field(
         default_factory=dict, compare=False
     )  # variables that hide the others
+    gpu_title: str = ""  # where its number would mislead
 
     @property
     def title(self) -> str:
-        return "the CPU" if self.kind == "cpu" else f"GPU {self.number}"
+        return "the CPU" if self.kind == "cpu" else self.gpu_title or f"GPU {self.number}"
 
 
 def the_cpu() -> Device:

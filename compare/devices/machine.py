@@ -23,7 +23,9 @@ _LIBRARIES = ("numpy", "onnx", "onnxruntime", "onnxscript", "openvino", "torch",
 class Machine:
     def __init__(self, moved: Mapping[str, str] = {}, lanes: int = 1) -> None:
         self.moved = moved  # where the user's files are on this machine, by the names that the user gave
-        self.lanes = lanes  # how many of the run's cases share its cores and memory at once
+        self.cases_at_once = self.lanes = (
+            lanes  # that share its cores and memory; `lanes` is the released name
+        )
 
     @cached_property
     def host(self) -> str:

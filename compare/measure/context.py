@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from compare.devices.listing import Device
 from compare.devices.machine import Machine
@@ -12,9 +12,8 @@ from compare.devices.sensors import Sensors, sensors_of
 from compare.measure.spec import Spec
 from compare.measure.worker_process import Worker
 from compare.plugins import entry_of
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from compare.worker.messages import Arguments, Reply
+from compare.worker.serve import Requests
 
 
 class Context:
@@ -38,10 +37,10 @@ class Context:
         self._workers: dict[Hashable, Worker] = {}
 
     def task(
-        self, function: Callable[Arguments, Result], spec: Spec | None = None
-    ) -> Callable[Arguments, Result]:
+        self, function: Callable[Arguments, Reply], spec: Spec | None = None
+    ) -> Callable[Arguments, Reply]:
         """`function`, to be run in a helper process as `call` does, with its types checked. It takes keywords only."""
-        return cast(Callable[Arguments, Result], partial(self.call, entry_of(function), spec))
+        return cast(Callable[Arguments, Reply], partial(self.call, entry_of(function), spec))
 
     def call(self, entry: str, spec: Spec | None = None, /, **arguments: Any) -> Any:
         """Run the function `entry` in a helper process, under the interpreter and environment of `spec`.
@@ -49,7 +48,7 @@ class Context:
         Arguments and result are JSON. The helper lives until timing starts, so it may keep what it loaded.
         """
         worker = self.worker(("helper", environment_of(spec)), "prepare", spec)
-        return worker.ask("call", entry=entry, arguments=arguments)
+        return worker.ask(Requests.call, entry, arguments)
 
     def worker(self, key: Hashable, log_name: str, spec: Spec | None) -> Worker:
         """The live worker known by `key`, started if there is none."""

@@ -22,7 +22,6 @@ from compare.records import (
     GPU_FACT,
     Case,
     CaseResult,
-    Json,
     Kernel,
     Measurement,
     Profile,
@@ -30,23 +29,24 @@ from compare.records import (
 )
 from compare.store.record_sink import CaseWriter, RecordSink
 from compare.worker.runner import Check
+from compare.worker.serve import Requests
 
 Progress = Callable[[float, str], None]  # the share of the case that is done, and what is happening
 
-_SEATED = 0.2  # the share of a case's progress bar that loading and checking take
+_LOADED = 0.2  # the share of a case's progress bar that loading and checking take
 
 
 class Engine:
     def __init__(
         self,
         workload: Workload[Any],
-        contenders: Sequence[ChosenBackend],
+        backends: Sequence[ChosenBackend],
         context: Context,
         budget_s: float,
         tolerance_pct: float,
     ) -> None:
         self.workload = workload
-        self.contenders = contenders
+        self.backends = backends
         self.context = context
         self.budget_s = budget_s
         self.tolerance_pct = tolerance_pct
@@ -74,7 +74,7 @@ class _Attempt:
         self._workload = engine.workload
         self._context = engine.context
         self._progress = progress
-        self._sides = [Side(c.spec, engine.workload.side_precision(case, c.spec)) for c in engine.contenders]
+        self._sides = [Side(c.spec, engine.workload.side_precision(case, c.spec)) for c in engine.backends]
         self._result = engine.new_result(case, [side.measurement for side in self._sides])
         self._writer: CaseWriter = folder.begin(self._result)
         self._pool = WorkerPool(self._context, self._sides, self._workload.fresh_processes, alone)
@@ -83,7 +83,7 @@ class _Attempt:
 
     def run(self) -> CaseResult:
         self._plan_jobs()
-        self._pool.seat_first(schedule.planned_processes(self._engine.budget_s), self._check_and_warm_up)
+        self._pool.start(schedule.planned_processes(self._engine.budget_s), self._check_and_warm_up)
         if self._pool.sides:
             self._result.device = self._pool.sides[0].measurement.facts["device"]
             self._time_and_profile()
@@ -93,10 +93,10 @@ class _Attempt:
 
     def _plan_jobs(self) -> None:
         self._progress(0.0, "preparing")
-        for side, contender in zip(self._sides, self._engine.contenders, strict=True):
+        for side, chosen in zip(self._sides, self._engine.backends, strict=True):
             with side.guarded():
                 problem = self._workload.problem(self._result.case, side.spec, self._context)
-                side.job = contender.backend.job(side.spec, problem, self._context)
+                side.job = chosen.backend.job(side.spec, problem, self._context)
                 side.note(*side.job.notes)
                 side.measurement.facts |= {"switches": privacy.switches(side.spec.env), **side.job.facts}
         try:
@@ -105,13 +105,13 @@ class _Attempt:
             if self._pool.sides:
                 self._result.notes.append(f"some facts about this case are missing: {error}")
         self._context.close_helpers()
-        self._progress(_SEATED / 4, "loading")
+        self._progress(_LOADED / 4, "loading")
 
     def _check_and_warm_up(self, side: Side) -> None:
         self._progress(
-            _SEATED * (1 + self._sides.index(side) / len(self._sides)) / 2, f"checking {side.spec.label}"
+            _LOADED * (1 + self._sides.index(side) / len(self._sides)) / 2, f"checking {side.spec.label}"
         )
-        check = Check(**side.ask("check")) if side.spec.check else Check(checked="unchecked")
+        check = side.ask(Requests.check) if side.spec.check else Check(checked="unchecked")
         side.measurement.checked, side.measurement.rel_error = check.checked, check.rel_error
         if fault := check.fault or self._excess_error(side):
             side.mark("wrong", fault)
@@ -119,8 +119,8 @@ class _Attempt:
         was_warm_up = (
             side.measurement.facts["timer"] == "host" and (check.call_s or 0) > schedule.SLOW_CALL_S / 10
         )
-        warm = side.ask("warm_up", call_s=check.call_s if was_warm_up else None)
-        side.call_s, side.device_memory = warm["call_s"], warm["device_memory"]
+        warm = side.ask(Requests.warm_up, call_s=check.call_s if was_warm_up else None)
+        side.call_s, side.device_memory = warm.call_s, warm.device_memory
 
     def _excess_error(self, side: Side) -> str:
         error, baseline = side.measurement.rel_error, self._sides[0]
@@ -135,31 +135,29 @@ class _Attempt:
         return f"its relative error is {error:.3g}, over the limit of {limit:.3g} (check=NUMBER sets another)"
 
     def _time_and_profile(self) -> None:
-        seating, sides = self._pool, self._pool.sides
+        pool, sides = self._pool, self._pool.sides
         # Each launch of an external program is a new process already.
         self._each_round_is_a_process = all(side.is_external for side in sides)
-        replace_processes = self._workload.fresh_processes and not (
-            self._each_round_is_a_process or seating.taking_turns
-        )
-        self._each_round_is_a_process |= seating.taking_turns
-        if seating.in_one_process and not any(side.is_external for side in sides):
+        fresh = self._workload.fresh_processes and not (self._each_round_is_a_process or pool.taking_turns)
+        self._each_round_is_a_process |= pool.taking_turns
+        if pool.in_one_process and not any(side.is_external for side in sides):
             self._result.design = "shared"
-        if seating.taking_turns:
+        if pool.taking_turns:
             self._result.notes.append(
                 "the back ends do not fit in memory together, so each was loaded for its turn"
             )
-        plan = schedule.plan(self._engine.budget_s, [side.call_s for side in sides], replace_processes)
+        plan = schedule.plan(self._engine.budget_s, [side.call_s for side in sides], fresh)
         rounds = None
         gpus = {device_id: GpuWatch(sensors) for device_id, sensors in self._context.sensors.items()}
         for process in range(plan.processes):
             if process:
-                seating.seat_next()
+                pool.replace_processes()
             with ExitStack() as watches:
                 for gpu in gpus.values():
                     watches.enter_context(gpu.watching(lambda: self._context.pids))
                 rounds = self._time(plan, process, rounds)
             self._profile(plan, process)
-            if not seating.sides or (process + 1 >= MIN_PROCESSES and self._is_precise(self._result.design)):
+            if not pool.sides or (process + 1 >= MIN_PROCESSES and self._is_precise(self._result.design)):
                 break
         self._record_disturbances(gpus)
 
@@ -206,50 +204,48 @@ class _Attempt:
                 if is_watched
                 else nullcontext()
             ):
-                round_ = Round(*turn, side.ask("round", seconds=plan.round_s))
+                round_ = Round(*turn, side.ask(Requests.round, seconds=plan.round_s))
             side.measurement.rounds.append(round_)
             self._writer.add(side.spec.label, round_)
 
     def _profile(self, plan: schedule.Schedule, process: int) -> None:
-        seating, sides = self._pool, self._pool.sides
+        pool, sides = self._pool, self._pool.sides
         self._report(plan, process, 0.7, "profiling")
-        if not seating.taking_turns:
-            seating.ask_all("start_profiling")
+        if not pool.taking_turns:
+            pool.ask_all(Requests.start_profiling)
         rounds = plan.profile_rounds_in(process)
         if sides and all(side.is_external for side in sides):
             rounds = len(sides[0].measurement.rounds)  # they hand out the profiles of the launches they made
         orders = schedule.balanced_orders(len(sides), self._orders_rng)
         for index in range(rounds):
-            for side in (sides[position] for position in next(orders)):
-                if side.ok:
-                    with side.guarded(), seating.turn(side, profiling=True):
-                        self._profile_round(side, plan, process, index, is_last=index == rounds - 1)
+            for position in next(orders):
+                self._profile_round(sides[position], plan, process, index, is_last=index == rounds - 1)
 
     def _profile_round(
         self, side: Side, plan: schedule.Schedule, process: int, index: int, is_last: bool
     ) -> None:
-        calls = schedule.profiled_calls(plan.round_s, side.call_s)
-        self._keep_profile(side, process, index, side.ask("profile", calls=calls))
-        if is_last or self._pool.taking_turns:
-            deferred = side.ask("deferred_profiles")
+        if not side.ok:
+            return
+        with side.guarded(), self._pool.turn(side, profiling=True):
+            calls = schedule.profiled_calls(plan.round_s, side.call_s)
+            self._keep_profile(side, process, index, side.ask(Requests.profile, calls))
+            deferred = side.ask(Requests.deferred_profiles) if is_last or self._pool.taking_turns else []
             for earlier, kernels in enumerate(deferred, index + 1 - len(deferred)):
                 self._keep_profile(side, process, earlier, kernels)
-        if is_last and process == 0:
-            self._describe(side)
+            if is_last and process == 0:
+                self._describe(side)
 
-    def _keep_profile(self, side: Side, process: int, index: int, kernels: list[Json]) -> None:
+    def _keep_profile(self, side: Side, process: int, index: int, kernels: list[Kernel]) -> None:
         if kernels:
-            profile = Profile(
-                index if self._each_round_is_a_process else process, index, [Kernel(**k) for k in kernels]
-            )
+            profile = Profile(index if self._each_round_is_a_process else process, index, kernels)
             side.measurement.profiles.append(profile)
             self._writer.add(side.spec.label, profile)
 
     def _describe(self, side: Side) -> None:
-        description = side.ask("describe")
-        side.note(*description["notes"])
-        side.measurement.facts |= description["facts"]
-        side.measurement.columns |= description["columns"]
+        description = side.ask(Requests.describe)
+        side.note(*description.notes)
+        side.measurement.facts |= description.facts
+        side.measurement.columns |= description.columns
 
     def _is_precise(self, design: str) -> bool:
         aside = self._contention.to_set_aside()
@@ -257,4 +253,4 @@ class _Attempt:
         return not rounds or schedule.is_precise(rounds, self._engine.tolerance_pct, design)
 
     def _report(self, plan: schedule.Schedule, process: int, share: float, doing: str) -> None:
-        self._progress(_SEATED + (1 - _SEATED) * (process + share) / plan.processes, doing)
+        self._progress(_LOADED + (1 - _LOADED) * (process + share) / plan.processes, doing)

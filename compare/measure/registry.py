@@ -37,15 +37,15 @@ def backend_for(text: str, known: Mapping[str, str]) -> Backend[Any]:
 
 def choose_backends(texts: Sequence[str], known: Mapping[str, str], machine: Machine) -> list[ChosenBackend]:
     """The parsed and validated `-b` flags, each with a label of its own."""
-    contenders: list[ChosenBackend] = []
+    chosen: list[ChosenBackend] = []
     for text in texts:
         backend = backend_for(text, known)
         spec = parse_spec(text, backend.presets, backend.keys, machine.moved)
-        label = unique_label(spec.label, [contender.spec.label for contender in contenders])
-        contenders.append(ChosenBackend(replace(spec, label=label), backend))
-    for contender in contenders:
-        contender.backend.validate(contender.spec, [c.spec for c in contenders], machine)
-    return contenders
+        label = unique_label(spec.label, [each.spec.label for each in chosen])
+        chosen.append(ChosenBackend(replace(spec, label=label), backend))
+    for one in chosen:
+        one.backend.validate(one.spec, [each.spec for each in chosen], machine)
+    return chosen
 
 
 def unique_label(wanted: str, taken: Sequence[str]) -> str:

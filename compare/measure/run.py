@@ -20,7 +20,7 @@ from compare.files.limits import refuse_too_many
 from compare.measure.context import Context
 from compare.measure.device_session import DeviceSession
 from compare.measure.engine import Engine
-from compare.measure.registry import ChosenBackend, choose_backends, known_backends
+from compare.measure.registry import choose_backends, known_backends
 from compare.measure.workload import Workload
 from compare.records import Case, Json, RunInfo
 from compare.store.run_folder import RunFolder
@@ -55,6 +55,7 @@ class BaseRun(ABC):
     workload: Workload[Any]
     options: Options
     cases: list[Case]
+    labels: list[str]  # of the sides
     uses_gpu: bool
     slots: Sequence[int] = (0,)  # the numbers of the devices that it may use
 
@@ -87,11 +88,12 @@ class PlannedRun(BaseRun):
         self.machine = machine or Machine()
         known = known_backends(workload.kind, workload.backends)
         texts = [*(options.backends or workload.default_backends(self.machine)), *options.added_backends]
-        self.contenders: list[ChosenBackend] = choose_backends(texts, known, self.machine)
-        baseline = self.contenders[0]
+        self.backends = choose_backends(texts, known, self.machine)
+        baseline = self.backends[0]
         on_gpu = baseline.backend.uses_gpu(baseline.spec, self.machine)
         self.budget_s = options.budget_s or workload.default_budget_s(on_gpu)
-        specs = [contender.spec for contender in self.contenders]
+        specs = [side.spec for side in self.backends]
+        self.labels = [spec.label for spec in specs]
         cases = workload.cases(list(dict.fromkeys(options.precisions)), specs, on_gpu)
         by_name = {case.name: case for case in cases}
         for name in options.only_cases:
@@ -99,7 +101,7 @@ class PlannedRun(BaseRun):
                 raise InputError(f"this command has no case {name!r}. --dry-run lists those that it has.")
         self.cases = [by_name[name] for name in dict.fromkeys(options.only_cases or by_name)]
         refuse_too_many(len(self.cases))
-        self.uses_gpu = any(side.backend.uses_gpu(side.spec, self.machine) for side in self.contenders)
+        self.uses_gpu = any(side.backend.uses_gpu(side.spec, self.machine) for side in self.backends)
 
     @cached_property
     def devices(self) -> list[Device]:
@@ -108,17 +110,13 @@ class PlannedRun(BaseRun):
             gpu_at(side.backend.gpu_index(side.spec), self.machine, {**os.environ, **side.spec.env})
             if side.backend.uses_gpu(side.spec, self.machine)
             else the_cpu()
-            for side in self.contenders
+            for side in self.backends
         ]
-
-    @property
-    def labels(self) -> list[str]:
-        return [contender.spec.label for contender in self.contenders]
 
     def settings(self) -> Json:
         names = (f"{d.name} x{self.machine.cores}" if d.kind == "cpu" else d.name for d in self.devices)
         return {
-            "backends": [contender.spec.text for contender in self.contenders],
+            "backends": [side.spec.text for side in self.backends],
             **self.workload.settings(),
             "budget_s": self.budget_s,
             "tolerance_pct": self.options.tolerance_pct,
@@ -130,22 +128,22 @@ class PlannedRun(BaseRun):
     def new_info(self) -> RunInfo:
         return new_run_info(self.settings(), self.machine, self.options.tags)
 
-    def station(self, logs: Path, say: Say, log_prefix: str = "") -> DeviceSession:
+    def new_session(self, logs: Path, say: Say, log_prefix: str = "") -> DeviceSession:
         context = Context(self.machine, logs, self.options.timeout_s, say, self.devices, log_prefix)
         return DeviceSession(
-            Engine(self.workload, self.contenders, context, self.budget_s, self.options.tolerance_pct)
+            Engine(self.workload, self.backends, context, self.budget_s, self.options.tolerance_pct)
         )
 
     def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:
-        station = self.station(folder.logs, say)
+        session = self.new_session(folder.logs, say)
         try:
             for index, case in enumerate(self.cases):
                 if case.name not in folder.committed:
-                    station.take_turn()
-                    self.workload.case_saved(station.measure(case, folder, partial(progress, index)))
+                    session.take_turn()
+                    self.workload.case_saved(session.measure(case, folder, partial(progress, index)))
                     progress(index, 1.0, "saved")
         finally:
-            station.rest()
+            session.rest()
 
 
 def new_run_info(settings: Json, machine: Machine, tags: dict[str, str] | None = None) -> RunInfo:

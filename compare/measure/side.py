@@ -1,14 +1,18 @@
 """One back end on one case, from the parent's point of view."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Concatenate
 
 from compare.errors import StepFailed, StepTimeout, Unsupported
 from compare.measure.backend import Job
 from compare.measure.spec import Spec
 from compare.measure.worker_process import Worker
 from compare.records import Measurement, Status
+from compare.worker.messages import Arguments, Reply, request_for
+from compare.worker.serve import Requests
+
+SideMethod = Callable[Concatenate[Requests, str, Arguments], Reply]
 
 
 class SharedWorkerLost(Exception):
@@ -40,12 +44,16 @@ class Side:
         """The user's own, or else the job's, or else the workload's."""
         return self.spec.error_floor or self.job.error_floor or workload_floor
 
-    def send(self, method: str, /, **arguments: Any) -> None:
-        self.worker.send(method, slot=self.spec.label, **arguments)
+    def send(
+        self, method: SideMethod[Arguments, Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> None:
+        self.worker.send(request_for(method, (self.spec.label, *args), kwargs))
 
-    def ask(self, method: str, /, **arguments: Any) -> Any:
-        self.send(method, **arguments)
-        return self.worker.receive()
+    def ask(
+        self, method: SideMethod[Arguments, Reply], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Reply:
+        """Run a method of `Requests` on this side's runner."""
+        return self.worker.ask(method, self.spec.label, *args, **kwargs)
 
     def mark(self, status: Status, reason: str) -> None:
         if self.ok:

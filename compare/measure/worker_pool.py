@@ -5,8 +5,9 @@ from contextlib import contextmanager
 
 from compare.files import memory
 from compare.measure.context import Context, close_all, environment_of
-from compare.measure.side import Side
+from compare.measure.side import Side, SideMethod
 from compare.measure.worker_process import Worker
+from compare.worker.serve import Requests
 
 _RUNTIME_BYTES = 500 << 20  # a worker before it loads anything
 _LOAD_PEAK = 4  # a runtime's peak while loading, in sizes of the file
@@ -34,37 +35,41 @@ class WorkerPool:
     def in_one_process(self) -> bool:
         return not (self._fresh or self._alone) and len(set(map(worker_key, self.sides))) == 1
 
-    def seat_first(self, processes: int, warm_up: Callable[[Side], None]) -> None:
+    def start(self, processes: int, warm_up: Callable[[Side], None]) -> None:
         """Load and prepare the first process of each side, one at a time wherever timing could be involved."""
         one_set_bytes = sum(_RUNTIME_BYTES + _LOAD_PEAK * side.job.load_bytes for side in self.sides)
-        lanes = self._context.machine.lanes
-        spare_cores = self._context.machine.cores >= lanes * processes * len(self.sides)
-        if self._fresh and spare_cores and lanes * processes * one_set_bytes < memory.free_memory_bytes() / 2:
+        at_once = self._context.machine.cases_at_once
+        spare_cores = self._context.machine.cores >= at_once * processes * len(self.sides)
+        if (
+            self._fresh
+            and spare_cores
+            and at_once * processes * one_set_bytes < memory.free_memory_bytes() / 2
+        ):
             self._load([(side, process) for side in self.sides for process in range(processes)])
-        elif self._fresh and lanes * one_set_bytes < memory.free_memory_bytes():
+        elif self._fresh and at_once * one_set_bytes < memory.free_memory_bytes():
             self._load([(side, 0) for side in self.sides])
         for side in self.sides:
             if self._fresh and not self.taking_turns and self._is_short_of_memory():
                 self._start_taking_turns()
-            self._seat(side, warm_up)
+            self._start_side(side, warm_up)
             if not side.ok and self._ran_out_of_memory_beside_others(side):
                 self._start_taking_turns()
                 side.measurement.status = "ok"
                 side.measurement.notes.pop(0)
-                self._seat(side, warm_up)
+                self._start_side(side, warm_up)
 
-    def seat_next(self) -> None:
+    def replace_processes(self) -> None:
         """Replace every side's process with a fresh one. What they tuned is cached, so they start together."""
-        self._unseat([key for key in self._loaded if key[1] == self._process])
+        self._unload([key for key in self._loaded if key[1] == self._process])
         self._process += 1
         if not self.taking_turns:
             self._load([(side, self._process) for side in self.sides])
             for side in self.sides:
                 side.worker = self._loaded[side, self._process]
-            self.ask_all("prepare")
-            self.ask_all("warm_up")
+            self.ask_all(Requests.prepare)
+            self.ask_all(Requests.warm_up)
 
-    def ask_all(self, method: str) -> None:
+    def ask_all(self, method: SideMethod[[], object]) -> None:
         """An untimed request to every side, at once where each has a process of its own."""
         if not self._fresh:
             for side in self.sides:
@@ -75,7 +80,7 @@ class WorkerPool:
             side.send(method)
         for side in self.sides:
             with side.guarded():
-                side.worker.receive()
+                side.worker.next_message()
             side.worker.pause()
 
     @contextmanager
@@ -83,33 +88,32 @@ class WorkerPool:
         """Inside, `side` is warm and the only one that runs. Failures are the caller's to guard."""
         try:
             if self.taking_turns:
-                side.worker = self._start_loading(side, self._process)
-                side.worker.receive()
-                side.ask("prepare")
-                side.ask("start_profiling" if profiling else "warm_up")
+                self._start_loading(side, self._process).next_message()
+                side.ask(Requests.prepare)
+                side.ask(Requests.start_profiling if profiling else Requests.warm_up)
             yield
         finally:
             self._rest(side)
 
     def close(self) -> None:
-        self._unseat(list(self._loaded))
+        self._unload(list(self._loaded))
 
-    def _seat(self, side: Side, warm_up: Callable[[Side], None]) -> None:
+    def _start_side(self, side: Side, warm_up: Callable[[Side], None]) -> None:
         self._load([(side, 0)])
         if side.ok:
             side.worker = self._loaded[side, 0]
             with side.guarded():
-                side.measurement.facts |= side.ask("prepare")
+                side.measurement.facts |= vars(side.ask(Requests.prepare))
                 warm_up(side)
                 side.host_bytes = side.worker.memory_bytes()
         if side.ok:
             self._rest(side)
         else:
-            self._unseat([key for key in self._loaded if key[0] is side])
+            self._unload([key for key in self._loaded if key[0] is side])
 
     def _rest(self, side: Side) -> None:
         if self.taking_turns:
-            self._unseat([(side, self._process)])
+            self._unload([(side, self._process)])
         elif not self.in_one_process:
             side.worker.pause()
 
@@ -122,7 +126,7 @@ class WorkerPool:
         for side, worker in loading:
             side.worker = worker
             with side.guarded():
-                worker.receive()
+                worker.next_message()
             if self._fresh:
                 worker.pause()
 
@@ -133,19 +137,19 @@ class WorkerPool:
         else:
             worker = self._context.worker(worker_key(side), "providers", spec)
             side.shares_worker = [worker_key(other) for other in self.sides].count(worker_key(side)) > 1
-        self._loaded[side, process] = worker
-        worker.send("load", slot=spec.label, runner=side.job.runner, config=side.job.config)
+        side.worker = self._loaded[side, process] = worker
+        side.send(Requests.load, side.job.runner, side.job.config)
         return worker
 
-    def _unseat(self, keys: list[tuple[Side, int]]) -> None:
-        seats = [(key[0], self._loaded.pop(key)) for key in keys if key in self._loaded]
+    def _unload(self, keys: list[tuple[Side, int]]) -> None:
+        loaded = [(key[0], self._loaded.pop(key)) for key in keys if key in self._loaded]
         if self._fresh or self._alone:
-            close_all(worker for _, worker in seats)
+            close_all(worker for _, worker in loaded)
             return
-        for side, worker in seats:
+        for side, worker in loaded:
             if worker.alive:
                 with side.guarded():
-                    worker.ask("unload", slot=side.spec.label)
+                    worker.ask(Requests.unload, side.spec.label)
                 if not self.in_one_process:
                     worker.pause()
 
@@ -167,7 +171,7 @@ class WorkerPool:
 
     def _start_taking_turns(self) -> None:
         self.taking_turns = True
-        self._unseat(list(self._loaded))
+        self._unload(list(self._loaded))
 
 
 def worker_key(side: Side) -> Hashable:

@@ -9,9 +9,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate
 
 import psutil
 
@@ -19,9 +19,10 @@ from compare import privacy
 from compare.errors import StepFailed, StepTimeout, naming_file
 from compare.files.scratch import ScratchFolder
 from compare.files.shipped import PACKAGE
-from compare.records import Json
+from compare.plugins import entry_of
+from compare.worker.messages import Arguments, Message, Reply, Request, Service, reply_in, request_for
 from compare.worker.runner import SCRATCH_VARIABLE, scratch_folder
-from compare.worker.serve import EXPECTED_ERRORS
+from compare.worker.serve import EXPECTED_ERRORS, Requests
 
 MAX_LOG_BYTES = 16 << 20
 _TAIL_BYTES = 16 << 10
@@ -42,18 +43,19 @@ NO_CALLS_HOME = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", 
 
 
 class Worker:
-    """Linux ends a worker when the thread that started it ends."""
+    """Linux ends a worker when the thread that started it ends. Without a `log`, its output is dropped."""
 
     def __init__(
         self,
-        log: Path,
+        log: Path | None,
         timeout_s: float,
         python: str | None = None,
         env: Mapping[str, str] = {},
-        service: str = "compare.worker.serve:Requests",
+        service: type[Service] = Requests,
     ) -> None:
         self._scratch = ScratchFolder(scratch_folder())
-        self._log_name = f"{log.parent.name}/{log.name}"
+        self._role = service.role
+        self._see_log = f"see {log.parent.name}/{log.name}" if log else ""
         self._timeout_s = timeout_s
         self._step = ""
         self._pending = bytearray()
@@ -62,13 +64,13 @@ class Worker:
         self._paused = False
         self._tether: tuple[int, ...] = ()
         self.alive = True
-        self._log = log.open("ab", buffering=0)
+        self._log = (log or Path(os.devnull)).open("ab", buffering=0)
         settings = " ".join(f"{name}={value}" for name, value in privacy.switches(env).items())
         self._write_log(f"# worker: {settings} {python or 'python'}\n".encode(errors="replace"))
         request_read, self._requests = os.pipe()
         self._replies, reply_write = os.pipe()
         self._output, output_write = os.pipe()
-        arguments = [str(PACKAGE), service, str(request_read), str(reply_write), str(os.getpid())]
+        arguments = [str(PACKAGE), entry_of(service), str(request_read), str(reply_write), str(os.getpid())]
         try:
             self._process = subprocess.Popen(
                 [python or sys.executable, "-c", _BOOTSTRAP, *arguments],
@@ -87,37 +89,43 @@ class Worker:
                 os.close(descriptor)
         self._tether = _tie_to_this_process(self.pid)
 
-    def ask(self, method: str, /, **arguments: Any) -> Any:
-        self.send(method, **arguments)
-        return self.receive()
+    def ask(
+        self,
+        method: Callable[Concatenate[Any, Arguments], Reply],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Reply:
+        """Run a method of its service there, as in `ask(Requests.unload, label)`."""
+        self.send(request_for(method, args, kwargs))
+        return reply_in(self.next_message(), method)
 
-    def send(self, method: str, /, **arguments: Any) -> None:
+    def send(self, request: Request) -> None:
         """Start a request without waiting, so that several workers can load at once."""
-        self._step = arguments.get("entry", method).rpartition(":")[2].replace("_", " ")
+        self._step = request["arguments"].get("entry", request["method"]).rpartition(":")[2].replace("_", " ")
         if self._paused:
             self._signal(signal.SIGCONT)
             self._paused = False
-        line = memoryview(json.dumps({"method": method, "arguments": arguments}).encode() + b"\n")
-        with contextlib.suppress(BrokenPipeError):  # `receive` explains a dead worker
+        line = memoryview(json.dumps(request).encode() + b"\n")
+        with contextlib.suppress(BrokenPipeError):  # `next_message` explains a dead worker
             while line and self.alive:
                 line = line[os.write(self._requests, line) :]
 
-    def receive(self) -> Any:
-        return self.next_message()["value"]
-
-    def next_message(self) -> Json:
-        """The `value` that answers the request, or `news` ahead of it. A failure is raised."""
-        reply = json.loads(self._next_line())
-        if "error" not in reply:
-            return reply
-        if reply["error"] == "OSError":
-            raise OSError(*reply["arguments"])
-        if reply["fatal"]:
+    def next_message(self) -> Message:
+        """The reply to the request, or news ahead of it. A failure is raised."""
+        message: Message = json.loads(self._next_line())
+        if "full_disk" in message:
+            raise OSError(*message["full_disk"])
+        if "failure" not in message:
+            return message
+        failure = message["failure"]
+        if failure["fatal"]:
             self.close()
         for kind in EXPECTED_ERRORS:
-            if kind.__name__ == reply["error"]:
-                raise kind(reply["message"])
-        raise StepFailed(f"{reply['message']} (in step '{self._step}'; see {self._log_name})")
+            if kind.__name__ == failure["kind"]:
+                raise kind(failure["message"])
+        where = self._with_log(f"in step '{self._step}'")
+        raise StepFailed(f"{failure['message']} ({where})")
 
     def pause(self) -> None:
         """Stop it until the next request: idle thread pools spin, and would slow the side being timed."""
@@ -153,7 +161,7 @@ class Worker:
 
     def _next_line(self) -> bytes:
         if not self.alive:
-            raise StepFailed(f"its worker had already ended; see {self._log_name}")
+            raise StepFailed(self._with_log(f"its {self._role} had already ended"))
         deadline = time.monotonic() + self._timeout_s
         watched = select.poll()
         for descriptor in (self._replies, self._output):
@@ -164,10 +172,8 @@ class Worker:
             left_s = deadline - time.monotonic()
             if left_s <= 0:
                 self.close()
-                raise StepTimeout(
-                    f"step '{self._step}' did not end within {self._timeout_s:g} s; raise --timeout, "
-                    f"or see {self._log_name}"
-                )
+                late = f"step '{self._step}' did not end within {self._timeout_s:g} s; raise --timeout"
+                raise StepTimeout(self._with_log(late, ", or "))
             ready = dict(watched.poll(min(left_s, 60) * 1e3))
             if self._output in ready and not self._copy_output():
                 watched.unregister(self._output)
@@ -209,7 +215,10 @@ class Worker:
         else:
             last_lines = self._tail.decode(errors="replace").strip().splitlines()[-1:]
             cause = f"exited with status {status}" + "".join(f" ({line[:300]})" for line in last_lines)
-        return f"its worker {cause} in step '{self._step}'; see {self._log_name}"
+        return self._with_log(f"its {self._role} {cause} in step '{self._step}'")
+
+    def _with_log(self, message: str, joint: str = "; ") -> str:
+        return joint.join(filter(None, [message, self._see_log]))
 
     def _signal(self, number: int) -> None:
         if self.alive:

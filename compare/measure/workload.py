@@ -65,22 +65,25 @@ class Workload(ABC, Generic[Problem]):
     def case_saved(self, result: CaseResult) -> None:
         """Called once the case is in the run folder."""
 
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
-        """What `from_recipe` needs in another process, which may not see this machine's files."""
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Mapping[str, Any]:
+        """What `from_recipe` needs in another process, which may not see this machine's files.
+
+        A subclass declares its own TypedDict, here and as the type of `from_recipe`'s argument.
+        """
         raise InputError(f"{self.name} cannot be spread. Leave out --mp, --devices and --ray.")
 
     @classmethod
-    def from_recipe(cls, recipe: Json, machine: Machine) -> "Workload[Any]":
+    def from_recipe(cls, recipe: Any, machine: Machine) -> "Workload[Any]":
         raise NotImplementedError
 
     def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
         """Add what is slow to get and is not needed to list the cases, for machines that may have no network."""
 
-    def found_in_planning(self) -> Json:
+    def found_in_planning(self) -> Mapping[str, Any]:
         """What `cases` found out, for the `adopt_planning` of a twin that cannot plan on its own machine."""
         return {}
 
-    def adopt_planning(self, found: Json) -> None: ...
+    def adopt_planning(self, found: Any) -> None: ...
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         """Add the case's notes and facts, after its jobs are planned and before anything is timed."""

@@ -80,7 +80,7 @@ class TransformersModel(LoadedModel):
     def recipe(self, name: str, run_files: RunFiles) -> Json:
         weights = self._weights
         if weights.folder:
-            _pack_weights(weights.identity, weights.folder, run_files)
+            _add_weights(weights.identity, weights.folder, run_files)
         return {"entry": asdict(self._entry), "weights": vars(weights) | {"folder": None}}
 
     @classmethod
@@ -94,7 +94,7 @@ class TransformersModel(LoadedModel):
 
     def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
         if self._weights.revision:
-            _pack_weights(self._weights.identity, Path(self._weights_folder(context)), run_files)
+            _add_weights(self._weights.identity, Path(self._weights_folder(context)), run_files)
 
     def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
         columns, words = super().case_traits(batch)
@@ -209,7 +209,7 @@ class TransformersModel(LoadedModel):
         )
 
 
-def _pack_weights(identity: str, folder: Path, run_files: RunFiles) -> None:
+def _add_weights(identity: str, folder: Path, run_files: RunFiles) -> None:
     from compare.model import hub
 
     run_files.add(identity, folder, hub.model_files(folder))

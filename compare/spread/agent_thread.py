@@ -4,24 +4,26 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
 
-from compare.spread.link import Link
+from compare.spread.agent import Agent, Measured
+from compare.spread.link import Connect, Link
+from compare.worker.messages import News
 
 _JOIN_S = 60.0
 
 
-class Event(NamedTuple):
-    kind: Literal["ready", "news", "done", "lost"]
-    lane: "AgentThread"
-    detail: Any = None  # the news, the agent's answer, or the error
+class Ready:
+    """The agent has its device to itself."""
+
+
+Event = tuple["AgentThread", Ready | News | Measured | Exception]
 
 
 class AgentThread:
-    """After `ready`, it waits for `give`. It asks for a case only once it has the device to itself."""
+    """After `Ready`, it waits for `give`. An exception is its last event."""
 
     def __init__(
-        self, connect: Callable[[], Link], set_up: Callable[[Link], None], events: "queue.SimpleQueue[Event]"
+        self, connect: Connect, set_up: Callable[[Link], None], events: "queue.SimpleQueue[Event]"
     ) -> None:
         self.connect = connect
         self.created = time.monotonic()
@@ -62,16 +64,14 @@ class AgentThread:
             finally:
                 link.close()
         except Exception as error:
-            self._events.put(Event("lost", self, error))
+            self._events.put((self, error))
 
     def _take_a_case(self, link: Link) -> None:
-        def pass_on(news: object) -> None:
-            self._events.put(Event("news", self, news))
-
-        link.ask("take_turn", pass_on)
-        self._events.put(Event("ready", self))
+        link.on_news = lambda news: self._events.put((self, news))
+        link.ask(Agent.take_turn)
+        self._events.put((self, Ready()))
         if (index := self._inbox.get()) is not None:
-            self._events.put(Event("done", self, link.ask("measure", pass_on, index=index)))
+            self._events.put((self, link.ask(Agent.measure, index)))
         elif not self._stopping:
-            link.ask("rest")
+            link.ask(Agent.rest)
             self._inbox.get()

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from compare.errors import InputError, StepFailed, naming_file
 from compare.measure.run import BaseRun, RunProgress, Say
-from compare.records import CaseResult, Json, Measurement
-from compare.spread.agent_thread import AgentThread, Event
-from compare.spread.link import Link
+from compare.records import CaseResult, Measurement
+from compare.spread.agent import Measured
+from compare.spread.agent_thread import AgentThread, Event, Ready
+from compare.spread.link import Connect, Link
 from compare.store.run_folder import RunFolder
 from compare.store.run_reader import assemble
+from compare.worker.messages import News
 
 MAX_LOSSES = 3  # of devices under one case, which may be what kills them
 MAX_STRIKES = 2  # cases that failed altogether on one device and then ran on another
@@ -25,20 +27,13 @@ class Dispatch:
     """All of this runs on the main thread, the only one that writes the run folder."""
 
     def __init__(
-        self,
-        run: BaseRun,
-        labels: Sequence[str],
-        folder: RunFolder,
-        set_up: Callable[[Link], None],
-        progress: RunProgress,
-        say: Say,
+        self, run: BaseRun, folder: RunFolder, set_up: Callable[[Link], None], progress: RunProgress, say: Say
     ) -> None:
-        self._labels = labels
         self._run, self._folder, self._set_up, self._progress, self._say = run, folder, set_up, progress, say
         self._waiting = deque(i for i, case in enumerate(run.cases) if case.name not in folder.committed)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._started: list[AgentThread] = []
-        self._lanes: list[AgentThread] = []  # those still with us
+        self._agents: list[AgentThread] = []  # those still with us
         self._resting: list[AgentThread] = []
         self._in_hand: dict[AgentThread, int] = {}
         self._lost_on: dict[int, list[str]] = defaultdict(list)
@@ -47,34 +42,39 @@ class Dispatch:
         self._said: set[str] = set()
         self._deserted_since = time.monotonic()
 
-    def run(self, connections: Sequence[Callable[[], Link]], spares: Sequence[Callable[[], Link]]) -> None:
+    def run(self, connections: Sequence[Connect], spares: Sequence[Connect]) -> None:
         self._spares = list(spares)
-        handlers = {
-            "ready": self._on_ready,
-            "news": self._on_news,
-            "done": self._on_done,
-            "lost": self._on_lost,
-        }
         try:
             for connect in connections:
-                self._add_lane(connect)
+                self._add_agent(connect)
             while self._waiting or self._in_hand:
-                event = self._next_event()
-                if event.lane in self._lanes:
-                    handlers[event.kind](event)
+                self._handle(self._next_event())
         except (KeyboardInterrupt, InputError):
             self._save_what_has_arrived()
             raise
         finally:
-            for lane in self._started:
-                lane.stop()
-            for lane in self._started:
-                lane.join()
+            for agent in self._started:
+                agent.stop()
+            for agent in self._started:
+                agent.join()
 
-    def _add_lane(self, connect: Callable[[], Link]) -> None:
-        lane = AgentThread(connect, self._set_up, self._events)
-        self._started.append(lane)
-        self._lanes.append(lane)
+    def _add_agent(self, connect: Connect) -> None:
+        agent = AgentThread(connect, self._set_up, self._events)
+        self._started.append(agent)
+        self._agents.append(agent)
+
+    def _handle(self, event: Event) -> None:
+        match event:
+            case agent, _ if agent not in self._agents:
+                pass
+            case agent, Ready():
+                self._on_ready(agent)
+            case agent, News() as news:
+                self._on_news(agent, news)
+            case agent, Measured() as measured:
+                self._on_measured(agent, measured)
+            case agent, Exception() as error:
+                self._on_lost(agent, error)
 
     def _next_event(self) -> Event:
         """A device that has started bounds its own steps. One that Ray has yet to find does not."""
@@ -84,7 +84,7 @@ class Dispatch:
                 return self._events.get(timeout=1)
             if self._waiting:
                 self._wake_all()  # the device that one is holding back for may never start
-            if any(lane.has_started for lane in self._lanes):
+            if any(agent.has_started for agent in self._agents):
                 self._deserted_since = time.monotonic()
             elif time.monotonic() - self._deserted_since > limit_s:
                 raise StepFailed(f"no device was ready within {limit_s:g} s. Free one, or raise --timeout.")
@@ -92,72 +92,65 @@ class Dispatch:
                 self._say(f"No device is ready yet. Waiting for one, for up to {limit_s:g} s in all.")
                 has_said = True
 
-    def _on_ready(self, event: Event) -> None:
-        lane = event.lane
+    def _on_ready(self, agent: AgentThread) -> None:
         has_company = any(
             other.has_started or time.monotonic() - other.created < _STARTING_S
-            for other in self._lanes
-            if other is not lane
+            for other in self._agents
+            if other is not agent
         )
         index = next(
-            (i for i in self._waiting if self._failed_on.get(i) is not lane or not has_company), None
+            (i for i in self._waiting if self._failed_on.get(i) is not agent or not has_company), None
         )
         if index is None:
-            self._resting.append(lane)
+            self._resting.append(agent)
         else:
             self._waiting.remove(index)
-            self._in_hand[lane] = index
-        lane.give(index)
+            self._in_hand[agent] = index
+        agent.give(index)
 
-    def _on_news(self, event: Event) -> None:
-        news = event.detail
-        if "say" not in news:
-            self._progress(self._in_hand[event.lane], min(news["share"], 0.99), news["doing"])
-        elif news["say"] not in self._said:  # every device has the same to say about one model
-            self._said.add(news["say"])
-            self._say(f"{event.lane.name}: {news['say']}")
+    def _on_news(self, agent: AgentThread, news: News) -> None:
+        if news.share is not None:
+            self._progress(self._in_hand[agent], min(news.share, 0.99), news.text)
+        elif news.text not in self._said:  # every device has the same to say about one model
+            self._said.add(news.text)
+            self._say(f"{agent.name}: {news.text}")
 
-    def _on_done(self, event: Event) -> None:
-        lane, records = event.lane, event.detail["records"]
-        index = self._in_hand.pop(lane)
-        self._append_logs(event.detail["logs"])
+    def _on_measured(self, agent: AgentThread, measured: Measured) -> None:
+        index, records = self._in_hand.pop(agent), measured.records
+        self._append_logs(measured.logs)
         result = assemble(records[-1], records[:-1])
         # A broken GPU fails every case at once, and would swallow the whole queue.
-        if _failed_altogether(result) and index not in self._failed_on and len(self._lanes) > 1:
-            self._failed_on[index] = lane
+        if _failed_altogether(result) and index not in self._failed_on and len(self._agents) > 1:
+            self._failed_on[index] = agent
             self._requeue(index)
             return
         self._folder.adopt(records)
         self._saved(index, result)
         suspect = self._failed_on.get(index)
-        if suspect in self._lanes and suspect is not lane and not _failed_altogether(result):
+        if suspect in self._agents and suspect is not agent and not _failed_altogether(result):
             self._strikes[suspect] += 1
             if self._strikes[suspect] == MAX_STRIKES:
                 self._drop(suspect, "cases that failed there run elsewhere")
 
-    def _on_lost(self, event: Event) -> None:
-        lane, error = event.lane, event.detail
-        index = self._in_hand.get(lane)
+    def _on_lost(self, agent: AgentThread, error: Exception) -> None:
+        index = self._in_hand.get(agent)
         if index is None and self._spares:
-            self._add_lane(self._spares.pop())
-        if isinstance(error, InputError) and (index is not None or self._lanes == [lane]):
+            self._add_agent(self._spares.pop())
+        if isinstance(error, InputError) and (index is not None or self._agents == [agent]):
             raise error
         if index is not None and not isinstance(error, OSError):  # a full disk is not the case's fault
-            self._lost_on[index].append(lane.name)
-            self._add_lane(lane.connect)
-        if self._lanes == [lane]:
-            raise (
-                error
-                if isinstance(error, OSError)
-                else StepFailed(f"no device is left. {lane.name}: {error}")
-            )
-        self._drop(lane, str(error))
+            self._lost_on[index].append(agent.name)
+            self._add_agent(agent.connect)
+        if self._agents == [agent]:
+            last = StepFailed(f"no device is left. {agent.name}: {error}")
+            raise error if isinstance(error, OSError) else last
+        self._drop(agent, str(error))
 
-    def _drop(self, lane: AgentThread, reason: str) -> None:
-        lane.stop()
-        self._lanes.remove(lane)
-        self._say(f"{'Lost' if lane.has_started else 'Leaving out'} {lane.name}: {reason.rstrip('.')}.")
-        index = self._in_hand.pop(lane, None)
+    def _drop(self, agent: AgentThread, reason: str) -> None:
+        agent.stop()
+        self._agents.remove(agent)
+        self._say(f"{'Lost' if agent.has_started else 'Leaving out'} {agent.name}: {reason.rstrip('.')}.")
+        index = self._in_hand.pop(agent, None)
         self._wake_all()  # one of them may have been holding back for this one
         if index is None:
             return
@@ -179,7 +172,7 @@ class Dispatch:
     def _give_up(self, index: int, reason: str) -> None:
         note = f"{MAX_LOSSES} devices were lost under this case ({', '.join(self._lost_on[index])}): {reason}"
         result = CaseResult(
-            self._run.cases[index], [Measurement(label, "failed", notes=[note]) for label in self._labels]
+            self._run.cases[index], [Measurement(label, "failed", notes=[note]) for label in self._run.labels]
         )
         self._folder.save(result)
         self._saved(index, result)
@@ -190,11 +183,11 @@ class Dispatch:
 
     def _save_what_has_arrived(self) -> None:
         while not self._events.empty():
-            event = self._events.get()
-            if event.kind == "done" and event.lane in self._in_hand:
-                self._on_done(event)
+            agent, measured = self._events.get()
+            if isinstance(measured, Measured) and agent in self._in_hand:
+                self._on_measured(agent, measured)
 
-    def _append_logs(self, logs: Json) -> None:
+    def _append_logs(self, logs: dict[str, str]) -> None:
         for name, text in logs.items():
             path = self._folder.logs / Path(name).name
             with naming_file(path), path.open("a", encoding="utf-8") as file:

@@ -2,19 +2,17 @@
 
 import contextlib
 import math
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Concatenate
 
 import psutil
 
-from compare.errors import StepFailed
-from compare.files.scratch import ScratchFolder
 from compare.measure.run_files import RunFiles
 from compare.measure.worker_process import Worker
-from compare.records import Json
+from compare.spread.agent import Agent
+from compare.worker.messages import Arguments, Message, News, Reply, Request, reply_in, request_for
 
 _ENDING_S = 30.0  # a process that used a GPU is slow to end
 
@@ -23,12 +21,13 @@ class Link(ABC):
     """Used by one thread; `cut` alone may come from another. A lost agent raises StepFailed."""
 
     name: str  # of its device, for messages and log files
+    on_news: Callable[[News], None] | None = None
 
     @abstractmethod
-    def send(self, method: str, arguments: Json) -> None: ...
+    def send(self, request: Request) -> None: ...
 
     @abstractmethod
-    def next_message(self) -> Json: ...
+    def next_message(self) -> Message: ...
 
     @abstractmethod
     def start(self) -> None:
@@ -46,11 +45,21 @@ class Link(ABC):
     def close(self) -> None:
         """End the agent, and give back all that it held."""
 
-    def ask(self, method: str, on_news: Callable[[Json], None] = lambda _: None, /, **arguments: Any) -> Any:
-        self.send(method, arguments)
+    def ask(
+        self,
+        method: Callable[Concatenate[Agent, Arguments], Reply],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Reply:
+        self.send(request_for(method, args, kwargs))
         while "news" in (message := self.next_message()):
-            on_news(message["news"])
-        return message["value"]
+            if self.on_news:
+                self.on_news(News(**message["news"]))
+        return reply_in(message, method)
+
+
+Connect = Callable[[], Link]
 
 
 class LocalLink(Link):
@@ -58,10 +67,8 @@ class LocalLink(Link):
 
     def __init__(self, name: str, env: Mapping[str, str]) -> None:
         self.name = name
-        self._folder = ScratchFolder()
-        log = self._folder.path / "agent.log"
         # No time limit: the agent sets one on each step of its own workers.
-        self._worker = Worker(log, math.inf, env=env, service="compare.spread.agent:Agent")
+        self._worker = Worker(None, math.inf, env=env, service=Agent)
 
     def start(self) -> None:
         pass
@@ -69,16 +76,11 @@ class LocalLink(Link):
     def deliver(self, run_files: RunFiles) -> dict[str, str]:
         return run_files.in_place()
 
-    def send(self, method: str, arguments: Json) -> None:
-        self._worker.send(method, **arguments)
+    def send(self, request: Request) -> None:
+        self._worker.send(request)
 
-    def next_message(self) -> Json:
-        try:
-            return self._worker.next_message()
-        except StepFailed as error:  # its log does not outlive it
-            raise StepFailed(
-                re.sub(r"; see \S+/agent\.log", "", str(error)).replace("its worker", "its agent")
-            ) from None
+    def next_message(self) -> Message:
+        return self._worker.next_message()
 
     def cut(self) -> None:
         descendants = []
@@ -97,7 +99,6 @@ class LocalLink(Link):
     def close(self) -> None:
         self.cut()
         self._worker.close()
-        self._folder.close()
 
 
 def _wait_until_ended(processes: list[psutil.Process]) -> None:

@@ -44,7 +44,7 @@ class Placement:
 
 def why_not_spreadable(run: PlannedRun) -> str:
     """All sides of a case must follow it to whichever GPU it gets."""
-    for side, device in zip(run.contenders, run.devices, strict=True):
+    for side, device in zip(run.backends, run.devices, strict=True):
         pinned = side.backend.gpu_index(side.spec) or side.spec.env.keys() & {*VISIBILITY_VARIABLES}
         if pinned and device.kind != "cpu":
             return f"-b {side.spec.text} chooses its own GPU, so its cases cannot be spread."

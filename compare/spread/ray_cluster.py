@@ -8,16 +8,17 @@ import socket
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Concatenate
 from urllib.parse import urlsplit
 
 from compare.errors import InputError, StepFailed
 from compare.measure.run_files import Bundle, RunFiles
-from compare.records import Json
-from compare.spread.agent import source_fingerprint
+from compare.spread.agent import Agent, source_fingerprint
 from compare.spread.link import Link
 from compare.spread.ray_node import NodeActor
+from compare.worker.messages import Arguments, Message, Reply, Request
 
 _PIECE_BYTES = 32 << 20
 _CONNECT_S = 10
@@ -122,15 +123,15 @@ class RayLink(Link):
         self._is_cut = False
 
     def start(self) -> None:
-        self.name, self.node_id = self._call("start", self._has_gpu)
-        if self.ask("fingerprint") != source_fingerprint():
+        self.name, self.node_id = self._call(NodeActor.start, self._has_gpu)
+        if self.ask(Agent.fingerprint) != source_fingerprint():
             raise InputError(f"{self.name} has another build of compare. Install the same one on every node.")
 
-    def send(self, method: str, arguments: Json) -> None:
-        self._call("send", method, arguments)
+    def send(self, request: Request) -> None:
+        self._call(NodeActor.send, request)
 
-    def next_message(self) -> Json:
-        return self._call("next_message")
+    def next_message(self) -> Message:
+        return self._call(NodeActor.next_message)
 
     def deliver(self, run_files: RunFiles) -> dict[str, str]:
         with self._cluster.deliveries[self.name.partition(" ")[0]]:
@@ -141,32 +142,41 @@ class RayLink(Link):
     def cut(self) -> None:
         self._is_cut = True
         if self.node_id:
-            self._actor.cut.remote()
+            self._begin(NodeActor.cut)
 
     def close(self) -> None:
         ray = self._cluster.ray
         with contextlib.suppress(ray.exceptions.RayError):
             if self.node_id and not self._cluster.has_lost_its_head:
-                ray.get(self._actor.close.remote(), timeout=_TIDYING_S)
+                ray.get(self._begin(NodeActor.close), timeout=_TIDYING_S)
         with contextlib.suppress(ray.exceptions.RayError):
             if not self._cluster.has_lost_its_head:
                 ray.kill(self._actor)
 
     def _deliver(self, bundle: Bundle) -> str:
-        folder = self._call("find", bundle.hashes)
+        folder = self._call(NodeActor.find, bundle.hashes)
         if folder is None:
             for name in bundle.hashes:
                 with (bundle.root / name).open("rb") as file:
-                    self._call("receive", name, file.read(_PIECE_BYTES))  # also creates an empty file
+                    self._call(NodeActor.receive, name, file.read(_PIECE_BYTES))  # also creates an empty file
                     while piece := file.read(_PIECE_BYTES):
-                        self._call("receive", name, piece)
-            folder = self._call("keep", bundle.hashes)
+                        self._call(NodeActor.receive, name, piece)
+            folder = self._call(NodeActor.keep, bundle.hashes)
         return f"{folder}/{bundle.path.relative_to(bundle.root)}"
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def _begin(self, method: Callable[..., object], *args: object, **kwargs: object) -> Any:
+        return getattr(self._actor, method.__name__).remote(*args, **kwargs)
+
+    def _call(
+        self,
+        method: Callable[Concatenate[NodeActor, Arguments], Reply],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Reply:
         ray = self._cluster.ray
         try:
-            answer = getattr(self._actor, method).remote(*arguments)
+            answer = self._begin(method, *args, **kwargs)
             while not (self._is_cut or self._cluster.has_lost_its_head):
                 with contextlib.suppress(ray.exceptions.GetTimeoutError):
                     return ray.get(answer, timeout=1)

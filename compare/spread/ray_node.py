@@ -10,8 +10,8 @@ import psutil
 from compare import cache
 from compare.errors import InputError, naming_file
 from compare.files.scratch import ScratchFolder
-from compare.records import Json
 from compare.spread.link import LocalLink
+from compare.worker.messages import Message, Request
 
 _KIND = "received"
 _GPU_CHOICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
@@ -35,10 +35,10 @@ class NodeActor:
         self._agent = LocalLink(name, {})
         return name, ray.get_runtime_context().get_node_id()
 
-    def send(self, method: str, arguments: Json) -> None:
-        self._agent.send(method, arguments)
+    def send(self, request: Request) -> None:
+        self._agent.send(request)
 
-    def next_message(self) -> Json:
+    def next_message(self) -> Message:
         with self._listening:
             return self._agent.next_message()
 

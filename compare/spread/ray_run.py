@@ -1,7 +1,6 @@
 """A run on a Ray cluster. One of its nodes plans it, since this machine may have no GPU at all."""
 
 from collections import Counter
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -13,8 +12,9 @@ from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.run import Options, Say, new_run_info
 from compare.measure.workload import Workload
-from compare.records import LAUNCHER_FACT, Case, RunInfo
-from compare.spread.link import Link
+from compare.records import LAUNCHER_FACT
+from compare.spread.agent import Agent
+from compare.spread.link import Connect, Link
 from compare.spread.ray_cluster import Cluster, Node, RayLink
 from compare.spread.run import SpreadRun
 from compare.store.run_folder import RunFolder
@@ -30,27 +30,25 @@ class RayRun(SpreadRun):
         planner = _of_the_commonest_kind(nodes)
         with closing(self._cluster.link_for_planning(planner)) as link:
             plan = self.plan_through(link)
-            self.cases = [Case(**case) for case in link.ask("cases")]
-        workload.adopt_planning(plan["found"])
-        self.labels, self.uses_gpu = plan["labels"], plan["on_gpu"]
-        theirs, self._here = RunInfo(**plan["info"]), Machine()
+            self.cases = link.ask(Agent.cases)
+        workload.adopt_planning(plan.found)
+        self.labels, self.uses_gpu = plan.labels, plan.uses_gpu
+        theirs, self._here = plan.info, Machine()
         self.info = new_run_info(theirs.settings, self._here, options.tags)
-        self.info.machine, self.info.versions = (
-            theirs.machine | {LAUNCHER_FACT: self._here.host},
-            theirs.versions,
-        )
+        self.info.machine = theirs.machine | {LAUNCHER_FACT: self._here.host}
+        self.info.versions = theirs.versions
         alike = [node for node in nodes if self._kind_of(node) == self._kind_of(planner)]
         self._unlike = [node.name for node in nodes if node not in alike and (node.gpus or not self.uses_gpu)]
         self._cluster.left_out |= {node.id for node in nodes if node not in alike}
-        self._links, self._lanes_in_a_node = self._links_to(alike)
+        self._links, self._most_in_a_node = self._links_to(alike)
         self.slots = list(range(len(self._links)))[: most or None]
         self._switches_left_behind = [
             name
             for name, value in privacy.switches({}).items()
-            if plan["switches"].get(name) != value and name not in VISIBILITY_VARIABLES
+            if plan.switches.get(name) != value and name not in VISIBILITY_VARIABLES
         ]
 
-    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Callable[[], Link]], int]:
+    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Connect], int]:
         if names := self._switches_left_behind:
             say(
                 f"The nodes do not have this shell's {', '.join(names)}. To set one there, use -b ...,env.NAME=."
@@ -63,11 +61,11 @@ class RayRun(SpreadRun):
         count = min(count, len(self.slots))
         say(f"Measuring on up to {count} x {self.info.settings['hardware']}.")
         self.spares = self._links[count:]
-        return self._links[:count], min(count, self._lanes_in_a_node)
+        return self._links[:count], min(count, self._most_in_a_node)
 
-    def set_up(self, link: Link, lanes: int) -> None:
+    def set_up(self, link: Link, at_once: int) -> None:
         try:
-            super().set_up(link, lanes)
+            super().set_up(link, at_once)
         except Exception:
             if isinstance(link, RayLink) and link.node_id:
                 self._cluster.left_out.add(link.node_id)
@@ -76,7 +74,7 @@ class RayRun(SpreadRun):
     def _kind_of(self, node: Node) -> object:
         return (bool(node.gpus), node.gpu_resource) if self.uses_gpu else node.cpus
 
-    def _links_to(self, nodes: list[Node]) -> tuple[list[Callable[[], Link]], int]:
+    def _links_to(self, nodes: list[Node]) -> tuple[list[Connect], int]:
         """Ray gives each link whichever device is free."""
         if not self.uses_gpu:
             return [partial(self._cluster.link_to_node, nodes[0])] * len(nodes), 1

@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,9 +16,11 @@ from compare.measure.registry import backend_for, known_backends
 from compare.measure.run import BaseRun, Options, PlannedRun, RunProgress, Say
 from compare.measure.run_files import RunFiles
 from compare.measure.workload import Workload
-from compare.records import Json, RunInfo
+from compare.plugins import entry_of
+from compare.records import RunInfo
+from compare.spread.agent import Agent, Order, Plan
 from compare.spread.dispatch import Dispatch
-from compare.spread.link import Link, LocalLink
+from compare.spread.link import Connect, Link, LocalLink
 from compare.store.run_folder import RunFolder, differences_between
 
 
@@ -26,22 +28,18 @@ class SpreadRun(BaseRun):
     """Each agent plans the run again for itself, and may measure only if it comes to the same plan."""
 
     info: RunInfo
-    labels: list[str]  # of the sides
-    spares: Sequence[Callable[[], Link]] = ()  # each stands in for a connection that is left out
+    spares: Sequence[Connect] = ()  # each stands in for a connection that is left out
 
     def __init__(self, workload: Workload[Any], options: Options) -> None:
         self.workload, self.options = workload, options
         self.run_files = RunFiles()
         texts = [*options.backends, *options.added_backends]
-        pack_named_files(texts, workload, self.run_files)
-        self._order = {
-            "workload": f"{type(workload).__module__}:{type(workload).__qualname__}",
-            "recipe": workload.recipe(self.run_files, texts),
-            "options": vars(replace(options, out=None, resume=False)),
-        }
+        add_named_files(texts, workload, self.run_files)
+        recipe = workload.recipe(self.run_files, texts)
+        self._order = Order(entry_of(type(workload)), recipe, replace(options, out=None, resume=False))
 
     @abstractmethod
-    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Callable[[], Link]], int]:
+    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Connect], int]:
         """A way to an agent for each device that `count` cases can use, and how many share one machine."""
 
     def new_info(self) -> RunInfo:
@@ -49,19 +47,19 @@ class SpreadRun(BaseRun):
 
     def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:
         if left := sum(case.name not in folder.committed for case in self.cases):
-            connections, lanes = self.connections(left, folder, say)
-            dispatch = Dispatch(self, self.labels, folder, partial(self.set_up, lanes=lanes), progress, say)
+            connections, at_once = self.connections(left, folder, say)
+            dispatch = Dispatch(self, folder, partial(self.set_up, at_once=at_once), progress, say)
             dispatch.run(connections, self.spares)
 
-    def plan_through(self, link: Link, lanes: int = 1) -> Json:
+    def plan_through(self, link: Link, at_once: int = 1) -> Plan:
         link.start()
-        return link.ask("plan", order=self._order, moved=link.deliver(self.run_files), lanes=lanes)
+        return link.ask(Agent.plan, self._order, link.deliver(self.run_files), at_once)
 
-    def set_up(self, link: Link, lanes: int) -> None:
-        theirs = RunInfo(**self.plan_through(link, lanes)["info"])
+    def set_up(self, link: Link, at_once: int) -> None:
+        theirs = self.plan_through(link, at_once).info
         if differences := differences_between(self.info, theirs):
             raise InputError(f"{link.name} is unlike the run's first device: {differences}.")
-        link.ask("open", log_prefix=f"{link.name}.")
+        link.ask(Agent.open, log_prefix=f"{link.name}.")
 
 
 class LocalSpreadRun(SpreadRun):
@@ -72,13 +70,13 @@ class LocalSpreadRun(SpreadRun):
         self.slots = [gpu.number for gpu in gpus]
         self.info = planned.new_info()
 
-    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Callable[[], Link]], int]:
+    def connections(self, count: int, folder: RunFolder, say: Say) -> tuple[list[Connect], int]:
         """Even one case is offered to every GPU, since another run may be using some."""
-        links: list[Callable[[], Link]] = [partial(LocalLink, gpu.title, gpu.only_this) for gpu in self._gpus]
+        links: list[Connect] = [partial(LocalLink, gpu.title, gpu.only_this) for gpu in self._gpus]
         return links, min(count, len(links))
 
 
-def pack_named_files(texts: Sequence[str], workload: Workload[Any], run_files: RunFiles) -> None:
+def add_named_files(texts: Sequence[str], workload: Workload[Any], run_files: RunFiles) -> None:
     known = known_backends(workload.kind, workload.backends)
     for text in texts:
         parsers = {**specs.SHARED_KEYS, **backend_for(text, known).keys}

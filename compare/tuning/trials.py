@@ -15,7 +15,7 @@ from compare.measure.worker_pool import WorkerPool, worker_key
 from compare.measure.worker_process import Worker
 from compare.records import Case, Status
 from compare.tuning.search import search
-from compare.worker.runner import Check
+from compare.worker.serve import Requests
 
 ONLY_SOLUTION = "default"  # of a provider that offers no choice
 _BUDGET_SHARE = 0.02  # for each solution
@@ -55,12 +55,12 @@ class Screening:
         self._engine, self._context, self._case, self._progress = engine, engine.context, case, progress
         self._seconds = max(engine.budget_s * _BUDGET_SHARE, _LEAST_TIMING_S)
         self.trials: list[Trial] = []
-        self.contenders: dict[str, ChosenBackend] = {}  # by a trial's `backend`
+        self.tried: dict[str, ChosenBackend] = {}  # by a trial's `backend`
         self.offered = 0
 
     def run(self, exhaustive: bool, recorded: tuple[str, str] | None) -> None:
         """`recorded` is the tuned file's sol_type and sol_id, which is tried whether or not it is offered."""
-        for position, provider in enumerate(self._engine.contenders):
+        for position, provider in enumerate(self._engine.backends):
             report = partial(self._report, position)
             report(0.0, f"listing the solutions of {provider.spec.label}")
             solutions = self._solutions(provider)
@@ -74,7 +74,7 @@ class Screening:
                 self._trial(provider, recorded[1])
 
     def _report(self, position: int, share: float, doing: str) -> None:
-        self._progress((position + share) / len(self._engine.contenders), doing)
+        self._progress((position + share) / len(self._engine.backends), doing)
 
     def _time_of(
         self,
@@ -103,26 +103,26 @@ class Screening:
                 self._call(side, "compile_solutions", solutions=solutions)
 
     def _trial(self, provider: ChosenBackend, solution: str) -> Trial:
-        contender = pinned(provider, solution)
-        label = contender.spec.label
-        if label not in self.contenders:
-            side, times = self._side(contender), list[float]()
+        chosen = pinned(provider, solution)
+        label = chosen.spec.label
+        if label not in self.tried:
+            side, times = self._side(chosen), list[float]()
             if side.ok:
                 with self._resting_after(side) as worker:
-                    seating = WorkerPool(self._context, [side], fresh=False, alone=False)
-                    seating.seat_first(1, lambda seated: times.extend(self._check_and_time(seated)))
-                    seating.close()
+                    pool = WorkerPool(self._context, [side], fresh=False, alone=False)
+                    pool.start(1, lambda loaded: times.extend(self._check_and_time(loaded)))
+                    pool.close()
                     # It may have written over the shared operands, or left a graph half captured.
                     if not side.ok and side.measurement.checked != "unchecked":
                         worker.close()
             trial = _trial_of(side, provider, solution)
             trial.time_ms = median(times) if side.ok else None
             self.trials.append(trial)
-            self.contenders[label] = contender
+            self.tried[label] = chosen
         return next(trial for trial in self.trials if trial.backend == label)
 
     def _check_and_time(self, side: Side) -> list[float]:
-        check = Check(**side.ask("check"))
+        check = side.ask(Requests.check)
         side.measurement.checked = check.checked
         side.measurement.rel_error = error = check.rel_error
         limit = side.error_limit(self._engine.workload.error_floor(self._case, side.precision))
@@ -134,14 +134,14 @@ class Screening:
             side.mark("skipped", "; ".join(["an output that is not checked cannot win", *side.job.notes]))
         if not side.ok:
             return []
-        side.ask("warm_up")
-        return side.ask("round", seconds=self._seconds)
+        side.ask(Requests.warm_up)
+        return side.ask(Requests.round, seconds=self._seconds)
 
-    def _side(self, contender: ChosenBackend) -> Side:
-        workload, spec = self._engine.workload, contender.spec
+    def _side(self, chosen: ChosenBackend) -> Side:
+        workload, spec = self._engine.workload, chosen.spec
         side = Side(spec, workload.side_precision(self._case, spec))
         with side.guarded():
-            side.job = contender.backend.job(
+            side.job = chosen.backend.job(
                 spec, workload.problem(self._case, spec, self._context), self._context
             )
         return side
@@ -149,7 +149,9 @@ class Screening:
     def _call(self, side: Side, function: str, **more: Any) -> Any:
         arguments = {"runner": side.job.runner, "config": side.job.config, **more}
         with self._resting_after(side) as worker:
-            return worker.ask("call", entry=f"compare.tuning.worker.tasks:{function}", arguments=arguments)
+            return worker.ask(
+                Requests.call, entry=f"compare.tuning.worker.tasks:{function}", arguments=arguments
+            )
 
     @contextlib.contextmanager
     def _resting_after(self, side: Side) -> Iterator[Worker]:

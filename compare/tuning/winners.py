@@ -21,11 +21,11 @@ def finalists(trials: Sequence[Trial], recorded: tuple[str, str] | None) -> list
 
 def winner_of(case: CaseAnalysis) -> Summary | None:
     """The fastest finalist. A recorded solution gives way only to one that is shown to be faster."""
-    baseline, contenders = case.summaries[0], case.summaries
+    baseline, eligible = case.summaries[0], case.summaries
     if baseline.time and case.result.facts.get("recorded") == list(solution_of(baseline)):
-        contenders = [baseline, *(c.candidate for c in case.comparisons if c.verdict == "faster")]
-    timed = [(summary.time.value, position) for position, summary in enumerate(contenders) if summary.time]
-    return contenders[min(timed)[1]] if timed else None
+        eligible = [baseline, *(c.candidate for c in case.comparisons if c.verdict == "faster")]
+    timed = [(summary.time.value, position) for position, summary in enumerate(eligible) if summary.time]
+    return eligible[min(timed)[1]] if timed else None
 
 
 def solution_of(summary: Summary) -> tuple[str, str]:

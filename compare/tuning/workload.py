@@ -144,8 +144,8 @@ class Tuning(Workload[Any]):
             result.facts = self._facts
             folder.save(result)
             return result
-        contenders = [screening.contenders[trial.backend] for trial in self._finalists]
-        confirming = Engine(self, contenders, context, engine.budget_s, engine.tolerance_pct)
+        chosen = [screening.tried[trial.backend] for trial in self._finalists]
+        confirming = Engine(self, chosen, context, engine.budget_s, engine.tolerance_pct)
         return confirming.measure(
             case, folder, lambda share, _: progress(_SEARCH_SHARE + (1 - _SEARCH_SHARE) * share, "confirming")
         )

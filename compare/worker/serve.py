@@ -11,13 +11,15 @@ import platform
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from compare.errors import InputError, StepFailed, StepTimeout, Unsupported, is_full_disk
 from compare.plugins import resolve
-from compare.records import Json
-from compare.worker.runner import Runner
+from compare.records import Kernel
+from compare.worker.messages import Message, News, Service, answer
+from compare.worker.runner import Check, Description, Runner, TimerName
 from compare.worker.timers import Timer, timer_for
 
 _PR_SET_PDEATHSIG = 1
@@ -25,72 +27,82 @@ _PR_SET_PDEATHSIG = 1
 EXPECTED_ERRORS = (InputError, Unsupported, StepTimeout, StepFailed)
 
 
-class Service:
-    """The parent calls its methods by name. `tell` sends the parent news before the reply."""
+@dataclass
+class Prepared:
+    """These become facts of the measurement."""
 
-    def __init__(self, tell: Callable[[Json], None]) -> None:
-        self.tell = tell
+    device: str
+    timer: TimerName
+    cache: str
+
+
+@dataclass
+class WarmedUp:
+    call_s: float
+    device_memory: tuple[int, int] | None
 
 
 class Requests(Service):
-    """A slot names one runner, as op providers share a worker."""
+    """A side's label names its runner, as op providers share a worker."""
 
-    def __init__(self, tell: Callable[[Json], None]) -> None:
+    role = "worker"
+
+    def __init__(self, tell: Callable[[News], None]) -> None:
         super().__init__(tell)
         self._runners: dict[str, Runner] = {}
         self._timers: dict[str, Timer] = {}
 
-    def call(self, entry: str, arguments: Json) -> Any:
+    def call(self, entry: str, arguments: Mapping[str, Any]) -> Any:
         return resolve(entry)(**arguments)
 
-    def load(self, slot: str, runner: str, config: Json) -> None:
-        self._runners[slot] = resolve(runner)(config)
+    def load(self, label: str, runner: str, config: Mapping[str, Any]) -> None:
+        self._runners[label] = resolve(runner)(config)
 
-    def prepare(self, slot: str) -> Json:
-        runner = self._runners[slot]
+    def prepare(self, label: str) -> Prepared:
+        runner = self._runners[label]
         runner.prepare()
-        self._timers[slot] = timer_for(runner)
-        return {"device": runner.device_name(), "timer": runner.timer, "cache": runner.cache}
+        self._timers[label] = timer_for(runner)
+        return Prepared(runner.device_name(), runner.timer, runner.cache)
 
-    def check(self, slot: str) -> Json:
-        return vars(self._runners[slot].check())
+    def check(self, label: str) -> Check:
+        return self._runners[label].check()
 
-    def warm_up(self, slot: str, call_s: float | None = None) -> Json:
+    def warm_up(self, label: str, call_s: float | None = None) -> WarmedUp:
         """With `call_s`, the checked call was the warm-up."""
-        timer = self._timers[slot]
+        timer = self._timers[label]
         if call_s is None:
             timer.warm_up()
         else:
             timer.call_s = call_s
-        return {"call_s": timer.call_s, "device_memory": timer.runner.device_memory()}
+        return WarmedUp(timer.call_s, timer.runner.device_memory())
 
-    def round(self, slot: str, seconds: float) -> list[float]:
+    def round(self, label: str, seconds: float) -> list[float]:
         gc.disable()
         try:
-            samples = self._timers[slot].round(seconds)
+            samples = self._timers[label].round(seconds)
         finally:
             gc.enable()
         if not samples or not all(0 < sample < math.inf for sample in samples):
             raise StepFailed(f"its timer gave no usable time: {samples[:3]}")
         return [float(f"{sample:.6g}") for sample in samples]
 
-    def start_profiling(self, slot: str) -> None:
-        self._runners[slot].start_profiling()
+    def start_profiling(self, label: str) -> None:
+        self._runners[label].start_profiling()
 
-    def profile(self, slot: str, calls: int) -> list[Json]:
-        return [vars(kernel) for kernel in self._runners[slot].profile(calls)]
+    def profile(self, label: str, calls: int) -> list[Kernel]:
+        return self._runners[label].profile(calls)
 
-    def deferred_profiles(self, slot: str) -> list[list[Json]]:
-        return [[vars(kernel) for kernel in kernels] for kernels in self._runners[slot].deferred_profiles()]
+    def deferred_profiles(self, label: str) -> list[list[Kernel]]:
+        return self._runners[label].deferred_profiles()
 
-    def describe(self, slot: str) -> Json:
-        description = self._runners[slot].describe()
+    def describe(self, label: str) -> Description:
+        description = self._runners[label].describe()
         description.facts.setdefault("versions", {})["python"] = platform.python_version()
-        return vars(description)
+        return description
 
-    def unload(self, slot: str) -> None:
-        self._timers.pop(slot, None)
-        if runner := self._runners.pop(slot, None):
+    def unload(self, label: str) -> None:
+        self._timers.pop(label, None)
+        if runner := self._runners.pop(label, None):
             runner.close()
 
 
@@ -101,32 +113,30 @@ def serve(service: str, request_fd: int, reply_fd: int, parent_pid: int) -> None
         os.set_inheritable(descriptor, False)
     with os.fdopen(request_fd, "rb") as incoming, os.fdopen(reply_fd, "wb") as outgoing:
 
-        def write(message: str) -> None:
+        def write(message: Message) -> None:
             sys.stdout.flush()
             sys.stderr.flush()
-            outgoing.write(message.encode() + b"\n")
+            outgoing.write(json.dumps(message).encode() + b"\n")
             outgoing.flush()
 
-        requests = resolve(service)(lambda news: write(json.dumps({"news": news})))
+        requests = resolve(service)(lambda news: write({"news": asdict(news)}))
         for line in incoming:
-            request = json.loads(line)
             try:
-                reply = json.dumps({"value": getattr(requests, request["method"])(**request["arguments"])})
+                write(answer(requests, json.loads(line)))
             except Exception as error:
-                reply = json.dumps(_failure(error))
-            write(reply)
+                write(_failure(error))
 
 
-def _failure(error: Exception) -> Json:
+def _failure(error: Exception) -> Message:
     traceback.print_exc()
     if isinstance(error, OSError) and is_full_disk(error):
-        return {"error": "OSError", "arguments": [error.errno, error.strerror, str(error.filename or "")]}
+        return {"full_disk": (error.errno, error.strerror, str(error.filename or ""))}
     for kind in EXPECTED_ERRORS:
         if isinstance(error, kind):
-            return {"error": kind.__name__, "message": str(error), "fatal": _gpu_is_lost()}
+            return {"failure": {"kind": kind.__name__, "message": str(error), "fatal": _gpu_is_lost()}}
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     message = f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__
-    return {"error": "unexpected", "message": message, "fatal": _gpu_is_lost()}
+    return {"failure": {"kind": "unexpected", "message": message, "fatal": _gpu_is_lost()}}
 
 
 def _gpu_is_lost() -> bool:

@@ -54,8 +54,9 @@ def test_a_stopped_parent(tmp_path, read_csv, number, spread):
 _STARTS_A_POOL = """
 import pathlib, sys, time
 from compare.measure.worker_process import Worker
+from compare.worker.serve import Requests
 worker = Worker(pathlib.Path(sys.argv[1]), 60)
-worker.ask("call", entry="os:system", arguments={"command": "sleep 600 &"})
+worker.ask(Requests.call, entry="os:system", arguments={"command": "sleep 600 &"})
 worker.pause()
 print(worker.pid, flush=True)
 time.sleep(600)

@@ -63,4 +63,4 @@ def test_a_path_that_cannot_be_looked_up(path):
 
 def test_labels_are_unique():
     chosen = choose_backends(["s", "s", "s,label=s#2", "s"], {"s": "scripted:ScriptedBackend"}, Machine())
-    assert [contender.spec.label for contender in chosen] == ["s", "s#2", "s#2#2", "s#3"]
+    assert [side.spec.label for side in chosen] == ["s", "s#2", "s#2#2", "s#3"]

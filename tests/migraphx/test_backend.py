@@ -72,9 +72,9 @@ def measure(tmp_path, monkeypatch):
         model = OneFile(ModelFile(path, operator, 1), "int8" if "Quantize" in operator else "fp32")
         problem = ModelProblem(model, Case("net", "model", {"batch": 2}), precision, inputs, [])
         context, outcomes = Context(Machine(), tmp_path / "logs", timeout_s, print), []
-        for contender in choose_backends(specs, BACKENDS, context.machine):
+        for side in choose_backends(specs, BACKENDS, context.machine):
             try:
-                job = contender.backend.job(contender.spec, problem, context)
+                job = side.backend.job(side.spec, problem, context)
             except Unsupported as reason:
                 outcomes.append(str(reason))
                 continue

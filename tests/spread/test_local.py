@@ -93,9 +93,9 @@ def test_a_broken_gpu_is_dropped_and_its_cases_run_elsewhere(spread):
 def delay_first_gpu(monkeypatch, condition):
     set_up = SpreadRun.set_up
 
-    def delayed(run, link, lanes):
+    def delayed(run, link, at_once):
         wait_for(lambda: link.name != "GPU 0" or condition())
-        set_up(run, link, lanes)
+        set_up(run, link, at_once)
 
     monkeypatch.setattr(SpreadRun, "set_up", delayed)
 

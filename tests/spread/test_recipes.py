@@ -24,7 +24,7 @@ from compare.ops.gemm.workload import GemmOptions, GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
 from compare.ops.topk.workload import TopkWorkload
 from compare.spread import ray_node
-from compare.spread.run import pack_named_files
+from compare.spread.run import add_named_files
 from compare.triton_kernels.gemm_rule import Rule, Split
 from compare.tuning.formats import FORMATS
 from compare.tuning.tuned_file import Entry, TunedFile
@@ -52,7 +52,7 @@ def carry(run_files):
 
 def rebuilt(workload, home, *backends, context=None):
     here, run_files = PlannedRun(workload, Options(backends)), RunFiles()
-    pack_named_files(backends, workload, run_files)
+    add_named_files(backends, workload, run_files)
     recipe = json.loads(json.dumps(workload.recipe(run_files, backends)))
     workload.pack_for_measuring(run_files, context)
     machine = Machine(carry(run_files))
