@@ -202,7 +202,7 @@ def export(format_: str, out: Path | None, patterns: tuple[str, ...], min_change
 
     if format_ == "junit":
         with _reviewed(db, patterns, min_change) as (history, reviews):
-            _emit(exports.junit(reviews, partial(explain, details=history)), out, db)
+            _emit(exports.junit(reviews, partial(explain, history=history)), out, db)
         return
     writers = {
         "csv": exports.history_csv,

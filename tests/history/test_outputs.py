@@ -64,7 +64,7 @@ def test_the_csv_export_imports_to_the_same_series(history, tmp_path):
 
 def test_junit(history, reviews):
     suite = ElementTree.fromstring(
-        "".join(history_exports.junit(reviews(), partial(explain, details=history)))
+        "".join(history_exports.junit(reviews(), partial(explain, history=history)))
     )[0]
     assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["3", "1", "1"]
     assert [[problem.tag for problem in test] for test in suite] == [[], ["failure"], ["error"]]

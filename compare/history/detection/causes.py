@@ -4,20 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from compare.history.database import History
 from compare.history.detection.findings import Finding
 from compare.history.records import KernelTime
 
 _RUNS_COMPARED = 5  # on each side of the change
 _MOST_NODES = 3
 _SMALLEST_SHARE = 0.1  # of the largest kernel move; less is left out as noise
-
-
-class Details(Protocol):
-    def kernels(self, point: int) -> list[KernelTime]: ...
-    def environment(self, point: int) -> dict[str, str]: ...
-    def note(self, point: int) -> str: ...
 
 
 class KernelMove(NamedTuple):
@@ -52,7 +47,7 @@ class Causes:
     failure: str  # what a broken series' latest run said
 
 
-def find_causes(finding: Finding, details: Details) -> Causes:
+def find_causes(finding: Finding, history: History) -> Causes:
     series, change = finding.series, finding.change
     kernels = differences = None
     if finding.last_good is not None:
@@ -60,7 +55,7 @@ def find_causes(finding: Finding, details: Details) -> Causes:
         good, bad = finding.last_good, finding.settled
         if change and change.kind == "step":
             good, bad = series.timed[change.earliest - 1], finding.latest
-        before, after = (details.environment(int(series.points[at])) for at in (good, bad))
+        before, after = (history.environment(int(series.points[at])) for at in (good, bad))
         if before and after:
             differences = [
                 Difference(name, before.get(name), after.get(name))
@@ -73,12 +68,12 @@ def find_causes(finding: Finding, details: Details) -> Causes:
         def profiles(first: int, stop: int) -> list[list[KernelTime]]:
             runs = series.timed[first:stop].tolist()
             points = [point for at in runs for point in (series.points[at], *series.extra_points.get(at, ()))]
-            return [kernels for point in points if (kernels := details.kernels(int(point)))]
+            return [kernels for point in points if (kernels := history.kernels(int(point)))]
 
         old = profiles(change.first - min(_RUNS_COMPARED, change.runs_before), change.first)
         new = profiles(change.settled, change.settled + min(_RUNS_COMPARED, change.runs_after))
         kernels = kernel_moves(old, new) if old and new else None
-    return Causes(kernels, differences, "" if change else details.note(int(series.points[-1])))
+    return Causes(kernels, differences, "" if change else history.note(int(series.points[-1])))
 
 
 def kernel_moves(

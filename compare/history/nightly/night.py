@@ -89,10 +89,7 @@ class Night:
                 self._measured[run_key] = entry, folder
                 self.run_keys.add(run_key)
             # A crash also exits with 1, and a full disk with 3, but neither gets as far as the tables.
-            if (
-                status not in (Exit.DONE, Exit.MEASUREMENT_FAILED, *_GATE_STATUSES)
-                or not (folder / "summary.csv").exists()
-            ):
+            if status not in _FINISHED or not (folder / "summary.csv").exists():
                 self.faults[entry.key] = reason
             elif status in _GATE_STATUSES:
                 self.gates[status] = f"{entry.name}: {reason}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compare.history.detection.causes import Details
+from compare.history.database import History
 from compare.history.detection.findings import SeriesReview, by_urgency
 from compare.history.output.explanation import Explanation, calls_text, explain, run_text
 from compare.history.output.trend_chart import FRAME, chart_of
@@ -14,9 +14,9 @@ _MOST_KERNELS = 30
 
 
 def write_dashboard(
-    path: Path, reviews: Sequence[SeriesReview], details: Details, min_change_pct: float
+    path: Path, reviews: Sequence[SeriesReview], history: History, min_change_pct: float
 ) -> None:
-    explanations = {id(finding): explain(finding, details) for finding in by_urgency(reviews)}
+    explanations = {id(finding): explain(finding, history) for finding in by_urgency(reviews)}
     current: list[Explanation] = []
     others: list[Explanation] = []
     for explanation in explanations.values():

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from rich.console import Console
 
-from compare.history.detection.causes import Causes, Details, Difference, KernelMove, find_causes
+from compare.history.database import History
+from compare.history.detection.causes import Causes, Difference, KernelMove, find_causes
 from compare.history.detection.findings import Finding
 from compare.history.records import RunRecord
 from compare.render.terminal import say
@@ -113,8 +114,8 @@ class Explanation:
         ]
 
 
-def explain(finding: Finding, details: Details) -> Explanation:
-    return Explanation(finding, find_causes(finding, details))
+def explain(finding: Finding, history: History) -> Explanation:
+    return Explanation(finding, find_causes(finding, history))
 
 
 def print_explanation(console: Console, explanation: Explanation, prefix: str = "") -> None:
