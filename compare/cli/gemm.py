@@ -56,7 +56,7 @@ def command(**flags: Any) -> int:
     The default precision is fp32 on a CPU and fp16 on a GPU.
     """
     from compare.ops.gemm.workload import GemmOptions, GemmWorkload
-    from compare.triton_kernels.gemm_rule import load_rule
+    from compare.store.rule_file import load_rule
 
     batches = () if flags["from_model"] else flags["batch"]
     rule = None if flags["rule"] is None else load_rule(flags["rule"])

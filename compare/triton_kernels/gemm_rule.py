@@ -1,14 +1,10 @@
-"""A dispatch rule, and its file. Standard library only: workers apply it inside models."""
+"""A dispatch rule. Standard library only: workers apply it inside models."""
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from compare.errors import InputError
-from compare.files.text import read_text
 from compare.records import Json
 
 FORMAT_VERSION = 1
@@ -53,26 +49,6 @@ class Rule:
     def prefers_candidate(self, precision: str, b: int, m: int, n: int, k: int) -> bool:
         """A precision that was not swept stays with the baseline."""
         return decide(self.trees.get(precision, False), b, m, n, k)
-
-
-def load_rule(path: str | Path) -> Rule:
-    remedy = "Give the rule.json of a `compare gemm` run."
-    try:
-        stored = json.loads(read_text(path))
-        if stored["format"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer compare (format {stored['format']}). Upgrade.")
-        trees = {name: tree_from(entry["tree"]) for name, entry in stored["precisions"].items()}
-        if not trees:
-            raise ValueError("it holds no precision")
-        baseline, candidate = str(stored["baseline"]), str(stored["candidate"])
-        specs = tuple(map(str, stored.get("specs", ())))
-        return Rule(baseline, candidate, str(stored.get("device", "")), trees, specs)
-    except KeyError as error:
-        raise InputError(f"{path} is not a dispatch rule: it lacks {error}. {remedy}") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not a dispatch rule: {error}. {remedy}") from None
-    except (TypeError, AttributeError, RecursionError, OverflowError):
-        raise InputError(f"{path} is not a dispatch rule. {remedy}") from None
 
 
 def tree_json(tree: Tree) -> Json | str:

@@ -16,8 +16,9 @@ from compare.ops.gemm.shapes import grid
 from compare.ops.gemm.workload import GemmOptions, GemmWorkload
 from compare.ops.workload import OpWorkload
 from compare.records import CaseResult, Measurement, Round
+from compare.store.rule_file import load_rule
 from compare.store.run_folder import RunFolder
-from compare.triton_kernels.gemm_rule import Rule, load_rule
+from compare.triton_kernels.gemm_rule import Rule
 
 
 def saved_sweep(folder, times):

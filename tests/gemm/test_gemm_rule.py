@@ -9,7 +9,8 @@ from compare.errors import InputError
 from compare.ops.gemm import dispatch
 from compare.ops.gemm.dispatch import Point
 from compare.ops.gemm.shapes import DEFAULT_SIZES
-from compare.triton_kernels.gemm_rule import Split, conditions, decide, load_rule, tree_json
+from compare.store.rule_file import load_rule
+from compare.triton_kernels.gemm_rule import Split, conditions, decide, tree_json
 
 GRID = [(1, *sizes) for sizes in product(DEFAULT_SIZES, repeat=3)]
 STORED = {

@@ -15,7 +15,8 @@ from compare.model.catalogue import CatalogueEntry, read_entry
 from compare.model.hub_model import open_hub_model
 from compare.model.problem import ModelOptions
 from compare.model.transformers_model import TransformersModel
-from compare.triton_kernels.gemm_rule import FEATURES, Split, conditions, load_rule, tree_json
+from compare.store.rule_file import load_rule
+from compare.triton_kernels.gemm_rule import FEATURES, Split, conditions, tree_json
 
 sizes = st.integers(1, 10**6)
 texts = st.text("abcXYZ09 éß,;\"'#\\=", min_size=1, max_size=12)

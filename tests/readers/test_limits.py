@@ -28,8 +28,8 @@ from compare.model.signature import Parameter, Signature
 from compare.ops.gemm import shapes as gemm
 from compare.ops.moe import shapes as moe
 from compare.ops.topk import shapes as topk
+from compare.store.rule_file import load_rule
 from compare.store.run_reader import read_records
-from compare.triton_kernels.gemm_rule import load_rule
 from compare.tuning.formats import FORMATS
 from compare.tuning.tuned_file import TunedFile
 

@@ -160,6 +160,13 @@ def test_max_k_leaves_larger_k_to_the_vendor(build, programs, precision):
     assert relative_error(runner.infer(runner.inputs)[0], programs[Encoder][1][0]) < LIMITS[precision]
 
 
+@pytest.mark.parametrize(("triton_is_candidate", "on_triton"), [(True, 4), (False, 1)])
+def test_a_rule_divides_the_gemms(build, triton_is_candidate, on_triton):
+    rule = {"feature": "k", "threshold": 32, "at_most": "candidate", "above": "baseline"}
+    runner = build(Encoder, "triton", "fp16", fuse=True, rule=rule, triton_is_candidate=triton_is_candidate)
+    assert calls(runner)["triton_linear"] == on_triton
+
+
 @pytest.mark.parametrize(
     ("precision", "gelu", "named"), [("fp16", None, True), ("fp16", "exact", False), ("fp32", None, False)]
 )

@@ -13,7 +13,8 @@ from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int, thread_count
 from compare.model.problem import ModelProblem
 from compare.plugins import WorkerModule
-from compare.triton_kernels.gemm_rule import load_rule
+from compare.store.rule_file import load_rule
+from compare.triton_kernels.gemm_rule import tree_json
 
 if TYPE_CHECKING:
     from compare.backends.torch.worker import runner
@@ -71,7 +72,8 @@ class TorchBackend(Backend[ModelProblem]):
 
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
         options, rule = spec.options, spec.options.get("rule")
-        if rule and problem.precision not in load_rule(rule).precisions:
+        trees = load_rule(rule).trees if rule else {}
+        if rule and problem.precision not in trees:
             raise Unsupported(
                 f"{Path(rule).name} has no rule for {problem.precision}; sweep with --{problem.precision}"
             )
@@ -88,7 +90,7 @@ class TorchBackend(Backend[ModelProblem]):
             "fuse": options.get("fuse", spec.preset == "triton"),
             "graph": options.get("graph", spec.preset != "eager"),
             "max_k": options.get("max-k"),
-            "rule": rule,
+            "rule": tree_json(trees[problem.precision]) if rule else None,
             "triton_is_candidate": rule is not None and _triton_is_candidate(rule),
             "gelu": options.get("gelu"),
             "blas": options.get("blas"),

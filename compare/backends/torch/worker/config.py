@@ -1,5 +1,6 @@
 """What the parent tells the `torch` runner."""
 
+from compare.records import Json
 from compare.worker.model_runner import ModelConfig
 
 
@@ -12,7 +13,7 @@ class TorchConfig(ModelConfig):
     fuse: bool
     graph: bool
     max_k: int | None
-    rule: str | None
+    rule: Json | str | None  # its tree for this precision, as rule.json spells it
     triton_is_candidate: bool  # in the rule
     gelu: str | None
     blas: str | None

@@ -19,6 +19,7 @@ from compare.backends.torch.worker.profiling import CpuProfiler, GpuProfiler
 from compare.backends.torch.worker.specialize import specialize
 from compare.errors import Unsupported
 from compare.records import Json, Kernel
+from compare.triton_kernels.gemm_rule import decide, tree_from
 from compare.worker.gpu_profile import profile_kernels
 from compare.worker.model_runner import Arrays, ModelRunner
 from compare.worker.runner import Description
@@ -159,12 +160,8 @@ class TorchRunner(ModelRunner):
             return lambda m, n, k: False
         if config["rule"] is None:
             return lambda m, n, k: config["max_k"] is None or k <= config["max_k"]
-        from compare.triton_kernels.gemm_rule import load_rule
-
-        rule = load_rule(config["rule"])
-        return lambda m, n, k: (
-            rule.prefers_candidate(config["precision"], 1, m, n, k) == config["triton_is_candidate"]
-        )
+        tree = tree_from(config["rule"])
+        return lambda m, n, k: decide(tree, 1, m, n, k) == config["triton_is_candidate"]
 
     def _call(self, tensors: Sequence[torch.Tensor]) -> Any:
         with self._modes():
