@@ -11,7 +11,7 @@ from compare.files.scratch import ScratchFolder
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from compare.devices.listing import Device
+    from compare.devices.device import Device
     from compare.devices.machine import Machine
 
 _PROBE_TIMEOUT_S = 120
@@ -46,7 +46,6 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
     from rich.text import Text
 
     from compare.cache import cache_root
-    from compare.devices.listing import visible_gpus
     from compare.doctor.findings import examine
     from compare.errors import InputError
     from compare.measure.context import Context
@@ -60,10 +59,10 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
         raise InputError(f"--python expects {error}, not {python!r}.") from None
     facts = machine.describe()
     say(console, f"CPU: {facts['cpu']}, {facts['cores']} cores, {facts['memory_gb']} GB")
-    gpus = visible_gpus(machine)
-    details = {gpu["uuid"]: f", {gpu['memory']}, driver {gpu['driver']}" for gpu in machine.nvidia_gpus}
+    gpus = machine.visible_gpus()
     for gpu in gpus:
-        say(console, f"{gpu.title}: {gpu.name}{details.get(gpu.id, '')}{_state(gpu)}")
+        details = f", {gpu.memory}, driver {gpu.driver}" if gpu.driver else ""
+        say(console, f"{gpu.title}: {gpu.full_name}{details}{_state(gpu)}")
     if not gpus:
         say(
             console,

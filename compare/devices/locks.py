@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from compare.devices.listing import Device
+from compare.devices.device import Device
 
 # Giving way means starting the workers again, which a sweep cannot afford after every case.
 TURN_S = 60.0

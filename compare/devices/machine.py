@@ -5,8 +5,6 @@ import importlib.util
 import os
 import platform
 import re
-import shutil
-import subprocess
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +12,9 @@ from pathlib import Path
 import psutil
 
 from compare import __version__
+from compare.devices import nvidia, rocm
+from compare.devices.device import Device
+from compare.devices.visibility import VISIBILITY_VARIABLES
 from compare.records import Json
 from compare.worker.runner import cpu_name
 
@@ -23,9 +24,7 @@ _LIBRARIES = ("numpy", "onnx", "onnxruntime", "onnxscript", "openvino", "torch",
 class Machine:
     def __init__(self, moved: Mapping[str, str] = {}, lanes: int = 1) -> None:
         self.moved = moved  # where the user's files are on this machine, by the names that the user gave
-        self.cases_at_once = self.lanes = (
-            lanes  # that share its cores and memory; `lanes` is the released name
-        )
+        self.cases_at_once = self.lanes = lanes  # on its cores and memory; `lanes` is the released name
 
     @cached_property
     def host(self) -> str:
@@ -36,27 +35,38 @@ class Machine:
         return usable_cores()
 
     @cached_property
+    def listed_nvidia_gpus(self) -> list[Device]:
+        return nvidia.listed_gpus()
+
+    @property
     def nvidia_gpus(self) -> list[Json]:
-        if not shutil.which("nvidia-smi"):
-            return []
-        query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version,uuid", "--format=csv,noheader"]
-        try:
-            listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout
-        except (OSError, subprocess.SubprocessError):
-            return []
-        rows = [[cell.strip() for cell in line.rsplit(",", 3)] for line in listing.splitlines()]
-        return [
-            dict(zip(("name", "memory", "driver", "uuid"), row, strict=True)) for row in rows if len(row) == 4
-        ]
+        """The released form of `listed_nvidia_gpus`."""
+        return [gpu.record() for gpu in self.listed_nvidia_gpus]
+
+    @property
+    def nvidia_model(self) -> str:
+        """Empty unless all are alike: among unlike GPUs, only a runtime knows which one it takes."""
+        names = {gpu.name for gpu in self.listed_nvidia_gpus}
+        return names.pop() if len(names) == 1 else ""
+
+    def visible_gpus(self, environment: Mapping[str, str] = os.environ) -> list[Device]:
+        """Those that a process would see, numbered as its runtime numbers them."""
+        if self.listed_nvidia_gpus:
+            return nvidia.visible(self.listed_nvidia_gpus, environment)
+        return rocm.visible(rocm.listed_gpus(environment), environment) if self.has_amd_gpu else []
+
+    def gpu_at(self, index: int, environment: Mapping[str, str]) -> Device:
+        """GPUs that no vendor's tool lists are all taken for one."""
+        gpus = self.visible_gpus(environment)
+        return gpus[index] if 0 <= index < len(gpus) else Device("unlisted", "gpu", "GPU", index)
 
     @cached_property
     def has_nvidia_gpu(self) -> bool:
-        return not _hidden_by("CUDA_VISIBLE_DEVICES") and bool(self.nvidia_gpus)
+        return not _hidden_by("CUDA_VISIBLE_DEVICES") and bool(self.listed_nvidia_gpus)
 
     @cached_property
     def has_amd_gpu(self) -> bool:
-        hidden = _hidden_by("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-        return not hidden and Path("/dev/kfd").exists()
+        return not _hidden_by(*VISIBILITY_VARIABLES) and Path("/dev/kfd").exists()
 
     @property
     def has_gpu(self) -> bool:
@@ -73,15 +83,14 @@ class Machine:
         return ("cuda" in built_for and self.has_nvidia_gpu) or ("hip" in built_for and self.has_amd_gpu)
 
     def describe(self) -> Json:
-        from compare.devices.rocm import listed_gpus
-
+        gpus = self.listed_nvidia_gpus + (rocm.listed_gpus() if self.has_amd_gpu else [])
         return {
             "host": self.host,
             "system": platform.platform(),
             "cpu": cpu_name(),
             "cores": self.cores,
             "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
-            "gpus": self.nvidia_gpus + ([vars(gpu) for gpu in listed_gpus()] if self.has_amd_gpu else []),
+            "gpus": [gpu.record() for gpu in gpus],
         }
 
 

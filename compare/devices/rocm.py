@@ -1,16 +1,24 @@
 """Find ROCm's programs, and the GPU that they would use."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from compare.devices.device import Device
 from compare.devices.visibility import chosen_indices
-from compare.logs import rocminfo
+from compare.logs.logged import plain
 
 _DEFAULT_PREFIX = Path("/opt/rocm")
+_AGENT = re.compile(r"^\W*Agent \d+\s*$", re.MULTILINE)
+_FIELD = re.compile(
+    r"^\s*(Name|Uuid|Marketing Name|Device Type|BDFID|Memory Properties):[ \t]*(.*?)\s*$", re.MULTILINE
+)
+_HIP_CHOICES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 def find_tool(name: str, environment: Mapping[str, str] = os.environ) -> str | None:
@@ -24,14 +32,35 @@ def find_tool(name: str, environment: Mapping[str, str] = os.environ) -> str | N
     return str(Path(found).absolute()) if found else None
 
 
-def listed_gpus(environment: Mapping[str, str] = os.environ) -> list[rocminfo.Gpu]:
+def listed_gpus(environment: Mapping[str, str] = os.environ) -> list[Device]:
     """Empty where `rocminfo` is missing or fails."""
     tool = find_tool("rocminfo", environment)
-    return rocminfo.gpus(_output_of(tool, frozenset(environment.items()))) if tool else []
+    return gpus_in(_output_of(tool, frozenset(environment.items()))) if tool else []
 
 
-def current_gpu(environment: Mapping[str, str] = os.environ) -> rocminfo.Gpu | None:
-    return first_visible(listed_gpus(environment), environment)
+def gpus_in(rocminfo_output: str) -> list[Device]:
+    found = []
+    for block in _AGENT.split(plain(rocminfo_output))[1:]:
+        # The agent's own `Name` comes first; later ones belong to its ISAs, generic ones included.
+        fields = dict(reversed(_FIELD.findall(block)))
+        if fields.get("Device Type") == "GPU" and "Name" in fields:
+            is_apu = "APU" in fields.get("Memory Properties", "")
+            name, uuid, location = (fields.get(key, "") for key in ("Marketing Name", "Uuid", "BDFID"))
+            found.append(Device("amd", uuid, name, arch=fields["Name"], integrated=is_apu, location=location))
+    return found
+
+
+def visible(listed: list[Device], environment: Mapping[str, str]) -> list[Device]:
+    """Numbered as HIP numbers them. `rocminfo` has already applied ROCR_VISIBLE_DEVICES."""
+    wanted = next(filter(None, map(environment.get, _HIP_CHOICES)), None)
+    return [
+        replace(listed[index], number=number, only_this=dict.fromkeys(_HIP_CHOICES, str(index)))
+        for number, index in enumerate(chosen_indices(wanted, [gpu.uuid for gpu in listed]))
+    ]
+
+
+def current_gpu(environment: Mapping[str, str] = os.environ) -> Device | None:
+    return next(iter(visible(listed_gpus(environment), environment)), None)
 
 
 def gpu_notes(environment: Mapping[str, str]) -> list[str]:
@@ -58,13 +87,3 @@ def _output_of(tool: str, environment: frozenset[tuple[str, str]]) -> str:
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.decode(errors="replace")
-
-
-def visible(listed: list[rocminfo.Gpu], environment: Mapping[str, str]) -> list[int]:
-    """In HIP's order. `rocminfo`, run in the same environment, has already applied ROCR_VISIBLE_DEVICES."""
-    wanted = environment.get("HIP_VISIBLE_DEVICES") or environment.get("CUDA_VISIBLE_DEVICES") or None
-    return chosen_indices(wanted, [gpu.uuid for gpu in listed])
-
-
-def first_visible(listed: list[rocminfo.Gpu], environment: Mapping[str, str]) -> rocminfo.Gpu | None:
-    return next((listed[index] for index in visible(listed, environment)), None)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare.devices.listing import Device
+from compare.devices.device import Device
 
 SYSFS = Path("/sys/class")
 POWER, HEAT, HARDWARE = "its power limit", "heat", "a hardware slowdown"

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
-from compare.devices.listing import Device
+from compare.devices.device import Device
 from compare.devices.machine import Machine
 from compare.devices.sensors import Sensors, sensors_of
 from compare.measure.spec import Spec

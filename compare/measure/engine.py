@@ -55,7 +55,7 @@ class Engine:
         """Named after the baseline's device, until a runner gives its own name for it."""
         result = CaseResult(case, measurements, self.context.machine.host)
         for device in self.context.devices[:1]:
-            result.device, result.device_id = device.name, device.id
+            result.device, result.device_id = device.full_name, device.id
         return result
 
     def measure(self, case: Case, folder: RecordSink, progress: Progress) -> CaseResult:

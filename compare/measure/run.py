@@ -13,7 +13,7 @@ from typing import Any
 
 from compare import privacy
 from compare.cache import key_hash
-from compare.devices.listing import Device, gpu_at, the_cpu
+from compare.devices.device import Device, the_cpu
 from compare.devices.machine import Machine, library_versions
 from compare.errors import InputError
 from compare.files.limits import refuse_too_many
@@ -107,14 +107,14 @@ class PlannedRun(BaseRun):
     def devices(self) -> list[Device]:
         """That of each side."""
         return [
-            gpu_at(side.backend.gpu_index(side.spec), self.machine, {**os.environ, **side.spec.env})
+            self.machine.gpu_at(side.backend.gpu_index(side.spec), {**os.environ, **side.spec.env})
             if side.backend.uses_gpu(side.spec, self.machine)
             else the_cpu()
             for side in self.backends
         ]
 
     def settings(self) -> Json:
-        names = (f"{d.name} x{self.machine.cores}" if d.kind == "cpu" else d.name for d in self.devices)
+        names = (f"{d.name} x{self.machine.cores}" if d.kind == "cpu" else d.full_name for d in self.devices)
         return {
             "backends": [side.spec.text for side in self.backends],
             **self.workload.settings(),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compare.devices.listing import Device, visible_gpus
+from compare.devices.device import Device
 from compare.devices.machine import Machine
 from compare.devices.visibility import VISIBILITY_VARIABLES
 from compare.errors import InputError
@@ -32,14 +32,17 @@ class Placement:
 
     def local_gpus(self, machine: Machine) -> tuple[list[Device], str]:
         """The GPUs to spread over, and a remark if they are fewer than was asked for."""
-        gpus = visible_gpus(machine)
+        gpus = machine.visible_gpus()
         if self.numbers:
             gpus = _numbered(self.numbers, gpus)
         if not gpus:
             return [], "Neither nvidia-smi nor rocminfo lists a GPU, so one is used."
-        alike = [gpu for gpu in gpus if gpu.name == gpus[0].name][: self.most or None]
+        alike = [gpu for gpu in gpus if gpu.full_name == gpus[0].full_name][: self.most or None]
         is_short = len(alike) < (self.most or len(gpus))
-        return alike, f"Using {len(alike)} x {gpus[0].name}: no more of that kind are visible." * is_short
+        return (
+            alike,
+            f"Using {len(alike)} x {gpus[0].full_name}: no more of that kind are visible." * is_short,
+        )
 
 
 def why_not_spreadable(run: PlannedRun) -> str:
@@ -53,13 +56,13 @@ def why_not_spreadable(run: PlannedRun) -> str:
 
 def _numbered(numbers: Sequence[int], gpus: list[Device]) -> list[Device]:
     if missing := [number for number in numbers if number >= len(gpus)]:
-        seen = ", ".join(f"{gpu.number} ({gpu.name})" for gpu in gpus)
+        seen = ", ".join(f"{gpu.number} ({gpu.full_name})" for gpu in gpus)
         fix = f"Choose from: {seen}." if gpus else "No GPU is visible here: leave --devices out."
         raise InputError(f"--devices: there is no GPU {missing[0]}. {fix}")
     chosen = [gpus[number] for number in dict.fromkeys(numbers)]
-    if other := next((gpu for gpu in chosen if gpu.name != chosen[0].name), None):
+    if other := next((gpu for gpu in chosen if gpu.full_name != chosen[0].full_name), None):
         raise InputError(
-            f"--devices: {chosen[0].title} is a {chosen[0].name} and {other.title} a {other.name}, whose times "
-            "do not belong in one run. Choose GPUs of one kind."
+            f"--devices: {chosen[0].title} is a {chosen[0].full_name} and {other.title} a {other.full_name}, "
+            "whose times do not belong in one run. Choose GPUs of one kind."
         )
     return chosen

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from compare.devices.listing import Device
+from compare.devices.device import Device
 from compare.errors import InputError
 from compare.measure import spec as specs
 from compare.measure.registry import backend_for, known_backends

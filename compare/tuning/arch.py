@@ -22,10 +22,10 @@ def arch_of(machine: Machine, on_gpu: bool, spec: Spec | None = None) -> str:
 
 
 def _gpu_arch(machine: Machine, spec: Spec | None) -> str:
-    models = {gpu["name"] for gpu in machine.nvidia_gpus}
-    if len(models) == 1 and not machine.has_amd_gpu:
-        return models.pop()
-    if not models and (gpu := rocm.current_gpu({**os.environ, **(spec.env if spec else {})})):
+    if machine.nvidia_model and not machine.has_amd_gpu:
+        return machine.nvidia_model
+    environment = {**os.environ, **(spec.env if spec else {})}
+    if not machine.listed_nvidia_gpus and (gpu := rocm.current_gpu(environment)):
         return gpu.arch
     # Among unlike GPUs, only the runtime knows which one it takes.
     with (

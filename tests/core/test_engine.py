@@ -171,7 +171,7 @@ def test_resume_with_other_settings_is_refused(measure):
 
 def test_resume_on_other_hardware_is_refused(measure, monkeypatch):
     measure(ScriptedOps(), "s")
-    monkeypatch.setattr("compare.devices.listing.cpu_name", lambda: "Another CPU")
+    monkeypatch.setattr("compare.devices.device.cpu_name", lambda: "Another CPU")
     with pytest.raises(InputError, match=r"hardware was .*, now Another CPU"):
         measure(ScriptedOps(), "s", resume=True)
 

@@ -4,7 +4,7 @@ from processes import SCRIPTED, committed, finish, start, traced, wait_for
 from scripted import ScriptedOps
 
 from compare.devices import locks
-from compare.devices.listing import Device
+from compare.devices.device import Device
 from compare.measure.run import Options, PlannedRun
 
 FIRST, SECOND = (Device("nvidia", f"GPU-{number}", "Test GPU", number) for number in (0, 1))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from compare.devices import rocm
 from compare.diff.entries import read_entries
 from compare.errors import InputError
-from compare.logs import rocminfo
 from compare.logs.provider_times import provider_columns
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
@@ -105,7 +105,7 @@ def test_profilers(name, count, sum_ms):
 )
 def test_rocminfo(name, archs):
     path = SAMPLES / f"rocminfo/{name}.txt"
-    assert [(gpu.arch, gpu.integrated) for gpu in rocminfo.gpus(path.read_text())] == [
+    assert [(gpu.arch, gpu.integrated) for gpu in rocm.gpus_in(path.read_text())] == [
         (a, a == "gfx1036") for a in archs
     ]
     with pytest.raises(InputError, match="no timings"):

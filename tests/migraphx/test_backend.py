@@ -16,10 +16,9 @@ from onnx import TensorProto, helper, save
 
 from compare.backends.migraphx.driver import driver_path
 from compare.backends.migraphx.worker.runner import MigraphxRunner
+from compare.devices import rocm
 from compare.devices.machine import Machine
-from compare.devices.rocm import first_visible
 from compare.errors import InputError, StepFailed, StepTimeout, Unsupported
-from compare.logs import rocminfo
 from compare.measure.context import Context
 from compare.measure.registry import choose_backends
 from compare.model.problem import Inputs, ModelFile, ModelProblem
@@ -314,8 +313,8 @@ GPUS = [("gfx1036", "Radeon Graphics", "APU"), ("gfx1100", "Radeon RX", "")]
     ],
 )
 def test_the_gpu_that_hip_would_use(environment, arch):
-    gpu = first_visible(rocminfo.gpus(driver_double.rocminfo_text(GPUS)), environment)
-    assert (gpu and gpu.arch) == arch
+    gpus = rocm.visible(rocm.gpus_in(driver_double.rocminfo_text(GPUS)), environment)
+    assert (gpus[0].arch if gpus else None) == arch
 
 
 def test_each_side_records_its_own_gpu(install, measure):

@@ -9,6 +9,7 @@ import torch
 from click.testing import CliRunner
 
 from compare.cli import gemm, report, tune
+from compare.devices.device import Device
 from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.ops.gemm.problem import GemmProblem
@@ -203,7 +204,9 @@ def test_each_triton_gemm_solution_can_be_listed_compiled_and_run():
 def test_a_shipped_row_holds_only_for_its_gpu_problem_and_provider():
     def machine_with(name):
         machine = Machine()
-        vars(machine).update(nvidia_gpus=[{"name": name}], torch_has_gpu=True, has_amd_gpu=False)
+        vars(machine).update(
+            listed_nvidia_gpus=[Device("nvidia", "GPU-0", name)], torch_has_gpu=True, has_amd_gpu=False
+        )
         return machine
 
     h200, problem = machine_with("NVIDIA H200"), MoeProblem(4096, 2048, 768, 128, 8, "bf16")

@@ -83,6 +83,7 @@ class OrtBackend(Backend[ModelProblem]):
             "model": str(derived / _MODEL),
             "node_map": str(_node_map(source, derived, settings, spec, context)),
             "settings": asdict(settings),
+            "nvidia_model": context.machine.nvidia_model,
             "fuse": fuse,
             "sites": report["sites"],
         }

@@ -19,5 +19,6 @@ class OrtConfig(ModelConfig):
     model: str  # the derived file
     node_map: str
     settings: Json  # the fields of session.Settings
+    nvidia_model: str  # the machine's, since ONNX Runtime does not name its GPU
     fuse: bool
     sites: dict[str, list[str]]  # by kind, a node of each block that should be fused

@@ -1,7 +1,6 @@
 """Runs a model in ONNX Runtime. Worker side."""
 
 import json
-import subprocess
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -126,7 +125,8 @@ class OrtRunner(ModelRunner):
     def device_name(self) -> str:
         if self._settings.provider not in GPU_PROVIDERS:
             return super().device_name()
-        return (self._on_cuda and _nvidia_name()) or f"{self._settings.provider} device {self._device_id}"
+        model = self.config["nvidia_model"] if self._on_cuda else ""
+        return model or f"{self._settings.provider} device {self._device_id}"
 
     def _open(self, **attributes: object) -> None:
         # The old session goes first, so that the two never need memory at once.
@@ -168,15 +168,3 @@ def _size(arrays: Arrays) -> int:
 
 def _cannot_run(error: Exception) -> StepFailed:
     return StepFailed(f"ONNX Runtime cannot run the model: {cause_of(error)}")
-
-
-def _nvidia_name() -> str:
-    """Empty unless all of the machine's GPUs are alike: CUDA and nvidia-smi may number them differently."""
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        names = set(
-            subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return names.pop().strip() if len(names) == 1 else ""
