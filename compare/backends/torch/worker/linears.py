@@ -3,7 +3,8 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import fx
@@ -41,7 +42,6 @@ class _Layer:
     weight: torch.Tensor  # [N, K]
     bias: torch.Tensor | None
     nodes: list[fx.Node]  # more than one once merged; their outputs lie side by side
-    widths: list[int] = field(default_factory=list)
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -119,42 +119,22 @@ class _Rewriter:
     ) -> fx.Node:
         graph = self._graph
         values, scales = steps.quantize_weight(layer.weight.to(graph.device))
-        weight, weight_scale = (
-            graph.constant(values.contiguous()),
-            graph.constant(scales, keep_precision=True),
-        )
+        weight = graph.constant(values.contiguous())
+        weight_scale = graph.constant(scales, keep_precision=True)
         x, x_scale = self._quantize(layer)
+        epilogue, factors = (bias, activation, graph.dtype), (x_scale, weight_scale)
         if triton and self._policy.triton_fusion:
-            return graph.call(
-                steps.triton_linear,
-                x,
-                weight,
-                bias,
-                activation,
-                graph.dtype,
-                x_scale,
-                weight_scale,
-                origin=origin,
-            )
+            return graph.call(steps.triton_linear, x, weight, *epilogue, *factors, origin=origin)
         if triton:
             product = graph.call(steps.triton_linear, x, weight, None, None, torch.int32, origin=origin)
         else:
             product = graph.call(steps.vendor_int8_product, x, weight, origin=origin)
         scaling = Origin(origin.nodes, "quantize")
         if not self._policy.triton_fusion:
-            return graph.call(steps.dequantize, product, x_scale, weight_scale, bias, origin=scaling)
+            return graph.call(steps.dequantize, product, *factors, bias, origin=scaling)
         from compare.triton_kernels import row_kernels
 
-        return graph.call(
-            row_kernels.dequantize,
-            product,
-            x_scale,
-            weight_scale,
-            bias,
-            activation,
-            graph.dtype,
-            origin=scaling,
-        )
+        return graph.call(row_kernels.dequantize, product, *factors, *epilogue, origin=scaling)
 
     def _quantize(self, layer: _Layer) -> tuple[fx.Node, fx.Node]:
         if layer.x not in self._quantized:
@@ -175,13 +155,14 @@ class _Rewriter:
         if len(layer.nodes) == 1:
             result.meta |= {key: layer.nodes[0].meta[key] for key in ("shape", "dtype")}
             return [result]
-        starts = [sum(layer.widths[:index]) for index in range(len(layer.widths))]
-        return [
-            self._graph.call(
-                aten.narrow.default, result, -1, start, width, origin=Origin(sources_of([node])), like=node
+        pieces, start = [], 0
+        for node in layer.nodes:
+            width, origin = node.meta["shape"][-1], Origin(sources_of([node]))
+            pieces.append(
+                self._graph.call(aten.narrow.default, result, -1, start, width, origin=origin, like=node)
             )
-            for node, start, width in zip(layer.nodes, starts, layer.widths, strict=True)
-        ]
+            start += width
+        return pieces
 
 
 def _as_layer(graph: Graph, node: fx.Node) -> _Layer | None:
@@ -204,28 +185,17 @@ def _as_layer(graph: Graph, node: fx.Node) -> _Layer | None:
         return None
     if bias_node is not None and (bias is None or bias.shape != weight.shape[:1]):
         return None
-    return _Layer(x, weight.detach(), bias, [node], [len(weight)])
+    return _Layer(x, weight.detach(), bias, [node])
 
 
 def _merged(layers: list[_Layer]) -> _Layer:
     if len(layers) == 1:
         return layers[0]
-    bias = None
+    weights, bias = [layer.weight for layer in layers], None
     if any(layer.bias is not None for layer in layers):
-        bias = torch.cat(
-            [
-                torch.zeros(len(each.weight), dtype=torch.float32) if each.bias is None else each.bias
-                for each in layers
-            ]
-        )
-    weight = torch.cat([layer.weight for layer in layers])
-    return _Layer(
-        layers[0].x,
-        weight,
-        bias,
-        [layer.nodes[0] for layer in layers],
-        [len(layer.weight) for layer in layers],
-    )
+        zeros = partial(torch.zeros, dtype=torch.float32)
+        bias = torch.cat([zeros(len(each.weight)) if each.bias is None else each.bias for each in layers])
+    return _Layer(layers[0].x, torch.cat(weights), bias, [layer.nodes[0] for layer in layers])
 
 
 def _activation_after(node: fx.Node) -> tuple[fx.Node, str] | None:

@@ -70,30 +70,24 @@ class GpuProfiler:
         return device_events(lambda: _Scoped(self._module).run(*self._inputs), scopes=True)
 
 
-class CpuProfiler:
-    """A call returns when its work is done, so the clock around each node is its kernel time."""
-
-    def __init__(self, module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> None:
-        self._module = module
-        self._inputs = inputs
-
-    def kernels(self, calls: int) -> list[Kernel]:
-        clocked = _Clocked(self._module)
-        for _ in range(calls):
-            clocked.run(*self._inputs)
-        return [_cpu_kernel(node, fmean(seconds) * 1e3) for node, seconds in clocked.seconds.items()]
-
-
 class _Scoped(fx.Interpreter):
     def run_node(self, n: fx.Node) -> Any:
         with scope(n.name):
             return super().run_node(n)
 
 
-class _Clocked(fx.Interpreter):
-    def __init__(self, module: fx.GraphModule) -> None:
+class CpuProfiler(fx.Interpreter):
+    """A call returns when its work is done, so the clock around each node is its kernel time."""
+
+    def __init__(self, module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__(module)
-        self.seconds: dict[fx.Node, list[float]] = defaultdict(list)
+        self._inputs = inputs
+
+    def kernels(self, calls: int) -> list[Kernel]:
+        self._seconds: dict[fx.Node, list[float]] = defaultdict(list)
+        for _ in range(calls):
+            self.run(*self._inputs)
+        return [_cpu_kernel(node, fmean(seconds) * 1e3) for node, seconds in self._seconds.items()]
 
     def run_node(self, n: fx.Node) -> Any:
         if n.op != "call_function":
@@ -101,7 +95,7 @@ class _Clocked(fx.Interpreter):
         args, kwargs = self.fetch_args_kwargs_from_env(n)
         started = time.perf_counter()
         result = self.call_function(n.target, args, kwargs)
-        self.seconds[n].append(time.perf_counter() - started)
+        self._seconds[n].append(time.perf_counter() - started)
         return result
 
 
