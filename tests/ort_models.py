@@ -58,9 +58,8 @@ def derive_file(folder, model, inputs, convert="", fuse=True):
     if isinstance(model, onnx.ModelProto):
         (folder / "source.onnx").write_bytes(model.SerializeToString())
         model = folder / "source.onnx"
-    derive(
-        str(model), str(folder / "derived.onnx"), str(folder / "report.json"), list(inputs), convert, fuse, 7
-    )
+    recipe = {"fed": list(inputs), "convert": convert, "fuse": fuse, "weight_bits": 7}
+    derive(str(model), str(folder / "derived.onnx"), str(folder / "report.json"), recipe)
     return model, json.loads((folder / "report.json").read_text())
 
 

@@ -19,6 +19,7 @@ DENSE = "g (float[8,32] x) => (float[8,16] y) { h = MatMul(x, w) y = Relu(h) }"
         ("y = Gemm<transB=1, alpha=0.5, beta=3.0>(x, w, bias)", (16, 32)),
         ("t = Transpose(x) y = Gemm<transA=1>(t, w, bias)", (32, 16)),
         ("t = Transpose(w) y = MatMul(x, t)", (16, 32)),
+        ("t = Identity(w) y = MatMul(x, t)", (32, 16)),
     ],
 )
 @pytest.mark.parametrize("opset", [9, 18])
@@ -72,6 +73,31 @@ def test_fp16_leaves_fp32_where_an_operator_or_a_subgraph_needs_it(tmp_path):
     )
     inputs = {"x": normal(1, 1, 4, 4), "flag": np.array(True)}
     assert run(tmp_path, model, inputs, "fp16").error(model, inputs) < 3e-3
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Celu(h)",
+        "two = Constant<value_float=2.0>() y = Mul(h, two)",
+        """y = If(flag) <
+            then_branch = a () => (float[8,32] t) { u = Cos(h) t = Max(u, h) },
+            else_branch = b () => (float[8,32] e) { e = Neg(h) }>""",
+    ],
+)
+def test_fp16_goes_by_each_operators_schema(tmp_path, body):
+    model = parse(
+        f"g (float[8,32] x, bool flag) => (float[8,32] y) {{ h = MatMul(x, w) {body} }}", w=normal(32, 32) / 6
+    )
+    inputs = X | {"flag": np.array(True)}
+    assert 1e-5 < run(tmp_path, model, inputs, "fp16").error(model, inputs) < 3e-3
+
+
+def test_fp16_still_counts_past_2048(tmp_path):
+    text = "g (int64 n) => (float[k] y) { end = Cast<to=1>(n) y = Range(zero, end, one) }"
+    model = parse(text, zero=np.float32(0), one=np.float32(1))
+    (counted,) = run(tmp_path, model, {"n": np.array(5001)}, "fp16").outputs
+    np.testing.assert_array_equal(counted, np.arange(5001))
 
 
 def test_bf16_gives_a_valid_graph_with_bf16_weights(tmp_path):

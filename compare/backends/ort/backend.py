@@ -174,7 +174,7 @@ def _derive(source: ModelFile, recipe: Recipe, spec: Spec, context: Context) -> 
     def build(folder: Path) -> None:
         context.say(f"Converting the model for {spec.label}; later runs will reuse it.")
         context.task(derive.derive)(
-            source=str(source.path), target=str(folder / _MODEL), report=str(folder / _REPORT), **recipe
+            source=str(source.path), target=str(folder / _MODEL), report=str(folder / _REPORT), recipe=recipe
         )
 
     return cache.cached("ort", {"recipe": _RECIPE, "source": source.hash, **recipe}, build)

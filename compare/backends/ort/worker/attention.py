@@ -1,6 +1,7 @@
 """Replaces softmax(scale * Q K + masks) V by ONNX Runtime's MultiHeadAttention.
 
-The projections stay outside it, so that both presets quantize the same GEMMs.
+The projections stay outside it, so that both presets quantize the same GEMMs. onnxscript 0.7 has such a fusion,
+but it misses boolean masks, writes a GPT-2 that does not load, and packs ViT's projections out of int8's reach.
 """
 
 from dataclasses import dataclass, field

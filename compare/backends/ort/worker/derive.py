@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from compare.backends.ort.worker.attention import fuse_attention
+from compare.backends.ort.worker.config import Recipe
 from compare.backends.ort.worker.editing import CONTRIB
 from compare.backends.ort.worker.fusion_sites import fusion_sites
 from compare.backends.ort.worker.half_precision import convert_to_half
@@ -21,31 +22,25 @@ _OPSETS = {"": 7, "attention": 11, "int8": 11, "bf16": 22}
 # Before the first, initializers must be inputs. The last is one that every supported runtime reads.
 _IR_VERSIONS = (4, 10)
 _INLINE_BYTES = 1024  # shapes and axes must stay in the graph's own file
+_infer_shapes = passes.ShapeInferencePass(check_type=False, strict_mode=False)
 
 
-def derive(
-    source: str, target: str, report: str, fed: list[str], convert: str, fuse: bool, weight_bits: int
-) -> None:
-    """Write the model to `target`, and to `report` its notes and the blocks that should now be fused.
-
-    `fed` are the inputs that get values. `convert` is the precision to give an fp32 model, or empty.
-    """
-    model = load_model(source)
+def derive(source: str, target: str, report: str, recipe: Recipe) -> None:
+    """Write the model to `target`, and to `report` its notes and the blocks that should now be fused."""
+    model, convert = load_model(source), recipe["convert"]
     _name_nodes(model, source)
-    notes = _normalise(model, fed)
-    sites = fusion_sites(model) if fuse else {}
+    notes = _normalise(model, recipe["fed"])
+    sites = fusion_sites(model) if recipe["fuse"] else {}
     _require_opset(model, _OPSETS.get(convert, _OPSETS["attention" if "attention" in sites else ""]))
-    if sites or convert in ("fp16", "bf16"):
-        passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     if sites:
+        _infer_shapes(model)
         _fuse(model, sites)
-    if convert == "int8" and not quantize_gemms(model, weight_bits):
+    if convert == "int8" and not quantize_gemms(model, recipe["weight_bits"]):
         raise Unsupported(
             "int8 means int8 GEMMs, and the model has no MatMul or Gemm with constant fp32 weights"
         )
     if convert in ("fp16", "bf16"):
-        if sites:
-            passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)  # for the values just added
+        _infer_shapes(model)
         convert_to_half(model, convert)
     passes.RemoveUnusedNodesPass()(model)
     # A file of their own has no limit of 2 GB, and is mapped, not parsed.

@@ -40,33 +40,23 @@ def describe(runs: Sequence[ProfiledRun], config: OrtConfig) -> Description:
     return found
 
 
-def fallback_share(runs: Sequence[ProfiledRun], provider: str) -> float:
-    """Of the whole inference, since a GPU's nodes may have no times of their own to add up."""
-    elsewhere_us = sum(node.host_us for run in runs for node in _fallen_back(run, provider))
-    return min(elsewhere_us / 1e3 / (sum(run.total_ms for run in runs) or 1.0), 1.0)
-
-
-def _fallen_back(run: ProfiledRun, provider: str) -> list[NodeTime]:
-    return [node for node in run.nodes if node.provider == "cpu"] if provider != "cpu" else []
-
-
 def _add_fallback(found: Description, runs: Sequence[ProfiledRun], provider: str) -> None:
     nodes = runs[0].nodes
     if nodes and provider != "cpu" and all(node.provider == "cpu" for node in nodes):
         raise StepFailed(f"the {provider} provider took no node of the model, so all of it ran on the CPU")
     found.facts["nodes_by_provider"] = dict(Counter(node.provider for node in nodes))
-    if on_cpu := _fallen_back(runs[0], provider):
-        slowest = sorted(on_cpu, key=lambda node: -node.host_us)
+    if provider != "cpu" and (on_cpu := [node for node in nodes if node.provider == "cpu"]):
+        slowest = [node.operator for node in sorted(on_cpu, key=lambda node: -node.host_us)]
+        cpu_ms = sum(node.host_us for run in runs for node in run.nodes if node.provider == "cpu") / 1e3
+        # Of the whole inference, since a GPU's nodes may have no times of their own to add up.
+        share = min(cpu_ms / (sum(run.total_ms for run in runs) or 1.0), 1.0)
         found.notes.append(
             f"{len(on_cpu)} of {len(nodes)} nodes fell back to the CPU and took "
-            f"{fallback_share(runs, provider):.1%} of the time ({_some([node.operator for node in slowest])})"
+            f"{share:.1%} of the time ({_some(slowest)})"
         )
-    if others := [
-        node for node in nodes if node.provider not in (provider, "cpu") and node.operator not in _COPIES
-    ]:
-        found.notes.append(
-            f"{len(others)} of {len(nodes)} nodes fell back to {_some([n.provider for n in others])}"
-        )
+    others = [n.provider for n in nodes if n.provider not in (provider, "cpu") and n.operator not in _COPIES]
+    if others:
+        found.notes.append(f"{len(others)} of {len(nodes)} nodes fell back to {_some(others)}")
 
 
 def _add_fusions(found: Description, nodes: Sequence[NodeTime], sites: dict[str, list[str]]) -> None:

@@ -1,4 +1,8 @@
-"""Converts an fp32 graph to fp16 or bf16. Its inputs and outputs keep their types."""
+"""Converts an fp32 graph to fp16 or bf16. Its inputs and outputs keep their types.
+
+ONNX Runtime's convert_float_to_float16 has no bf16, and goes by a list of operators, not by their schemas. Its graph
+does not load when an operator that it does not list lacks fp16, or when one that it lists stands in a subgraph.
+"""
 
 from collections.abc import Sequence
 
@@ -7,12 +11,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from compare.backends.ort.worker.editing import Builder
+from compare.backends.ort.worker.editing import CONTRIB, Builder
 
 _FLOAT = ir.DataType.FLOAT
 _TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 # They count or index in floating point, which a short mantissa cannot.
 _NEED_FULL_PRECISION = {"Range", "CumSum", "NonMaxSuppression", "RoiAlign"}
+# The operators of the runtime's own that we write. They have one float type throughout, and no schema in onnx.
+_FUSED = {"MultiHeadAttention", "Gelu", "FastGelu"}
 # Their float results are of a type that an attribute sets or implies, whatever their inputs.
 _FIXED_RESULTS = {
     "Constant", "ConstantOfShape", "EyeLike", "RandomNormal", "RandomNormalLike", "RandomUniform",
@@ -63,38 +69,26 @@ class _Converter:
         build = Builder(node, "half")
         for index, value in enumerate(node.inputs):
             if (
-                value is not None
-                and self._is_float(value)
-                and (index in short_inputs) != (value in self._floats)
+                value is None
+                or not self._is_float(value)
+                or (index in short_inputs) == (value in self._floats)
             ):
-                if (value, node.graph) not in self._forms:
-                    self._forms[value, node.graph] = self._other_form(value, build)
-                node.replace_input_with(index, self._forms[value, node.graph])
+                continue
+            if (value, node.graph) not in self._forms:
+                self._forms[value, node.graph] = self._other_form(value, build)
+            node.replace_input_with(index, self._forms[value, node.graph])
         for index in short_outputs:
             self._mark_short(node.outputs[index])
 
     def _short_positions(self, node: ir.Node) -> tuple[set[int], set[int]]:
         """The float inputs and outputs that the node can have in the short type."""
-        if node.op_type in _NEED_FULL_PRECISION | _FIXED_RESULTS:
-            return set(), set()
         floats = [index for index, v in enumerate(node.inputs) if v is not None and self._is_float(v)]
-        if node.domain == "com.microsoft":  # the ones that we write have one float type throughout
-            return (
-                (set(floats), {0})
-                if node.op_type in ("MultiHeadAttention", "Gelu", "FastGelu")
-                else (set(), set())
-            )
-        try:
-            schema = onnx.defs.get_schema(node.op_type, self._opsets[node.domain], node.domain)
-        except (onnx.defs.SchemaError, KeyError):
+        if node.domain == CONTRIB and node.op_type in _FUSED:
+            return set(floats), {0}
+        opset = self._opsets.get(node.domain, 0)
+        if _stays_full(node) or not onnx.defs.has(node.op_type, opset, node.domain):
             return set(), set()
-        if any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values()):
-            return set(), set()
-        if any(
-            v is not None and v.name and not isinstance(v.type, ir.TensorType)
-            for v in (*node.inputs, *node.outputs)
-        ):
-            return set(), set()  # a sequence, or a value of unknown type
+        schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
         wanted = f"tensor({self._half.name.lower()})"
         allowed = {c.type_param_str for c in schema.type_constraints if wanted in c.allowed_type_strs}
         input_types = {index: _formal(schema.inputs, index) for index in floats}
@@ -121,6 +115,17 @@ class _Converter:
     def _mark_short(self, value: ir.Value) -> None:
         value.type = ir.TensorType(self._half)
         self._floats.add(value)
+
+
+def _stays_full(node: ir.Node) -> bool:
+    values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
+    return (
+        node.op_type in _NEED_FULL_PRECISION | _FIXED_RESULTS
+        or any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
+        or not all(
+            isinstance(value.type, ir.TensorType) for value in values
+        )  # a sequence, or of unknown type
+    )
 
 
 def _formal(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:

@@ -1,4 +1,8 @@
-"""Dynamic int8: products with constant weights run on integers, and activations are scaled on each call."""
+"""Dynamic int8: products with constant weights run on integers, and activations are scaled on each call.
+
+ONNX Runtime's quantize_dynamic leaves in fp32 a Gemm with alpha, beta or transA, and weights behind a Transpose or
+an Identity. GPT-2's tied output layer, its largest product, is one of those.
+"""
 
 import numpy as np
 import onnx_ir as ir
