@@ -1,5 +1,6 @@
 """Tell by its content which tool wrote a file, and read it in one pass."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -59,8 +60,8 @@ def read_runs(path: Path) -> Iterator[LoggedRun]:
 
 
 def _require_unicode_names(run: LoggedRun, path: Path) -> None:
-    names = [*run.problem.values(), run.variant, run.facts.get("device"), *run.facts.get("inputs", ())]
-    require_unicode(" ".join([*map(str, names), *(kernel.name for kernel in run.kernels)]), path)
+    kept = [run.problem, run.variant, run.identity, run.notes, run.facts, [k.name for k in run.kernels]]
+    require_unicode(json.dumps(kept, ensure_ascii=False), path)
 
 
 def _blocks(file: TextIO) -> Iterator[str]:
@@ -73,6 +74,7 @@ def _structured(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]
     try:
         runs = _json_runs(head, blocks, path)
         for run in runs:
+            _require_unicode_names(run, path)  # or it would be reported as damage
             _check_figures({"total_ms": run.total_ms})
             for kernel in run.kernels:
                 _check_figures(vars(kernel))

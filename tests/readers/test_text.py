@@ -42,9 +42,14 @@ NAMES = {
             LOG.replace("bert", "a").replace("gpu::gemm", "bert"),
             lambda path: next(read_runs(path)).kernels[0].name,
         ),
+        (
+            "migraphx-driver perf --x bert\n" + LOG.replace("bert", "a"),
+            lambda path: next(read_runs(path)).identity[9:],
+        ),
+        ('[{"name": "bert", "averageMs": 1}]', lambda path: next(read_runs(path)).kernels[0].name),
         ("bert", read_text),
     ],
-    ids=["series", "model", "kernel", "settings"],
+    ids=["series", "model", "kernel", "command", "profile", "settings"],
 )
 def test_a_name_comes_out_right_or_is_refused(tmp_path, text, read, code_page):
     path, name = tmp_path / "file", NAMES[code_page]
