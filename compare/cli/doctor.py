@@ -1,7 +1,8 @@
 """`compare doctor`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -46,9 +47,10 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
     from rich.text import Text
 
     from compare.cache import cache_root
-    from compare.doctor.findings import examine
+    from compare.doctor.findings import Answer, examine
     from compare.errors import InputError
     from compare.measure.context import Context
+    from compare.measure.interpreters import require
     from compare.measure.spec import Spec, program
     from compare.render.terminal import say
     from compare.render.text import printable
@@ -57,6 +59,7 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
         spec = Spec("", "", "", "", python=python and program(python))
     except ValueError as error:
         raise InputError(f"--python expects {error}, not {python!r}.") from None
+    require(["numpy"], "every back end", spec)
     facts = machine.describe()
     say(console, f"CPU: {facts['cpu']}, {facts['cores']} cores, {facts['memory_gb']} GB")
     gpus = machine.visible_gpus()
@@ -71,9 +74,9 @@ def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Co
     say(console, f"Cache: {cache_root()}")
     context = Context(machine, scratch, _PROBE_TIMEOUT_S, print)
 
-    def probe(name: str, **arguments: Any) -> Any:
+    def probe(question: Callable[[], Answer]) -> Answer:
         try:
-            return context.call(f"compare.doctor.worker.probes:{name}", spec, **arguments)
+            return context.task(question, spec)()
         finally:
             context.close()
 

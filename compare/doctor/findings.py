@@ -4,14 +4,22 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from typing import Any, Literal
+from typing import Literal, Protocol, TypeVar
 
 from compare.backends.migraphx.driver import find_driver
 from compare.devices.machine import Machine, library_version
 from compare.devices.rocm import find_tool
+from compare.doctor.worker import probes
 from compare.errors import InputError, StepFailed, Unsupported
+from compare.measure.interpreters import install_command
 
-Probe = Callable[..., Any]  # runs the function of probes.py that it is given the name of
+Answer = TypeVar("Answer")
+
+
+class Probe(Protocol):
+    def __call__(self, question: Callable[[], Answer]) -> Answer:
+        """Runs it in the interpreter that is being examined."""
+
 
 _NO_ANSWER = (InputError, StepFailed, Unsupported)
 _ROCM_PROGRAMS = {
@@ -44,7 +52,7 @@ def examine(machine: Machine, probe: Probe) -> Iterator[Finding]:
 
 
 def _onnxruntime(machine: Machine, probe: Probe) -> Iterator[Finding]:
-    packages = probe("onnxruntime_packages")
+    packages = probe(probes.onnxruntime_packages)
     if len(packages) > 1:
         yield Finding(
             "ort",
@@ -53,10 +61,19 @@ def _onnxruntime(machine: Machine, probe: Probe) -> Iterator[Finding]:
             f"Run `pip uninstall {' '.join(packages)}`, then install only the one that you want.",
         )
         return
+    for name, changed in packages.items():
+        if changed:
+            yield Finding(
+                "ort",
+                "problem",
+                f"Run `pip uninstall {name}`, then install it again from where you got it. Its {changed} "
+                "has changed or gone, as happens when another build is installed over it.",
+            )
+            return
     try:
-        build = probe("onnxruntime_build")
+        build = probe(probes.onnxruntime_build)
     except _NO_ANSWER as error:
-        yield Finding("ort", "missing", f"{_cause(error)}. Run `pip install onnxruntime`.")
+        yield Finding("ort", "missing", f"{_cause(error)}. Run {install_command(['onnxruntime'])}.")
         return
     yield Finding("ort", "ready", f"{build['version']}, with the providers {', '.join(build['providers'])}")
     if machine.has_gpu and not {"CUDA", "Tensorrt", "ROCM", "MIGraphX"} & set(build["providers"]):
@@ -70,7 +87,7 @@ def _onnxruntime(machine: Machine, probe: Probe) -> Iterator[Finding]:
 
 def _torch(machine: Machine, probe: Probe) -> Iterator[Finding]:
     try:
-        build = probe("torch_build")
+        build = probe(probes.torch_build)
     except _NO_ANSWER as error:
         yield Finding("torch", "missing", f"{_cause(error)}. Run `pip install torch`.")
         return
@@ -90,14 +107,14 @@ def _torch(machine: Machine, probe: Probe) -> Iterator[Finding]:
             )
         return
     try:
-        yield Finding("triton", "ready", probe("triton_build")["version"])
+        yield Finding("triton", "ready", probe(probes.triton_build)["version"])
     except _NO_ANSWER as error:
         yield Finding("triton", "missing", f"{_cause(error)}. Reinstall torch, whose GPU builds bring it.")
 
 
 def _openvino(probe: Probe) -> Finding:
     try:
-        build = probe("openvino_build")
+        build = probe(probes.openvino_build)
     except _NO_ANSWER:
         return Finding("openvino", "missing", "Run `pip install openvino`.")
     return Finding("openvino", "ready", f"{build['version']}, on {', '.join(build['devices'])}")
@@ -115,7 +132,7 @@ def _migraphx(machine: Machine) -> Finding:
 def _ray() -> Finding:
     if version := library_version("ray"):
         return Finding("--ray", "ready", f"Ray {version}")
-    return Finding("--ray", "missing", 'Install compare with its extra: `pip install ".[ray]"`.')
+    return Finding("--ray", "missing", "Run `pip install ray==VERSION`, with your cluster's version.")
 
 
 def _rocm_providers(machine: Machine, probe: Probe) -> Iterator[Finding]:
@@ -125,7 +142,7 @@ def _rocm_providers(machine: Machine, probe: Probe) -> Iterator[Finding]:
             yield Finding(name, "missing" if needs_gpu else "ready", needs_gpu + path)
         else:
             yield Finding(name, "missing", f"{needs_gpu}Install {package}, and put {program} on PATH.")
-    if probe("is_installed", module="aiter"):
+    if probe(probes.has_aiter):
         yield Finding("aiter", "missing" if needs_gpu else "ready", needs_gpu + "It is installed.")
     else:
         yield Finding("aiter", "missing", needs_gpu + "Install ROCm's aiter beside a ROCm build of torch.")

@@ -41,6 +41,7 @@ class Backend(ABC, Generic[Problem]):
 
     presets: ClassVar[Sequence[str]] = ()  # the first is the default
     keys: ClassVar[Mapping[str, KeyParser]] = {}
+    runtimes: ClassVar[Sequence[str]] = ()  # the modules that its worker needs, and that a user may lack
 
     # Whether its runner takes our inputs and hands back outputs. If not, no reference is made for it.
     checks_outputs: ClassVar[bool] = True

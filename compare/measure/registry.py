@@ -8,6 +8,7 @@ from typing import Any
 from compare.devices.machine import Machine
 from compare.errors import InputError, unknown
 from compare.measure.backend import Backend
+from compare.measure.interpreters import lacking, require
 from compare.measure.spec import Spec, backend_name, parse_spec
 from compare.plugins import resolve
 
@@ -35,6 +36,11 @@ def backend_for(text: str, known: Mapping[str, str]) -> Backend[Any]:
         raise InputError(f"cannot load the back end {name!r}: {error}. Reinstall its package.") from error
 
 
+def installed(texts: Sequence[str], known: Mapping[str, str]) -> list[str]:
+    """The `-b` flags whose runtimes we have."""
+    return [text for text in texts if not lacking(backend_for(text, known).runtimes)]
+
+
 def choose_backends(texts: Sequence[str], known: Mapping[str, str], machine: Machine) -> list[ChosenBackend]:
     """The parsed and validated `-b` flags, each with a label of its own."""
     chosen: list[ChosenBackend] = []
@@ -45,6 +51,7 @@ def choose_backends(texts: Sequence[str], known: Mapping[str, str], machine: Mac
         chosen.append(ChosenBackend(replace(spec, label=label), backend))
     for one in chosen:
         one.backend.validate(one.spec, [each.spec for each in chosen], machine)
+        require(["numpy", *one.backend.runtimes], f"-b {one.spec.text}", one.spec)
     return chosen
 
 

@@ -20,7 +20,7 @@ from compare.files.limits import refuse_too_many
 from compare.measure.context import Context
 from compare.measure.device_session import DeviceSession
 from compare.measure.engine import Engine
-from compare.measure.registry import choose_backends, known_backends
+from compare.measure.registry import choose_backends, installed, known_backends
 from compare.measure.workload import Workload
 from compare.records import Case, Json, RunInfo
 from compare.store.run_folder import RunFolder
@@ -87,7 +87,9 @@ class PlannedRun(BaseRun):
         self.options = options
         self.machine = machine or Machine()
         known = known_backends(workload.kind, workload.backends)
-        texts = [*(options.backends or workload.default_backends(self.machine)), *options.added_backends]
+        defaults = [] if options.backends else workload.default_backends(self.machine)
+        # Where none is installed, choosing them says what to install.
+        texts = [*(options.backends or installed(defaults, known) or defaults), *options.added_backends]
         self.backends = choose_backends(texts, known, self.machine)
         baseline = self.backends[0]
         on_gpu = baseline.backend.uses_gpu(baseline.spec, self.machine)

@@ -17,7 +17,7 @@ DECODER_IDS = "decoder_input_ids"
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", DECODER_IDS, PIXELS)
 _KEY_TYPES = {
     "format": int, "description": str, "model_type": str, "inputs": list, "outputs": list, "seq": int,
-    "config": dict, "hub": str, "architecture": str,
+    "config": dict, "hub": str, "revision": str, "architecture": str,
 }  # fmt: skip
 # What compare itself reads in a transformers config.
 _CONFIG_TYPES = {
@@ -39,6 +39,7 @@ class CatalogueEntry:
     config: Json = field(default_factory=dict)  # the architecture, so that seeded weights need no download
     hub: str | None = None  # where its pretrained weights are
     architecture: str | None = None  # the class with its head; without one, the bare model
+    revision: str | None = None  # of `hub`: a commit, tag or branch
 
     @property
     def longest_seq(self) -> int | None:
@@ -93,6 +94,8 @@ def _validate(fields: Json) -> None:
     for key in ("model_type", "inputs"):
         if not fields.get(key):
             raise ValueError(f"it lacks {key}")
+    if "revision" in fields and not (fields["revision"] and fields.get("hub")):
+        raise ValueError("revision must name a commit, tag or branch of the model that hub names")
     if fields["inputs"] != [PIXELS]:
         for key, size in (
             ("seq", fields.get("seq")),

@@ -3,9 +3,12 @@
 import json
 import os
 import socket
+import time
 import urllib.parse
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read on import
 
@@ -20,49 +23,57 @@ _PROBE_TIMEOUT_S = 10
 _WEIGHTS = "model.safetensors"  # never pytorch_model.bin, a pickle
 _WEIGHT_INDEX = _WEIGHTS + ".index.json"
 _REFUSED = (401, 403, 404)
+_WAITS_S = (1, 2, 4, 8)  # between tries, unless the hub names a time
+_LONGEST_WAIT_S = 60
+# By name, as the client's HTTP library changes with its version. Each means that the hub had been reached.
+_BROKEN_OFF = {"ReadError", "ReadTimeout", "RemoteProtocolError", "WriteError", "WriteTimeout"}
+
+Answer = TypeVar("Answer")
 
 
 class Unavailable(Exception):
-    """The hub cannot give the model. The message is the cause, in a few words."""
+    """There is no network, or the hub refuses the model. The message is the cause, in a few words."""
 
 
-def find_revision(repository: str) -> str:
-    """Of the copy on this disk, without asking the hub; or else of the hub's main branch."""
-    if folder := _local_copy(repository):
+def find_revision(repository: str, wanted: str | None = None) -> str:
+    """The commit of `wanted`, or of the main branch. The hub is not asked if there is a copy on this disk."""
+    if folder := _local_copy(repository, wanted or None):
         return folder.name
     # One short try first: without a network, the client's own retries take half a minute.
     _require_connection()
-    try:
-        url = huggingface_hub.hf_hub_url(repository, CONFIG)
-        return huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_S).commit_hash or "main"
-    except Exception as error:  # the client raises from several HTTP libraries, by version
-        raise Unavailable(_cause(error)) from error
+
+    def ask() -> str | None:
+        url = huggingface_hub.hf_hub_url(repository, CONFIG, revision=wanted or None)
+        return huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_S).commit_hash
+
+    return _patiently(repository, ask) or wanted or "main"
 
 
 def fetch_config(repository: str, revision: str) -> Path:
     if folder := _local_copy(repository, revision):
         return folder / CONFIG
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, CONFIG, revision=revision))
-    except Exception as error:
-        raise Unavailable(_cause(error)) from error
+    return Path(
+        _patiently(repository, lambda: huggingface_hub.hf_hub_download(repository, CONFIG, revision=revision))
+    )
 
 
 def download(repository: str, revision: str) -> str:
     """The folder that holds the model."""
     if folder := _local_copy(repository, revision):
         return str(folder)
+    patterns = [CONFIG, "model*.safetensors", _WEIGHT_INDEX]
+
+    def fetch() -> str:
+        return huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns)
+
     try:
-        patterns = [CONFIG, "model*.safetensors", _WEIGHT_INDEX]
-        folder = Path(
-            huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns)
-        )
-    except Exception as error:
+        snapshot = _patiently(repository, fetch)
+    except Unavailable as error:
         raise InputError(
-            f"cannot download {repository}: {_cause(error)}. Try again, or add --random-weights."
+            f"cannot download {repository}: {error}. Try again, or add --random-weights."
         ) from error
-    weight_files(folder, repository)
-    return str(folder)
+    weight_files(Path(snapshot), repository)
+    return snapshot
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -110,10 +121,46 @@ def _require_connection() -> None:
             raise Unavailable("the hub cannot be reached") from error
 
 
+def _patiently(repository: str, ask: Callable[[], Answer]) -> Answer:
+    """A hub that stays busy is an error, never Unavailable: random weights would start a new series."""
+    waits = iter(_WAITS_S)
+    while True:
+        try:
+            return ask()
+        except Exception as error:  # the client raises from several HTTP libraries, by version
+            if (failure := _passing_failure(error)) is None:
+                raise Unavailable(_cause(error)) from error
+            if (wait_s := next(waits, None)) is None:
+                raise InputError(
+                    f"cannot fetch {repository} just now: {_cause(failure)}, after {len(_WAITS_S) + 1} tries. "
+                    "Try again later, or add --random-weights, whose results are a series of their own."
+                ) from error
+            asked = getattr(_response(failure), "headers", {}).get("Retry-After", "")
+            time.sleep(min(int(asked), _LONGEST_WAIT_S) if asked.isdecimal() else wait_s)
+
+
+def _passing_failure(error: BaseException) -> BaseException | None:
+    status = getattr(_response(error), "status_code", 0)
+    if status in (408, 429) or status >= 500 or type(error).__name__ in _BROKEN_OFF:
+        return error
+    # A handshake that broke off is a failure to connect.
+    return (
+        _passing_failure(error.__cause__)
+        if error.__cause__ and "Connect" not in type(error).__name__
+        else None
+    )
+
+
+def _response(error: BaseException) -> Any:
+    return getattr(error, "response", None)
+
+
 def _cause(error: BaseException) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = getattr(_response(error), "status_code", None)
     if status in _REFUSED:
         return f"the hub answers {status}: it does not exist, has no {CONFIG}, or needs HF_TOKEN"
+    if type(error).__name__ in _BROKEN_OFF:
+        return "the hub's answer breaks off"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     if type(error).__name__ == "HFValidationError":

@@ -1,7 +1,8 @@
-"""`hf:ID`: a catalogue entry made from a model's config.json, on the hub or in a folder."""
+"""`hf:ID[@REVISION]`: a catalogue entry made from a model's config.json, on the hub or in a folder."""
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from compare.errors import InputError
@@ -25,6 +26,7 @@ def open_hub_model(given: str, options: ModelOptions) -> TransformersModel:
     source = given.removeprefix("hf:").removeprefix("https://huggingface.co/")
     if not source.strip():
         raise InputError("hf: needs a model after it, such as hf:distilbert/distilgpt2.")
+    revision = None
     folder = Path(os.path.expanduser(source)).absolute()  # noqa: PTH111 (Path's raises for an unknown user)
     if os.path.isfile(folder / hub.CONFIG):  # noqa: PTH113 (and for a forbidden folder)
         config, name = folder / hub.CONFIG, folder.resolve().name
@@ -32,8 +34,10 @@ def open_hub_model(given: str, options: ModelOptions) -> TransformersModel:
     elif source.startswith((".", "/", "~")):
         raise InputError(f"{source} has no {hub.CONFIG}. Name a folder that save_pretrained wrote.")
     else:
-        name = source.strip("/")
-        weights = hub_weights(name)
+        name, is_pinned, revision = source.strip("/").partition("@")
+        if is_pinned and not revision:
+            raise InputError(f"{given} lacks its revision. Put a commit, tag or branch after the @.")
+        weights = hub_weights(name, revision)
         try:
             if weights.revision is None:
                 raise hub.Unavailable(weights.problem)
@@ -42,7 +46,7 @@ def open_hub_model(given: str, options: ModelOptions) -> TransformersModel:
             raise InputError(
                 f"cannot fetch {name}: {error}. Check the name and the network, or give hf:FOLDER."
             ) from error
-    entry = entry_from_config(f"hf:{name}", name, _read_config(config))
+    entry = replace(entry_from_config(f"hf:{name}", name, _read_config(config)), revision=revision or None)
     return TransformersModel(entry, options, Weights() if options.random_weights else weights)
 
 

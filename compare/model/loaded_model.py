@@ -1,15 +1,18 @@
 """What every kind of model does alike: from the size flags to a case, its inputs and its reference outputs."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from compare import cache
 from compare.errors import InputError, StepFailed
 from compare.measure.context import Context
+from compare.measure.interpreters import interpreter_with, require
 from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec
 from compare.model import inputs as input_files
 from compare.model.files import identify
 from compare.model.given_inputs import read_inputs
@@ -23,8 +26,11 @@ _INPUT_RECIPE = 1  # raise it when the generated values change
 
 
 class LoadedModel(Model):
+    tools: ClassVar[Sequence[str]] = ()  # the modules that export it and make its references
+
     def __init__(self, options: ModelOptions) -> None:
         self.options = options
+        self.helper: Spec | None = None  # the side whose interpreter has the tools, where ours does not
         self._sizes: dict[int | None, Sizes] = {}  # by the case's batch column
         self._uses: dict[str, dict[str, Use]] = {}  # by case
         self._failures: dict[str, StepFailed] = {}
@@ -42,6 +48,17 @@ class LoadedModel(Model):
     @abstractmethod
     def recipe(self, name: str, run_files: RunFiles) -> Json:
         """How another machine opens it. `name` is the user's for this model."""
+
+    def find_tools(self, sides: Sequence[Spec]) -> None:
+        self.helper = interpreter_with(self.tools, sides)
+        self.require_tools()
+
+    def require_tools(self) -> None:
+        require(self.tools, f"the model {self.name}", self.helper)
+
+    def loaded_by(self, side: Spec) -> "LoadedModel":
+        """The model for a side that loads its PyTorch program."""
+        return self
 
     def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None: ...
 

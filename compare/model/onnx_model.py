@@ -7,6 +7,7 @@ import numpy as np
 
 from compare import cache
 from compare.measure.context import Context
+from compare.measure.interpreters import lacking
 from compare.model import onnx_file
 from compare.model.file_model import FileModel
 from compare.model.inputs import Use
@@ -15,7 +16,7 @@ from compare.model.problem import ModelFile, ModelOptions
 from compare.model.signature import Shapes, Signature
 
 _OLDEST_OPSET = 7  # that ONNX Runtime has kernels for
-_ALWAYS_READ = (23, 11)  # an opset and an IR version that every supported ONNX Runtime reads
+_ALWAYS_READ = (22, 10)  # an opset and an IR version that every supported ONNX Runtime reads
 _TASKS = "compare.model.worker.onnx_tasks"
 _RANDOM = {
     "Bernoulli",
@@ -28,6 +29,8 @@ _RANDOM = {
 
 
 class OnnxModel(FileModel):
+    tools = ("onnxruntime",)
+
     def __init__(self, path: Path, options: ModelOptions) -> None:
         super().__init__(path, options)
         self._outline, self.companions = onnx_file.read_outline(path)
@@ -36,6 +39,9 @@ class OnnxModel(FileModel):
         self.stored_precision = onnx_file.stored_precision(self._outline)
         self._opset = onnx_file.opset(self._outline) or (_OLDEST_OPSET if self._outline.opset_import else 1)
         self._readable: tuple[int, int] | None = None
+
+    def require_tools(self) -> None:
+        """Without ONNX Runtime, ONNX's own evaluator makes the references."""
 
     def onnx(self, context: Context) -> ModelFile:
         opset, ir_version = self._readable_versions(context)
@@ -68,7 +74,7 @@ class OnnxModel(FileModel):
         return total, total
 
     def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
-        context.call(f"{_TASKS}:write_references", model=str(self.onnx(context).path), jobs=jobs)
+        context.call(f"{_TASKS}:write_references", self.helper, model=str(self.onnx(context).path), jobs=jobs)
 
     def notes(self, context: Context) -> list[str]:
         notes = []
@@ -92,6 +98,6 @@ class OnnxModel(FileModel):
         if opset <= _ALWAYS_READ[0] and ir_version <= _ALWAYS_READ[1]:
             return opset, ir_version
         if self._readable is None:
-            newest = context.call(f"{_TASKS}:newest_versions")
+            newest = _ALWAYS_READ if lacking(self.tools) else context.call(f"{_TASKS}:newest_versions")
             self._readable = min(opset, newest[0]), min(ir_version, newest[1])
         return self._readable

@@ -12,6 +12,7 @@ from compare.errors import InputError
 from compare.files.limits import PROGRAM_GRAPH
 from compare.files.value_types import Count, require_types
 from compare.measure.context import Context
+from compare.measure.interpreters import require
 from compare.model.file_model import FileModel
 from compare.model.files import require_content
 from compare.model.inputs import Use
@@ -33,6 +34,7 @@ _ALWAYS_ALLOWED_BELOW = 2  # export records 2 as the least size of a dimension t
 
 class ProgramModel(FileModel):
     has_program = True
+    tools = ("torch",)
 
     def __init__(self, path: Path, options: ModelOptions) -> None:
         super().__init__(path, options)
@@ -69,9 +71,13 @@ class ProgramModel(FileModel):
 
     def onnx(self, context: Context) -> ModelFile:
         def build(folder: Path) -> None:
+            require(["onnxscript"], f"exporting {self.name}", self.helper)
             context.say(f"Exporting {self.name} to ONNX; later runs will reuse it.")
             context.call(
-                f"{_TASKS}:export_onnx", program=str(self.file.path), target=str(folder / "model.onnx")
+                f"{_TASKS}:export_onnx",
+                self.helper,
+                program=str(self.file.path),
+                target=str(folder / "model.onnx"),
             )
 
         entry = self.build_once("onnx", {"program": self.file.hash}, build)
@@ -92,7 +98,13 @@ class ProgramModel(FileModel):
 
         def build(folder: Path) -> None:
             target = str(folder / "examples.npz")
-            context.call(f"{_TASKS}:write_examples", program=str(self.file.path), names=names, target=target)
+            context.call(
+                f"{_TASKS}:write_examples",
+                self.helper,
+                program=str(self.file.path),
+                names=names,
+                target=target,
+            )
 
         examples = load_arrays(
             self.build_once("inputs", {"examples": self.file.hash}, build) / "examples.npz"
@@ -105,7 +117,7 @@ class ProgramModel(FileModel):
         return arrays
 
     def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
-        context.call(f"{_TASKS}:write_references", program=str(self.file.path), jobs=jobs)
+        context.call(f"{_TASKS}:write_references", self.helper, program=str(self.file.path), jobs=jobs)
 
     def _read(self, stored: Json) -> None:
         module = stored["graph_module"]

@@ -1,5 +1,6 @@
 """A model of the transformers library: its weights, exports and references, each built once and cached."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -7,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from compare import cache
-from compare.devices.machine import library_version
 from compare.errors import InputError
 from compare.measure.context import Context
+from compare.measure.interpreters import module_version, require
 from compare.measure.run_files import RunFiles
+from compare.measure.spec import Spec
 from compare.model.catalogue import DECODER_IDS, PIXELS, CatalogueEntry
 from compare.model.inputs import MASK, Use, checked_rows
 from compare.model.loaded_model import LoadedModel
@@ -37,6 +39,7 @@ _TASKS = "compare.model.worker.export"
 
 class TransformersModel(LoadedModel):
     has_program = True
+    tools = ("torch", "transformers")
 
     def __init__(self, entry: CatalogueEntry, options: ModelOptions, weights: Weights | None = None) -> None:
         super().__init__(options)
@@ -45,6 +48,7 @@ class TransformersModel(LoadedModel):
         self._entry = entry
         self._given_weights = weights
         self._folder: str | None = None
+        self._loading_side: Spec | None = None  # where its torch is not that of the other exports
         if not options.mask and MASK not in entry.inputs:
             raise InputError(f"--no-mask does not apply: {self.name} takes no attention mask. Leave it out.")
         self.signature = _signature(entry, options.mask)
@@ -67,9 +71,8 @@ class TransformersModel(LoadedModel):
     def _weights(self) -> Weights:
         if self._given_weights:
             return self._given_weights
-        return (
-            hub_weights(self._entry.hub) if self._entry.hub and not self.options.random_weights else Weights()
-        )
+        hub, revision = self._entry.hub, self._entry.revision
+        return hub_weights(hub, revision) if hub and not self.options.random_weights else Weights()
 
     @property
     def identity(self) -> str:
@@ -96,6 +99,15 @@ class TransformersModel(LoadedModel):
         if self._weights.revision:
             _add_weights(self._weights.identity, Path(self._weights_folder(context)), run_files)
 
+    def loaded_by(self, side: Spec) -> "TransformersModel":
+        """A program may load only in the version of torch that saved it."""
+        if module_version("torch", side) == module_version("torch", self.helper):
+            return self
+        require(self.tools, f"exporting {self.name} for the torch of -b {side.text}", side)
+        twin = copy.copy(self)
+        twin._loading_side = side
+        return twin
+
     def case_traits(self, batch: int | None) -> tuple[dict[str, Cell], list[str]]:
         columns, words = super().case_traits(batch)
         if not self.options.mask:
@@ -105,12 +117,12 @@ class TransformersModel(LoadedModel):
         return columns, words
 
     def onnx(self, context: Context) -> ModelFile:
-        return self._export("onnx", "model.onnx", "ONNX", {}, context)
+        return self._export("onnx", "model.onnx", "ONNX", {}, self.helper, context)
 
     def program(self, context: Context) -> ModelFile:
-        return self._export(
-            "program", "model.pt2", "a PyTorch program", {"torch": library_version("torch")}, context
-        )
+        exporter = self._loading_side or self.helper
+        key = {"torch": module_version("torch", exporter)}
+        return self._export("program", "model.pt2", "a PyTorch program", key, exporter, context)
 
     def find_uses(self, shapes: Shapes) -> dict[str, Use]:
         config = self._entry.config
@@ -131,7 +143,14 @@ class TransformersModel(LoadedModel):
     def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
         recipe = self._recipe(context)
         for inputs, target in jobs:
-            context.call(f"{_TASKS}:write_reference", recipe=recipe, inputs=inputs, rows=rows, target=target)
+            context.call(
+                f"{_TASKS}:write_reference",
+                self.helper,
+                recipe=recipe,
+                inputs=inputs,
+                rows=rows,
+                target=target,
+            )
 
     def reference_key(self, context: Context) -> Json:
         key = {
@@ -156,11 +175,14 @@ class TransformersModel(LoadedModel):
     def facts(self, context: Context) -> Json:
         return {"weights": self._weights_hash(context)}
 
-    def _export(self, form: str, file: str, words: str, key: Json, context: Context) -> ModelFile:
+    def _export(
+        self, form: str, file: str, words: str, key: Json, exporter: Spec | None, context: Context
+    ) -> ModelFile:
         def build(folder: Path) -> None:
+            require([*self.tools, *["onnxscript"] * (form == "onnx")], f"exporting {self.name}", exporter)
             recipe = self._recipe(context)
             context.say(f"Exporting {self.name} to {words}; later runs will reuse it.")
-            context.call(f"{_TASKS}:export_{form}", recipe=recipe, target=str(folder / file))
+            context.call(f"{_TASKS}:export_{form}", exporter, recipe=recipe, target=str(folder / file))
 
         entry = self.build_once(form, self.reference_key(context) | key, build)
         size = sum((entry / name).stat().st_size for name in entry.hashes)
@@ -184,7 +206,7 @@ class TransformersModel(LoadedModel):
             self._folder = context.call(
                 "compare.model.hub:download", repository=hub, revision=weights.revision
             )
-            remember_download(hub, weights.revision)
+            remember_download(hub, self._entry.revision, weights.revision)
         return self._folder
 
     def _weights_hash(self, context: Context) -> str:
@@ -204,7 +226,7 @@ class TransformersModel(LoadedModel):
             "weights",
             self._architecture | {"recipe": _RECIPE},
             lambda folder: context.call(
-                f"{_TASKS}:write_seeded_weights", **self._architecture, target=str(folder)
+                f"{_TASKS}:write_seeded_weights", self.helper, **self._architecture, target=str(folder)
             ),
         )
 

@@ -4,14 +4,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import psutil
 
 from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.measure.backend import Backend
 from compare.measure.context import Context
-from compare.measure.registry import backend_for, known_backends
+from compare.measure.registry import backend_for, installed, known_backends
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec, given_keys
 from compare.measure.workload import Workload
@@ -85,11 +86,16 @@ class ModelWorkload(Workload[ModelProblem]):
             model.pack_for_measuring(run_files, context)
 
     def default_backends(self, machine: Machine) -> list[str]:
-        offers = (
-            backend_for(name, self.backends).default_sides(machine, self.model.has_program)
-            for name in self.backends
-        )
-        return next(filter(None, offers))
+        has_program = self.model.has_program
+        backends = {name: backend_for(name, self.backends) for name in self.backends}
+        offers = [
+            side for backend in backends.values() if (side := backend.default_sides(machine, has_program))
+        ]
+        others = [
+            n for n, each in backends.items() if each.runtimes and (has_program or not _loads_programs(each))
+        ]
+        usable = (installed(sides, self.backends) for sides in (*offers, others))
+        return next(filter(None, usable), offers[0])
 
     def default_budget_s(self, on_gpu: bool) -> float:
         return 6.0
@@ -113,6 +119,10 @@ class ModelWorkload(Workload[ModelProblem]):
             self._refuse_oversized(cases[-1], on_gpu)
         for text in dict.fromkeys(spec.model for spec in specs if spec.model is not None):
             self._substitutes[text] = self._open_substitute(text, cases)
+        for model in (self.model, *(other.model for other in self._substitutes.values())):
+            model.find_tools(specs)
+        for spec in specs:
+            self._model_of(spec)  # refuses an interpreter that cannot export it
         return cases
 
     def settings(self) -> Json:
@@ -177,7 +187,10 @@ class ModelWorkload(Workload[ModelProblem]):
             )
 
     def _model_of(self, spec: Spec) -> LoadedModel:
-        return self.model if spec.model is None else self._substitutes[spec.model].model
+        model = self.model if spec.model is None else self._substitutes[spec.model].model
+        if spec.python and _loads_programs(backend_for(spec.name, known_backends(self.kind, self.backends))):
+            return model.loaded_by(spec)
+        return model
 
     def _open_other(self, text: str, shapes: Shapes) -> LoadedModel:
         model = self._open(text, ModelOptions())
@@ -191,6 +204,10 @@ class ModelWorkload(Workload[ModelProblem]):
         for case in cases:
             substitute.require_fit(self.model.shapes(case))
         return substitute
+
+
+def _loads_programs(backend: Backend[Any]) -> bool:
+    return "torch" in backend.runtimes
 
 
 def open_model(name: str, options: ModelOptions) -> LoadedModel:

@@ -11,6 +11,7 @@ from compare.devices.machine import library_versions
 from compare.devices.visibility import VISIBILITY_VARIABLES
 from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context, environment_of
+from compare.measure.interpreters import lacking
 from compare.measure.spec import Spec
 from compare.ops.providers import thread_count
 from compare.records import Json
@@ -43,6 +44,8 @@ class Ceilings:
 
 def _load(spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> Json:
     machine, environment = context.machine, {**os.environ, **spec.env}
+    if lacking(["torch"], spec):
+        raise Unsupported("measuring the ceilings needs torch")
     if on_gpu and not (machine.torch_has_gpu or spec.python):
         raise Unsupported("measuring a GPU's ceilings needs a PyTorch that is built for it")
     arguments = {"on_gpu": on_gpu, "precision": precision, "threads": thread_count(spec, machine)}

@@ -20,6 +20,7 @@ _CHECK_OVERHEAD = 4  # the operands, and their copies in fp64
 class TorchProvider(Backend[Problem]):
     """A provider whose runner is a TorchRunner."""
 
+    runtimes: ClassVar[Sequence[str]] = ("torch",)
     keys: ClassVar[Mapping[str, KeyParser]] = {"device": one_of("cpu", "gpu"), "threads": parse_threads}
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
@@ -51,6 +52,8 @@ class GpuProvider(TorchProvider[Problem]):
 
 
 class TritonProvider(GpuProvider[Problem]):
+    runtimes = ("torch", "triton")
+
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         super().validate(spec, all_specs, machine)
         if {**os.environ, **spec.env}.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
@@ -60,6 +63,8 @@ class TritonProvider(GpuProvider[Problem]):
 
 
 class AmdProvider(GpuProvider[Problem]):
+    runtimes = ("torch", "aiter")
+
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         if not machine.has_amd_gpu:
             raise InputError(
@@ -71,6 +76,7 @@ class AmdProvider(GpuProvider[Problem]):
 class OrtProvider(Backend[Problem]):
     """A provider on ONNX Runtime's CPU kernels."""
 
+    runtimes = ("onnxruntime",)
     keys: ClassVar[Mapping[str, KeyParser]] = {"threads": parse_threads}
 
     def ort_job(self, runner: str, spec: Spec, machine: Machine, config: Json, call_bytes: int) -> Job:

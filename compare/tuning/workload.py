@@ -1,6 +1,5 @@
 """Tuning as a workload: each problem is one case, which is searched and then confirmed by the engine."""
 
-import importlib.util
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -82,8 +81,6 @@ class Tuning(Workload[Any]):
         """Every provider, with each of its presets, that can run on the best device here."""
         known, usable = known_backends(self.kind, self.backends), []
         for name in dict.fromkeys([*self.backends, *known]):
-            if name == "aiter" and importlib.util.find_spec("aiter") is None:
-                continue
             for first in _if_usable(name, known, machine):
                 texts = [f"{name}:{preset}" for preset in first.backend.presets] or [name]
                 usable += [each for text in texts for each in _if_usable(text, known, machine)]

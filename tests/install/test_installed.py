@@ -99,6 +99,19 @@ def test_doctor_names_the_fix_for_a_missing_runtime_and_for_clashing_builds(thei
     assert "missing" in lines["torch"] and "pip install torch" in lines["torch"]
 
 
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_doctor_notices_a_build_that_another_has_overwritten(is_gone, their_python, cli):
+    python, site = their_python
+    (plain,) = site.glob("onnxruntime-*.dist-info")
+    plain.unlink()
+    (record := site / "onnxruntime_migraphx-1.23.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: onnxruntime_migraphx\nVersion: 1.23.0\n")
+    file = "onnxruntime/capi/gone.so" if is_gone else "onnxruntime/__init__.py"
+    (record / "RECORD").write_text(f"{file},sha256={'A' * 43},1\n")
+    (line,) = [line for line in cli("doctor", "--python", python).stdout.splitlines() if line[:4] == "ort "]
+    assert "problem" in line and file in line and "pip uninstall onnxruntime-migraphx" in line
+
+
 def test_doctor_calibrates(cli):
     output = cli("doctor", "--calibrate", "-b", "ort", "--budget", 0.1).stdout
     assert any(line.split()[:2] == ["ort", "ready"] for line in output.splitlines())

@@ -129,7 +129,7 @@ def test_pretrained_weights_are_fetched_once_for_nodes_without_a_network(home, m
             return str(save_weights(home / "snapshots" / revision))
 
     monkeypatch.setattr(
-        transformers_model, "hub_weights", lambda name: Weights(f"{name}@abc", revision="abc")
+        transformers_model, "hub_weights", lambda name, _: Weights(f"{name}@abc", revision="abc")
     )
     there = rebuilt(ModelWorkload("bert", [], ModelOptions()), home, "ort", context=Downloading())
     assert there.settings()["model"].endswith("@abc")

@@ -1,6 +1,5 @@
 """The parent's half of `openvino`."""
 
-import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -21,11 +20,10 @@ _RESERVED = {
 
 
 class OpenvinoBackend(Backend[ModelProblem]):
+    runtimes = ("openvino",)
     keys: ClassVar[Mapping[str, KeyParser]] = {"threads": thread_count, "option.": nonempty}
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
-        if spec.python is None and importlib.util.find_spec("openvino") is None:
-            raise InputError("OpenVINO is not installed. Run `pip install openvino`.")
         for name in map(str.upper, spec.prefixed("option.")):
             if name in _RESERVED:
                 raise InputError(f"-b {spec.text}: option.{name}= is set by compare. Use {_RESERVED[name]}.")

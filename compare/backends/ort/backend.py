@@ -21,6 +21,7 @@ from compare.logs.ort_errors import cause_of
 from compare.logs.ort_profile import GPU_PROVIDERS, provider_word
 from compare.measure.backend import Backend, Job
 from compare.measure.context import Context
+from compare.measure.interpreters import require
 from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count
 from compare.model.problem import ModelFile, ModelProblem
 from compare.plugins import WorkerModule
@@ -39,6 +40,7 @@ _LOGGED_ERROR = re.compile(r"\[E:onnxruntime[^\]]*\] ([^\x1b\n]+)")
 
 class OrtBackend(Backend[ModelProblem]):
     presets = ("fused", "unfused")
+    runtimes = ("onnxruntime",)
     keys: ClassVar[Mapping[str, KeyParser]] = {
         "provider": lambda text: provider_word(nonempty(text).strip()),
         "option.": str,
@@ -60,6 +62,7 @@ class OrtBackend(Backend[ModelProblem]):
                 "for a session setting."
             )
         if settings.provider != "cpu" or settings.config or spec.python:
+            require(["numpy", *self.runtimes], f"-b {spec.text}", spec)
             probe(spec, machine)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:

@@ -10,6 +10,7 @@ from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
+from compare.measure.interpreters import require
 from compare.measure.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int, thread_count
 from compare.model.problem import ModelProblem
 from compare.plugins import WorkerModule
@@ -31,6 +32,7 @@ _PRESETS_OF_KEY = {
 
 class TorchBackend(Backend[ModelProblem]):
     presets = ("vendor", "triton", "eager", "compile")
+    runtimes = ("torch",)
     keys: ClassVar[Mapping[str, KeyParser]] = {
         "fuse": on_off,
         "max-k": positive_int,
@@ -66,6 +68,8 @@ class TorchBackend(Backend[ModelProblem]):
                 else "On a CPU, use torch:vendor or ort"
             )
             raise InputError(f"-b {spec.text} needs a GPU, and PyTorch has none here. {fix}.")
+        if spec.preset == "triton":
+            require(["triton"], f"-b {spec.text}", spec)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return spec.options.get("device") != "cpu" and torch_may_use_gpu(spec, machine)

@@ -1,9 +1,13 @@
 """Asks an interpreter what it can run. Worker side: each runs in its own process, as an import may crash."""
 
+import base64
+import csv
 import importlib.metadata
 import importlib.util
 import re
+from pathlib import Path
 
+from compare.cache import file_hash
 from compare.records import Json
 
 
@@ -35,15 +39,30 @@ def openvino_build() -> Json:
     return {"version": openvino.__version__.partition("-")[0], "devices": openvino.Core().available_devices}
 
 
-def onnxruntime_packages() -> list[str]:
-    """The builds of ONNX Runtime that pip has installed. They all own one folder, so two cannot both be whole."""
+def onnxruntime_packages() -> dict[str, str]:
+    """Each installed build of ONNX Runtime, with a file of it that has changed, if any. They all own one folder."""
     build = re.compile(r"onnxruntime(-(gpu|rocm|migraphx|openvino|directml|training|qnn|cann|silicon))?")
-    names = {
-        re.sub("[_.]", "-", package.name or "").lower() for package in importlib.metadata.distributions()
+    packages = {
+        re.sub("[_.]", "-", each.name or "").lower(): each for each in importlib.metadata.distributions()
     }
-    return sorted(name for name in names if build.fullmatch(name))
+    return {name: _changed_file(packages[name]) for name in sorted(packages) if build.fullmatch(name)}
 
 
-def is_installed(module: str) -> bool:
+def _changed_file(package: importlib.metadata.Distribution) -> str:
+    if (package.read_text("INSTALLER") or "").strip() == "conda":
+        return ""  # it patches libraries after their hashes are recorded
+    # Not `package.files`, which in newer Pythons leaves out those that are gone.
+    for name, recorded, _ in csv.reader((package.read_text("RECORD") or "").splitlines()):
+        if name.startswith("onnxruntime/") and recorded.startswith("sha256="):
+            path = Path(str(package.locate_file(name)))
+            found = (
+                base64.urlsafe_b64encode(bytes.fromhex(file_hash(path))).decode() if path.is_file() else ""
+            )
+            if f"sha256={found.rstrip('=')}" != recorded:
+                return name
+    return ""
+
+
+def has_aiter() -> bool:
     """Without importing it: aiter raises where it finds no GPU."""
-    return importlib.util.find_spec(module) is not None
+    return importlib.util.find_spec("aiter") is not None

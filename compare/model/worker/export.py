@@ -81,8 +81,8 @@ def export_onnx(recipe: Json, target: str) -> None:
         verbose=False,
     )
     assert exported is not None
-    graph = exported.model.graph
-    exported.rename_axes({graph.inputs[0].shape[0]: "batch"})  # type: ignore[index, dict-item]
+    if hasattr(exported, "rename_axes"):  # an older torch leaves the batch a name of its own
+        exported.rename_axes({exported.model.graph.inputs[0].shape[0]: "batch"})  # type: ignore[index, dict-item]
     save_onnx(exported, program, target)
 
 

@@ -1,16 +1,14 @@
-"""Long work on a user's ONNX file. Runs in a helper process."""
+"""Long work on a user's ONNX file. Runs in a helper process, which may have only one of onnx and onnxruntime."""
 
 import contextlib
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime
 
 from compare.errors import StepFailed
 from compare.logs.ort_errors import cause_of
-from compare.model import onnx_file
 from compare.worker.model_runner import load_arrays
 
 _WAY_OUT = "check=off times a back end without a reference"
@@ -40,11 +38,17 @@ def write_references(model: str, jobs: list[tuple[str, str]]) -> None:
 
 def newest_versions() -> tuple[int, int]:
     """The newest opset and IR version that this ONNX Runtime reads. It has no call that tells."""
+    import onnx
+
     opset = next(n for n in range(onnx.defs.onnx_opset_version(), 0, -1) if _reads(n, 8))
     return opset, next(n for n in range(onnx.IR_VERSION, 0, -1) if _reads(opset, n))
 
 
 def write_converted(model: str, opset: int, ir_version: int, target: str) -> None:
+    import onnx
+
+    from compare.model import onnx_file
+
     # The weights come last, as the converter takes 2 GB at most.
     loaded = onnx.load(model, format="protobuf", load_external_data=False)
     if not loaded.opset_import:  # before IR version 3, opset 1 was implied
@@ -59,7 +63,9 @@ def write_converted(model: str, opset: int, ir_version: int, target: str) -> Non
     onnx.save(loaded, target, save_as_external_data=True, location=Path(target).name + ".data")
 
 
-def _plain_session(model: str | bytes) -> onnxruntime.InferenceSession:
+def _plain_session(model: str | bytes) -> Any:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = False  # which would keep the peak of a large batch
@@ -67,6 +73,8 @@ def _plain_session(model: str | bytes) -> onnxruntime.InferenceSession:
 
 
 def _reads(opset: int, ir_version: int) -> bool:
+    import onnx
+
     header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
     model = onnx.parser.parse_model(header + "g (float[1] x) => (float[1] y) { y = Neg(x) }")
     try:
@@ -78,9 +86,12 @@ def _reads(opset: int, ir_version: int) -> bool:
 
 def _write_with_evaluator(model: str, jobs: list[tuple[str, str]], refusal: str) -> None:
     """ONNX's own evaluator is slow, but has every standard operator in every type."""
-    from onnx.reference import ReferenceEvaluator
-
     try:
+        import onnx
+        from onnx.reference import ReferenceEvaluator
+
+        from compare.model import onnx_file
+
         loaded = onnx.load(model, format="protobuf")
         if (onnx_file.opset(loaded) or 0) > onnx.defs.onnx_opset_version():
             raise ValueError("the evaluator would take its operators for those of an older opset")
@@ -101,7 +112,11 @@ def _is_numbers(output: object) -> bool:
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return "it is not installed; run `pip install onnxruntime`"
     if too_new := re.search(r"Opset (\d+) is under development", str(error)):
+        import onnxruntime
+
         return (
             f"opset {too_new[1]} is too new for version {onnxruntime.__version__}; export with an older opset"
         )

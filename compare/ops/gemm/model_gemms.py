@@ -32,6 +32,7 @@ def model_shapes(
 ) -> list[Shape]:
     """Each product as the graph has it, and again as the `torch` back end runs it."""
     model, shapes = open_model(name, options), []
+    model.require_tools()
     precision = None if model.stored_precision in ("fp32", "int8") else model.stored_precision
     scratch = ScratchFolder()
     context = Context(Machine(), scratch.path, timeout_s, say)

@@ -220,6 +220,6 @@ def _is_native(precision: str, on_gpu: bool) -> bool:
         return precision != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False)
     if precision == "fp16":
         return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
-    features = torch.cpu.get_capabilities()
+    features = Path("/proc/cpuinfo").read_text().split()
     needed = {"bf16": ("avx512_bf16", "amx_bf16", "bf16"), "int8": ("avx512_vnni",)}.get(precision)
-    return needed is None or any(features.get(name) for name in needed)
+    return needed is None or any(name in features for name in needed)
