@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import click
 
+from compare.cli.measuring import add_flags
 from compare.cli.types import Number
 from compare.errors import InputError
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from compare.history.detection.findings import SeriesReview
     from compare.history.records import Series
 
-_STORIES_IN_FULL = 20
+CHANGES_IN_FULL = 20
 _FILE = click.Path(path_type=Path)
 db_flag = click.option(
     "--db", type=_FILE, default="compare-history.db", show_default=True, metavar="FILE", help="The history."
@@ -39,6 +40,13 @@ _series_flag = click.option(
     metavar="PATTERN",
     help="Only series whose name holds this; * is any text. Repeatable.",
 )
+_review_flags = partial(add_flags, [_series_flag, min_change_flag, db_flag])
+
+
+class _ReviewFlags(TypedDict):
+    patterns: tuple[str, ...]
+    min_change: float
+    db: Path
 
 
 @click.group()
@@ -85,19 +93,11 @@ def import_(paths: tuple[Path, ...], date_order: str | None, db: Path) -> None:
     "--since", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Only changes from this day on."
 )
 @click.option(
-    "--all", "in_full", is_flag=True, help=f"Explain every change, not only the first {_STORIES_IN_FULL}."
+    "--all", "in_full", is_flag=True, help=f"Explain every change, not only the first {CHANGES_IN_FULL}."
 )
-@_series_flag
-@min_change_flag
-@db_flag
+@_review_flags
 def changes(
-    as_csv: bool,
-    as_json: bool,
-    since: datetime | None,
-    in_full: bool,
-    patterns: tuple[str, ...],
-    min_change: float,
-    db: Path,
+    as_csv: bool, as_json: bool, since: datetime | None, in_full: bool, **flags: Unpack[_ReviewFlags]
 ) -> None:
     """List steps, drifts and broken series, with the likely cause of each."""
     from compare.history.detection.findings import by_urgency
@@ -107,7 +107,7 @@ def changes(
 
     if as_csv and as_json:
         raise InputError("--csv and --json cannot both be printed. Choose one.")
-    with _reviewed(db, patterns, min_change) as (history, reviews):
+    with _reviewed(**flags) as (history, reviews):
         start = since.replace(tzinfo=UTC).timestamp() if since else 0
         findings = [
             found for found in by_urgency(reviews) if found.series.runs[found.settled].started >= start
@@ -115,16 +115,16 @@ def changes(
         if as_csv or as_json:
             findings.sort(key=lambda finding: (finding.series.name, finding.first))
             table = history_exports.changes_csv if as_csv else history_exports.changes_json
-            _emit(table(explain(finding, history) for finding in findings), None, db)
+            _emit(table(explain(finding, history) for finding in findings), None, flags["db"])
             return
-        console, shown = new_console(), findings if in_full else findings[:_STORIES_IN_FULL]
+        console, shown = new_console(), findings if in_full else findings[:CHANGES_IN_FULL]
         for finding in shown:
             print_explanation(console, explain(finding, history))
     count = f"{len(findings) or 'No'} change{'s' * (len(findings) != 1)}"
     rest = f" The first {len(shown)} are shown; add --all or --csv for the rest." * (
         len(shown) < len(findings)
     )
-    say(console, f"{count} of {min_change:g}% or more in {len(reviews):,} series.{rest}")
+    say(console, f"{count} of {flags['min_change']:g}% or more in {len(reviews):,} series.{rest}")
 
 
 @command.command()
@@ -132,24 +132,14 @@ def changes(
 @click.option("--all", "everything", is_flag=True, help="Acknowledge everything that needs attention.")
 @click.option("--note", default="", metavar="TEXT", help="Why it is accepted.")
 @click.option("--undo", is_flag=True, help="Take the acknowledgement back.")
-@_series_flag
-@min_change_flag
-@db_flag
-def ack(
-    ids: tuple[str, ...],
-    everything: bool,
-    note: str,
-    undo: bool,
-    patterns: tuple[str, ...],
-    min_change: float,
-    db: Path,
-) -> None:
+@_review_flags
+def ack(ids: tuple[str, ...], everything: bool, note: str, undo: bool, **flags: Unpack[_ReviewFlags]) -> None:
     """Accept the changes with these IDS, as `compare history changes` lists them."""
     from compare.history.detection.findings import by_urgency
 
     if bool(ids) == everything:
         raise InputError("give either the ids of changes or --all. `compare history changes` lists the ids.")
-    with _reviewed(db, patterns, min_change) as (history, reviews), history.writing():
+    with _reviewed(**flags) as (history, reviews), history.writing():
         findings = {finding.id: finding for finding in by_urgency(reviews)}
         if absent := [id_ for id_ in ids if id_ not in findings]:
             raise InputError(f"no change has the id {absent[0]!r}. `compare history changes` lists the ids.")
@@ -168,16 +158,14 @@ def ack(
     metavar="PATH",
     help="A .html file, or a folder for index.html.  [default: beside the history]",
 )
-@_series_flag
-@min_change_flag
-@db_flag
-def report(out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
+@_review_flags
+def report(out: Path | None, **flags: Unpack[_ReviewFlags]) -> None:
     """Write the dashboard: one static HTML page."""
     from compare.history.output.dashboard import write_dashboard
 
-    page = dashboard_path(out, db)
-    with _reviewed(db, patterns, min_change) as (history, reviews), writing_to(page, db):
-        write_dashboard(page, reviews, history, min_change)
+    page = dashboard_path(out, flags["db"])
+    with _reviewed(**flags) as (history, reviews), writing_to(page, flags["db"]):
+        write_dashboard(page, reviews, history, flags["min_change"])
     click.echo(page)
 
 
@@ -191,18 +179,16 @@ def report(out: Path | None, patterns: tuple[str, ...], min_change: float, db: P
     help="csv has every run; the others describe the latest.",
 )
 @click.option("--out", type=_FILE, metavar="FILE", help="[default: standard output]")
-@_series_flag
-@min_change_flag
-@db_flag
-def export(format_: str, out: Path | None, patterns: tuple[str, ...], min_change: float, db: Path) -> None:
+@_review_flags
+def export(format_: str, out: Path | None, **flags: Unpack[_ReviewFlags]) -> None:
     """Write the history in another tool's format."""
     from compare.history.database import open_history
     from compare.history.output import exports
     from compare.history.output.explanation import explain
 
     if format_ == "junit":
-        with _reviewed(db, patterns, min_change) as (history, reviews):
-            _emit(exports.junit(reviews, partial(explain, history=history)), out, db)
+        with _reviewed(**flags) as (history, reviews):
+            _emit(exports.junit(reviews, partial(explain, history=history)), out, flags["db"])
         return
     writers = {
         "csv": exports.history_csv,
@@ -210,8 +196,8 @@ def export(format_: str, out: Path | None, patterns: tuple[str, ...], min_change
         "bencher": exports.bencher_v0,
         "bencher-v1": exports.bencher_v1,
     }
-    with open_history(db) as history:
-        _emit(writers[format_](_matching(history.series(), patterns)), out, db)
+    with open_history(flags["db"]) as history:
+        _emit(writers[format_](_matching(history.series(), flags["patterns"])), out, flags["db"])
 
 
 def dashboard_path(given: Path | None, db: Path) -> Path:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar
 
@@ -177,9 +178,10 @@ def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
 def print_plan(run: "BaseRun", flags: SharedFlags) -> None:
     """`--dry-run`."""
     from compare.render.csv_files import print_csv
+    from compare.spread.placement import Demand
 
     if flags["print_demand"]:
-        click.echo(json.dumps({"cases": len(run.cases), "on_gpu": run.uses_gpu, "slots": run.slots}))
+        click.echo(json.dumps(asdict(Demand(len(run.cases), run.uses_gpu, list(run.slots)))))
     else:
         print_csv(sys.stdout, ["case"], ({"case": case.name, **case.columns} for case in run.cases))
 

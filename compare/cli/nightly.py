@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Unpack
 
 import click
 
-from compare.cli.history import dashboard_path, db_flag, min_change_flag, writing_to
+from compare.cli.history import CHANGES_IN_FULL, dashboard_path, db_flag, min_change_flag, writing_to
 from compare.cli.measuring import SpreadingFlags, run_tags, spreading_flags
 
 if TYPE_CHECKING:
     from compare.history.detection.findings import Finding
     from compare.history.nightly.night import Night
     from compare.history.nightly.suite import Entry, Suite
-
-_STORIES_IN_FULL = 20
 
 
 @click.command()
@@ -93,7 +91,7 @@ def command(
         tonight = [one for one in reviews if one.series.runs[-1].key in night.run_keys]
         findings = by_urgency(tonight)
         news = [finding for finding in findings if finding.is_news]
-        for finding in [*news, *(found for found in findings if not found.confirmed)][:_STORIES_IN_FULL]:
+        for finding in [*news, *(found for found in findings if not found.confirmed)][:CHANGES_IN_FULL]:
             print_explanation(console, explain(finding, history), "ALERT " if finding.needs_attention else "")
         with writing_to(page, db):
             write_dashboard(page, reviews, history, min_change)

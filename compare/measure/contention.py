@@ -44,10 +44,7 @@ class Contention:
         self._turns.add(turn)
         if waiting_ns > max(_WAKING_NS, _CROWDED_SHARE * (running_ns + waiting_ns)):
             process, index = turn
-            self._crowded |= {
-                turn,
-                (process, index ^ 1),
-            }  # with its reverse, so that the order stays balanced
+            self._crowded |= {turn, (process, index ^ 1)}  # with its reverse, to keep the order balanced
 
     def crowded_in(self, process: int) -> int:
         return sum(turn[0] == process for turn in self._crowded)
@@ -55,11 +52,8 @@ class Contention:
     def to_set_aside(self) -> set[Turn]:
         """The crowded rounds, for all sides alike, if enough others remain. No time is looked at."""
         kept = len(self._turns - self._crowded)
-        return (
-            self._crowded & self._turns
-            if kept >= max(MIN_ROUNDS, _LEAST_KEPT_SHARE * len(self._turns))
-            else set()
-        )
+        enough = max(MIN_ROUNDS, _LEAST_KEPT_SHARE * len(self._turns))
+        return self._crowded & self._turns if kept >= enough else set()
 
     def note(self) -> str:
         aside = len(self.to_set_aside())

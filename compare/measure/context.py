@@ -15,6 +15,8 @@ from compare.plugins import entry_of
 from compare.worker.messages import Arguments, Reply
 from compare.worker.serve import Requests
 
+WorkerKey = tuple[Hashable, ...]
+
 
 class Context:
     """Owns every worker of a run, so that `close` leaves none behind."""
@@ -34,7 +36,7 @@ class Context:
         self.say = say  # announces a step that will take a while
         self.devices = devices  # that of each side of the run
         self._log_prefix = log_prefix
-        self._workers: dict[Hashable, Worker] = {}
+        self._workers: dict[WorkerKey, Worker] = {}
 
     def task(
         self, function: Callable[Arguments, Reply], spec: Spec | None = None
@@ -50,7 +52,7 @@ class Context:
         worker = self.worker(("helper", environment_of(spec)), "prepare", spec)
         return worker.ask(Requests.call, entry, arguments)
 
-    def worker(self, key: Hashable, log_name: str, spec: Spec | None) -> Worker:
+    def worker(self, key: WorkerKey, log_name: str, spec: Spec | None) -> Worker:
         """The live worker known by `key`, started if there is none."""
         if key not in self._workers or not self._workers[key].alive:
             python, env = environment_of(spec)
@@ -77,8 +79,7 @@ class Context:
         return self.logs / (re.sub(r"[^A-Za-z0-9._=-]+", "_", self._log_prefix + name)[:120] + ".log")
 
     def close_helpers(self) -> None:
-        helpers = [key for key in self._workers if isinstance(key, tuple) and key[0] == "helper"]
-        close_all(self._workers.pop(key) for key in helpers)
+        close_all(worker for key, worker in self._workers.items() if key[0] == "helper")
 
     def close(self) -> None:
         close_all(self._workers.values())

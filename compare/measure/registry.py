@@ -21,9 +21,8 @@ class ChosenBackend:
 
 def known_backends(kind: str, built_in: Mapping[str, str]) -> dict[str, str]:
     """Name -> class. Other packages add theirs under the entry point group `compare.backends.<kind>`."""
-    return {point.name: point.value for point in entry_points(group=f"compare.backends.{kind}")} | dict(
-        built_in
-    )
+    plug_ins = {point.name: point.value for point in entry_points(group=f"compare.backends.{kind}")}
+    return {**plug_ins, **built_in}
 
 
 def backend_for(text: str, known: Mapping[str, str]) -> Backend[Any]:

@@ -1,10 +1,10 @@
 """Puts the sides of a case into worker processes, as many at once as cores and memory allow."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from compare.files import memory
-from compare.measure.context import Context, close_all, environment_of
+from compare.measure.context import Context, WorkerKey, close_all, environment_of
 from compare.measure.side import Side, SideMethod
 from compare.measure.worker_process import Worker
 from compare.worker.serve import Requests
@@ -21,7 +21,7 @@ class WorkerPool:
         self._context = context
         self._all = sides
         self._fresh = fresh
-        self._alone = alone
+        self._shared = not (fresh or alone)
         self._process = 0
         self._loaded: dict[tuple[Side, int], Worker] = {}
         # The sides do not fit together, so each is loaded for its turn and releases everything after it.
@@ -33,7 +33,7 @@ class WorkerPool:
 
     @property
     def in_one_process(self) -> bool:
-        return not (self._fresh or self._alone) and len(set(map(worker_key, self.sides))) == 1
+        return self._shared and len(set(map(worker_key, self.sides))) == 1
 
     def start(self, processes: int, warm_up: Callable[[Side], None]) -> None:
         """Load and prepare the first process of each side, one at a time wherever timing could be involved."""
@@ -132,7 +132,7 @@ class WorkerPool:
 
     def _start_loading(self, side: Side, process: int) -> Worker:
         spec = side.spec
-        if self._fresh or self._alone:
+        if not self._shared:
             worker = self._context.worker(("side", spec.label, process), spec.label, spec)
         else:
             worker = self._context.worker(worker_key(side), "providers", spec)
@@ -143,7 +143,7 @@ class WorkerPool:
 
     def _unload(self, keys: list[tuple[Side, int]]) -> None:
         loaded = [(key[0], self._loaded.pop(key)) for key in keys if key in self._loaded]
-        if self._fresh or self._alone:
+        if not self._shared:
             close_all(worker for _, worker in loaded)
             return
         for side, worker in loaded:
@@ -174,6 +174,6 @@ class WorkerPool:
         self._unload(list(self._loaded))
 
 
-def worker_key(side: Side) -> Hashable:
+def worker_key(side: Side) -> WorkerKey:
     """Sides with the same key share a long-lived worker."""
     return "shared", environment_of(side.spec), side.spec.label if side.job.own_worker else None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 
 import psutil
 
@@ -32,6 +32,13 @@ _BEYOND_ANY_GPU_BYTES = 1 << 40
 Opener = Callable[[str, ModelOptions], LoadedModel]
 
 
+class ModelRecipe(TypedDict):
+    name: str
+    batches: Sequence[int]
+    options: Json  # the fields of ModelOptions
+    models: dict[str, Json]  # each one's own recipe, by the user's name for it
+
+
 class ModelWorkload(Workload[ModelProblem]):
     kind = "model"
     # The first that offers default sides is the default.
@@ -49,16 +56,16 @@ class ModelWorkload(Workload[ModelProblem]):
     ) -> None:
         self._open, self._given_name = opener or open_model, name
         self.model = self._open(name, options)
-        self._packed: dict[str, LoadedModel] = {}
+        self._sent: dict[str, LoadedModel] = {}
         self.name = self.model.name
         self._batches = batches
         self._options = options
         self._substitutes: dict[str, Substitute] = {}  # by the text of `model=`
         self._problems: dict[str, ModelProblem] = {}  # of the case in hand, by label
 
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> ModelRecipe:
         others = [value for text in backends for key, value in given_keys(text) if key == "model"]
-        self._packed = {text: self._open_other(text, {}) for text in others} | {self._given_name: self.model}
+        self._sent = {text: self._open_other(text, {}) for text in others} | {self._given_name: self.model}
         inputs = self._options.inputs
         if inputs:
             run_files.add(str(inputs), inputs)
@@ -66,11 +73,11 @@ class ModelWorkload(Workload[ModelProblem]):
             "name": self._given_name,
             "batches": self._batches,
             "options": vars(self._options) | {"inputs": inputs and str(inputs)},
-            "models": {name: model.recipe(name, run_files) for name, model in self._packed.items()},
+            "models": {name: model.recipe(name, run_files) for name, model in self._sent.items()},
         }
 
     @classmethod
-    def from_recipe(cls, recipe: Json, machine: Machine) -> "ModelWorkload":
+    def from_recipe(cls, recipe: ModelRecipe, machine: Machine) -> "ModelWorkload":
         def opener(name: str, options: ModelOptions) -> LoadedModel:
             model = recipe["models"][name]
             if "file" in model:
@@ -78,11 +85,11 @@ class ModelWorkload(Workload[ModelProblem]):
             return TransformersModel.from_recipe(model, options, machine.moved)
 
         inputs = recipe["options"]["inputs"]
-        options = ModelOptions(**recipe["options"] | {"inputs": inputs and Path(machine.moved[inputs])})
+        options = replace(ModelOptions(**recipe["options"]), inputs=inputs and Path(machine.moved[inputs]))
         return cls(recipe["name"], recipe["batches"], options, opener)
 
     def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
-        for model in self._packed.values():
+        for model in self._sent.values():
             model.pack_for_measuring(run_files, context)
 
     def default_backends(self, machine: Machine) -> list[str]:

@@ -30,12 +30,8 @@ class Link(ABC):
     def next_message(self) -> Message: ...
 
     @abstractmethod
-    def start(self) -> None:
-        """May wait for a device. Afterwards `name` is final."""
-
-    @abstractmethod
-    def deliver(self, run_files: RunFiles) -> dict[str, str]:
-        """Bring the files to the agent's machine, and return its `Machine.moved`."""
+    def start(self, run_files: RunFiles) -> dict[str, str]:
+        """Wait for a device, bring the files there and return its `Machine.moved`. Afterwards `name` is final."""
 
     @abstractmethod
     def cut(self) -> None:
@@ -70,10 +66,7 @@ class LocalLink(Link):
         # No time limit: the agent sets one on each step of its own workers.
         self._worker = Worker(None, math.inf, env=env, service=Agent)
 
-    def start(self) -> None:
-        pass
-
-    def deliver(self, run_files: RunFiles) -> dict[str, str]:
+    def start(self, run_files: RunFiles) -> dict[str, str]:
         return run_files.in_place()
 
     def send(self, request: Request) -> None:
@@ -83,11 +76,11 @@ class LocalLink(Link):
         return self._worker.next_message()
 
     def cut(self) -> None:
+        if not self._worker.alive:
+            return
         descendants = []
         with contextlib.suppress(psutil.Error):
-            descendants = (
-                psutil.Process(self._worker.pid).children(recursive=True) if self._worker.alive else []
-            )
+            descendants = psutil.Process(self._worker.pid).children(recursive=True)
         # Its workers go first: the agent's end frees the device's lock.
         self._worker.pause()
         for process in descendants:

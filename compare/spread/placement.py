@@ -11,6 +11,15 @@ from compare.measure.run import PlannedRun
 
 
 @dataclass(frozen=True)
+class Demand:
+    """What a command tells `compare nightly`, which shares the devices out."""
+
+    cases: int = 1
+    on_gpu: bool = False
+    slots: Sequence[int] = (0,)  # every device that it could use
+
+
+@dataclass(frozen=True)
 class Placement:
     most: int | None = None  # devices; 0 for all
     numbers: Sequence[int] = ()

@@ -122,22 +122,19 @@ class RayLink(Link):
         self.node_id = ""  # once its agent has started
         self._is_cut = False
 
-    def start(self) -> None:
+    def start(self, run_files: RunFiles) -> dict[str, str]:
         self.name, self.node_id = self._call(NodeActor.start, self._has_gpu)
         if self.ask(Agent.fingerprint) != source_fingerprint():
             raise InputError(f"{self.name} has another build of compare. Install the same one on every node.")
+        with self._cluster.deliveries[self.name.partition(" ")[0]]:
+            delivered = {name: self._deliver(bundle) for name, bundle in run_files.bundles.items()}
+        return run_files.programs | delivered
 
     def send(self, request: Request) -> None:
         self._call(NodeActor.send, request)
 
     def next_message(self) -> Message:
         return self._call(NodeActor.next_message)
-
-    def deliver(self, run_files: RunFiles) -> dict[str, str]:
-        with self._cluster.deliveries[self.name.partition(" ")[0]]:
-            return run_files.programs | {
-                name: self._deliver(bundle) for name, bundle in run_files.bundles.items()
-            }
 
     def cut(self) -> None:
         self._is_cut = True

@@ -52,8 +52,7 @@ class SpreadRun(BaseRun):
             dispatch.run(connections, self.spares)
 
     def plan_through(self, link: Link, at_once: int = 1) -> Plan:
-        link.start()
-        return link.ask(Agent.plan, self._order, link.deliver(self.run_files), at_once)
+        return link.ask(Agent.plan, self._order, link.start(self.run_files), at_once)
 
     def set_up(self, link: Link, at_once: int) -> None:
         theirs = self.plan_through(link, at_once).info

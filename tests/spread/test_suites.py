@@ -6,7 +6,8 @@ import psutil
 import pytest
 from processes import COMPARE, finish, has_ended, start, traced, wait_for
 
-from compare.history.nightly.commands import _Demand, _Process, _slots_for
+from compare.history.nightly.commands import _Process, _slots_for
+from compare.spread.placement import Demand
 
 GPUS = [0, 1, 2]
 
@@ -14,16 +15,16 @@ GPUS = [0, 1, 2]
 @pytest.mark.parametrize(
     ("demand", "busy", "slots"),
     [
-        (_Demand(1, True, GPUS), [0], [1]),
-        (_Demand(2, True, GPUS), [1], [0, 2]),
-        (_Demand(500, True, GPUS), [1], []),
-        (_Demand(500, True, GPUS), [], GPUS),
-        (_Demand(0, True, GPUS), [], [0]),
-        (_Demand(1, False, [0]), [2], []),
+        (Demand(1, True, GPUS), [0], [1]),
+        (Demand(2, True, GPUS), [1], [0, 2]),
+        (Demand(500, True, GPUS), [1], []),
+        (Demand(500, True, GPUS), [], GPUS),
+        (Demand(0, True, GPUS), [], [0]),
+        (Demand(1, False, [0]), [2], []),
     ],
 )
 def test_an_entry_waits_for_the_devices_that_it_can_use(demand, busy, slots):
-    running = [_Process(None, None, _Demand(1, True, GPUS), [slot]) for slot in busy]
+    running = [_Process(None, None, Demand(1, True, GPUS), [slot]) for slot in busy]
     assert list(_slots_for(demand, running)) == slots
 
 

@@ -14,7 +14,7 @@ from typing import IO
 
 from compare.cache import cache_root
 from compare.files.shipped import PACKAGE
-from compare.spread.placement import Placement
+from compare.spread.placement import Demand, Placement
 
 # Entries run in the suite's folder, where `python -m compare` might find another `compare` or none.
 _START = f"""
@@ -43,18 +43,11 @@ class Ending:
         return last.removeprefix("compare: ")
 
 
-@dataclass(frozen=True)
-class _Demand:
-    cases: int = 1
-    on_gpu: bool = False
-    slots: Sequence[int] = (0,)  # every device that it could use
-
-
 @dataclass
 class _Process:
     child: subprocess.Popen[bytes]
     output: IO[bytes]
-    demand: _Demand = field(default_factory=_Demand)
+    demand: Demand = field(default_factory=Demand)
     slots: Sequence[int] = (0,)
 
     def ending(self) -> Ending:
@@ -96,13 +89,13 @@ class Commands:
         finally:
             _stop([process.child for process in running.values()])
 
-    def _demand(self, arguments: Sequence[str]) -> _Demand:
+    def _demand(self, arguments: Sequence[str]) -> Demand:
         """A command that cannot be planned gets a turn alone, in which it says why."""
         if self._placement.flags:
             for line in self.dry_run(arguments, "--print-demand").output.splitlines():
                 if line.startswith('{"cases"'):
-                    return _Demand(**json.loads(line))
-        return _Demand()
+                    return Demand(**json.loads(line))
+        return Demand()
 
     def _start(self, arguments: Sequence[str]) -> _Process:
         output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `ending`)
@@ -118,7 +111,7 @@ class Commands:
         return _Process(child, output)
 
 
-def _slots_for(demand: _Demand, running: Iterable[_Process]) -> Sequence[int]:
+def _slots_for(demand: Demand, running: Iterable[_Process]) -> Sequence[int]:
     """Empty until it can start. The host's work for a GPU entry would disturb the timing of a CPU entry."""
     others = list(running)
     if any((other.demand.on_gpu, other.demand.slots) != (demand.on_gpu, demand.slots) for other in others):
