@@ -12,14 +12,15 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
 from triton.testing import do_bench
 
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.worker.torch_runners import GemmRunner, TorchGemmRunner, TritonGemmRunner
+from compare.ops.gemm.worker.runner import GemmRunner
+from compare.ops.gemm.worker.torch_runners import TorchGemmRunner, TritonGemmRunner
+from compare.ops.worker.runner import op_config
 from compare.worker.gpu_profile import device_events
 from compare.worker.gpu_timers import capture
 
@@ -46,7 +47,7 @@ def reported_us(out: Path) -> Times:
 
 
 def prepared(provider: str, problem: GemmProblem) -> GemmRunner:
-    runner = RUNNERS[provider]({"on_gpu": True, "problem": asdict(problem)})
+    runner = RUNNERS[provider](op_config(problem, on_gpu=True, threads=1))
     runner.prepare()
     return runner
 

@@ -27,9 +27,9 @@ Arguments = list[object]
 COMPARE = ["-m", "compare"]
 RECORD_WINNERS = """
 from compare.ops.gemm.problem import GemmProblem
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import Entry, TunedFile
-file = TunedFile("input", FORMATS["gemm"])
+from compare.ops.registry import workload_of
+from compare.ops.tuned.tuned_file import Entry, TunedFile
+file = TunedFile("input", workload_of("gemm").tuned_format)
 file.tuned_for("here")
 for m in range(1, 21):
     file.record(Entry("here", GemmProblem(1, m, 3, 3, "fp16").case(), "triton", "a", 1.5))

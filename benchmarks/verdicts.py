@@ -33,11 +33,8 @@ from compare.analysis.results import analyse
 from compare.measure.run import Options, PlannedRun
 from compare.model.problem import ModelOptions
 from compare.model.workload import ModelWorkload
-from compare.ops.gemm import shapes as gemm
-from compare.ops.gemm.workload import GemmOptions, GemmWorkload
-from compare.ops.moe.shapes import read_shapes
+from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
-from compare.ops.topk import shapes as topk
 from compare.ops.topk.workload import TopkWorkload
 from compare.store.run_reader import read_run
 
@@ -138,10 +135,10 @@ def on_gpu(links: int, trials: int, budget_s: float, fresh: bool) -> dict[str, l
 
 def same_against_same() -> None:
     """At the default budgets. Kernels of microseconds, and calls that allocate, are harder than the chain."""
-    layers = read_shapes("qwen3-30b-a3b")
+    layers = MoeWorkload.read_shapes("qwen3-30b-a3b")
     for title, workload, provider in (
-        ("gemm", GemmWorkload(gemm.grid(*[gemm.DEFAULT_SIZES] * 3), GemmOptions(profile=False)), "torch"),
-        ("topk", TopkWorkload(topk.grid([], [], []), [{}]), "torch"),
+        ("gemm", GemmWorkload(GemmWorkload.grid({}), profile=False), "torch"),
+        ("topk", TopkWorkload(TopkWorkload.grid({})), "torch"),
         ("moe", MoeWorkload(layers, {}), "torch"),
         ("moe", MoeWorkload(layers, {}), "triton"),
     ):

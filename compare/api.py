@@ -11,6 +11,7 @@ import pandas as pd
 from compare.analysis.gates import Exit
 from compare.analysis.results import analyse
 from compare.errors import InputError
+from compare.outputs import view_of
 from compare.render.tables import run_tables
 from compare.store.run_folder import is_run_folder, new_default_folder, read_run
 
@@ -57,7 +58,8 @@ def load(folder: str | os.PathLike[str]) -> Results:
 
 
 def _results(folder: Path, exit_status: int | None) -> Results:
-    tables = run_tables(analyse(read_run(folder)))
+    analysis = analyse(read_run(folder))
+    tables = run_tables(analysis, view_of(analysis))
     frames = {}
     for name in ("summary", "diff", "kernels", "kernel_diff"):
         columns, rows = tables[name]

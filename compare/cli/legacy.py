@@ -92,10 +92,9 @@ def _bert_run(model: str, options: "Options") -> "PlannedRun":
 
 def _gemm_run(sizes: tuple[int, ...] | None, options: "Options") -> "PlannedRun":
     from compare.measure.run import PlannedRun
-    from compare.ops.gemm.shapes import DEFAULT_SIZES, grid
-    from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+    from compare.ops.gemm.workload import GemmWorkload
 
-    workload = GemmWorkload(grid(*[sizes or DEFAULT_SIZES] * 3), GemmOptions())
+    workload = GemmWorkload(GemmWorkload.grid(dict.fromkeys("mnk", sizes or ())))
     return PlannedRun(
         workload, replace(options, backends=["migraphx:rocblas", "migraphx:ck"], precisions=["int8"])
     )

@@ -11,14 +11,13 @@ from click.shell_completion import CompletionItem
 from compare import __version__
 from compare.errors import InputError, StepFailed, is_full_disk, unknown
 from compare.files.shipped import data_folder
+from compare.ops.registry import OPS
 from compare.plugins import resolve
 
-# Each is `command` in compare.cli.<name>.
+# But for the ops, each is `command` in compare.cli.<name>.
 COMMANDS = {
     "model": "Compare back ends on a whole model.",
-    "gemm": "Sweep GEMM shapes and derive a dispatch rule.",
-    "moe": "Compare fused mixture-of-experts layers.",
-    "topk": "Sweep row-wise top-k.",
+    **{name: op.summary for name, op in OPS.items()},
     "tune": "Search MoE or GEMM solutions and record the winners.",
     "diff": "Compare saved logs, profiles or run folders.",
     "report": "Rebuild a run's tables, plots and page.",
@@ -37,6 +36,10 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in OPS:
+            from compare.cli.op import command_of
+
+            return command_of(cmd_name)
         return resolve(f"compare.cli.{cmd_name}:command") if cmd_name in COMMANDS else None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

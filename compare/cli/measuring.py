@@ -215,9 +215,8 @@ def execute(run: "BaseRun") -> Path:
 def conclude(folder: Path, fail_slower: float | None = None, require_decision: bool = False) -> int:
     """Write and show the outputs of a run folder, and return the exit status."""
     from compare.analysis.gates import outcome
-    from compare.render.outputs import write_outputs
+    from compare.outputs import view_of, write_outputs
     from compare.render.terminal import new_console, say
-    from compare.render.views import view_of
 
     analysis = write_outputs(folder)
     messages = new_console(stderr=True)

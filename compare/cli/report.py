@@ -20,10 +20,9 @@ def command(folder: Path) -> None:
 
 
 def _rebuild(folder: Path) -> None:
-    from compare.render.outputs import write_outputs
+    from compare.outputs import view_of, write_outputs
     from compare.render.report_content import unfinished
     from compare.render.terminal import new_console, say
-    from compare.render.views import view_of
 
     try:
         analysis = write_outputs(folder)

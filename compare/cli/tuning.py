@@ -5,24 +5,23 @@ from typing import Any
 
 from compare.analysis.gates import Exit, Outcome, outcome
 from compare.analysis.results import Analysis
-from compare.cli.measuring import execute, plan_run, print_plan
-from compare.measure.workload import Workload
-from compare.render.outputs import write_outputs
+from compare.cli.measuring import SharedFlags, execute, plan_run, print_plan
+from compare.ops.tuned.tuned_file import TunedFile
+from compare.ops.workload import OpWorkload
+from compare.outputs import write_outputs
 from compare.render.terminal import new_console, say
 from compare.render.text import duration
 from compare.store.run_folder import read_run
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import TunedFile
 from compare.tuning.view import TuningView, print_solutions
 from compare.tuning.winners import was_skipped, winner_of
 from compare.tuning.workload import Tuning
 
 
-def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
-    file = TunedFile(flags["tuned_file"], FORMATS[op.kind])
+def tune(op: OpWorkload[Any], tuned_file: str, retune: bool, exhaustive: bool, flags: SharedFlags) -> int:
+    file = TunedFile(tuned_file, op.tuned_format)
     earlier = read_run(flags["out"]).results if flags["resume"] and flags["out"] else []
     resumed = {result.case.name for result in earlier}
-    tuning = kind(op, file, flags["tolerance"], flags["retune"], flags["exhaustive"], resumed)
+    tuning = Tuning(op, file, flags["tolerance"], retune, exhaustive, resumed)
     run = plan_run(tuning, flags)
     console, messages = new_console(), new_console(stderr=True)
     if file.warning:
@@ -55,7 +54,7 @@ def tune(kind: type[Tuning], op: Workload[Any], flags: dict[str, Any]) -> int:
     return int(ending.status)
 
 
-def _outcome(analysis: Analysis, some_were_tuned: bool, flags: dict[str, Any]) -> Outcome:
+def _outcome(analysis: Analysis, some_were_tuned: bool, flags: SharedFlags) -> Outcome:
     """Discarding a solution is the tuner's job, and no failure. The gates see each winner against its baseline."""
     won = [
         replace(case, summaries=[winner], comparisons=[c for c in case.comparisons if c.candidate is winner])

@@ -12,6 +12,7 @@ from compare.devices.rocm import find_tool
 from compare.doctor.worker import probes
 from compare.errors import InputError, StepFailed, Unsupported
 from compare.measure.interpreters import install_command
+from compare.ops.registry import OPS
 
 Answer = TypeVar("Answer")
 
@@ -44,7 +45,7 @@ def examine(machine: Machine, probe: Probe) -> Iterator[Finding]:
     yield _migraphx(machine)
     yield from _rocm_providers(machine, probe)
     yield _ray()
-    for kind in ("model", "gemm", "moe", "topk"):
+    for kind in ("model", *OPS):
         for point in entry_points(group=f"compare.backends.{kind}"):
             yield Finding(
                 f"{point.name} ({kind})", "ready", f"from the package {point.dist and point.dist.name}"

@@ -1,4 +1,4 @@
-"""The parent's half of a back end or op provider. It imports no runtime; its Runner does, in a worker."""
+"""The parent's half of a back end. It imports no runtime; its Runner does, in a worker."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ class Job:
     notes: list[str] = field(default_factory=list)
     facts: Json = field(default_factory=dict)
     load_bytes: int = 0  # roughly what it reads into memory, so that the engine knows how many fit at once
-    # For an op provider that cannot share a process: its idle threads spin, or it changes a process-wide setting.
+    # For an op's back end that cannot share a process: its idle threads spin, or it changes a process-wide setting.
     own_worker: bool = False
     # Replaces the workload's, where its output type is coarser than the case's.
     error_floor: float | None = None

@@ -1,6 +1,6 @@
 """Finds back ends by name, ours and those of other packages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from typing import Any
@@ -12,6 +12,10 @@ from compare.measure.interpreters import lacking, require
 from compare.measure.spec import Spec, backend_name, parse_spec
 from compare.plugins import resolve
 
+# By name: "package.module:Class", or what makes one.
+BackendSource = str | Callable[[], Backend[Any]]
+Backends = Mapping[str, BackendSource]
+
 
 @dataclass(frozen=True)
 class ChosenBackend:
@@ -19,28 +23,29 @@ class ChosenBackend:
     backend: Backend[Any]
 
 
-def known_backends(kind: str, built_in: Mapping[str, str]) -> dict[str, str]:
-    """Name -> class. Other packages add theirs under the entry point group `compare.backends.<kind>`."""
+def known_backends(kind: str, built_in: Backends) -> dict[str, BackendSource]:
+    """Other packages add theirs under the entry point group `compare.backends.<kind>`."""
     plug_ins = {point.name: point.value for point in entry_points(group=f"compare.backends.{kind}")}
     return {**plug_ins, **built_in}
 
 
-def backend_for(text: str, known: Mapping[str, str]) -> Backend[Any]:
+def backend_for(text: str, known: Backends) -> Backend[Any]:
     name = backend_name(text)
     if name not in known:
         raise unknown("back end", name, sorted(known))
+    source = known[name]
     try:
-        return resolve(known[name])()
+        return resolve(source)() if isinstance(source, str) else source()
     except (ImportError, AttributeError) as error:
         raise InputError(f"cannot load the back end {name!r}: {error}. Reinstall its package.") from error
 
 
-def installed(texts: Sequence[str], known: Mapping[str, str]) -> list[str]:
+def installed(texts: Sequence[str], known: Backends) -> list[str]:
     """The `-b` flags whose runtimes we have."""
     return [text for text in texts if not lacking(backend_for(text, known).runtimes)]
 
 
-def choose_backends(texts: Sequence[str], known: Mapping[str, str], machine: Machine) -> list[ChosenBackend]:
+def choose_backends(texts: Sequence[str], known: Backends, machine: Machine) -> list[ChosenBackend]:
     """The parsed and validated `-b` flags, each with a label of its own."""
     chosen: list[ChosenBackend] = []
     for text in texts:

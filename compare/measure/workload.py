@@ -8,6 +8,7 @@ from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.measure.backend import Problem
 from compare.measure.context import Context
+from compare.measure.registry import Backends
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.records import Case, CaseResult, Json
@@ -21,7 +22,7 @@ class Workload(ABC, Generic[Problem]):
     """A list of cases, and the problem that each back end is handed for one of them."""
 
     kind: ClassVar[str]
-    backends: ClassVar[Mapping[str, str]]  # name -> "package.module:Class"
+    backends: ClassVar[Backends]
     # True for models: each side gets several fresh processes for every case. False for ops: the sides share one
     # long-lived worker, unless their `python=` or `env.` differ.
     fresh_processes: ClassVar[bool]

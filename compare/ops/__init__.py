@@ -1,1 +1,1 @@
-"""Single operations: their problems, references, providers and Triton kernels."""
+"""Single operations: the skeleton that they share, and a folder for each."""

@@ -1,12 +1,17 @@
-"""What the shape files of all ops share: named sets, and the spellings of their cells."""
+"""Reads an op's shapes from a file or a named set, by the fields of its problem."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from compare.errors import InputError, unknown
 from compare.files.limits import refuse_too_many
 from compare.files.shipped import data_folder
 from compare.files.table import Aliases, Row, read_table
+from compare.ops.problem import Axis, Choice, OpProblem, Precision, Size, Switch
+
+# The fields of a problem that were stated. The rest come from the flags or their defaults.
+Shape = dict[str, Any]
 
 TYPE_SPELLINGS = {
     "fp32": ("fp32", "f32", "float32", "float"),
@@ -32,17 +37,44 @@ def shape_file(op: str, name: str) -> str:
     return path
 
 
-def shape_rows(op: str, name: str, required: Sequence[str], aliases: Aliases) -> list[Row]:
+def required_columns(problem_type: type[OpProblem]) -> list[str]:
+    return [name for name, size in problem_type.sizes().items() if size.required]
+
+
+def aliases_of(problem_type: type[OpProblem]) -> Aliases:
+    return {name: axis.aliases for name, axis in problem_type.axes().items()}
+
+
+def shape_rows(problem_type: type[OpProblem], name: str) -> list[Row]:
     """The rows of `--shapes NAME`. Too many are refused before any is made into a shape."""
-    rows = list(read_table(shape_file(op, name), required, aliases))
+    path = shape_file(problem_type.kind, name)
+    rows = list(read_table(path, required_columns(problem_type), aliases_of(problem_type)))
     if not rows:
         raise InputError(f"{name} has a header but no shapes. Add a row under it.")
     refuse_too_many(len({tuple(row.cells) for row in rows}))
     return rows
 
 
-def choice(row: Row, column: str, choices: Sequence[str]) -> str | None:
-    """In lower case. Here and below, None is an empty cell or a missing column."""
+def stated(problem_type: type[OpProblem], row: Row, skip: Collection[str] = ()) -> Shape:
+    values = {name: _value(row, name, axis) for name, axis in problem_type.axes().items() if name not in skip}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _value(row: Row, column: str, axis: Axis) -> object:
+    """Here and below, None is an empty cell or a missing column."""
+    match axis:
+        case Size():
+            return row.integer(column, minimum=1) if column in row.table else None
+        case Precision():
+            return _precision(row, axis.among)
+        case Choice():
+            return _choice(row, column, axis.among)
+        case Switch():
+            return truth(row, column)
+    return row.integer(column, minimum=0) if row.text(column) else None
+
+
+def _choice(row: Row, column: str, choices: Sequence[str]) -> str | None:
     text = row.text(column)
     if text and text.lower() not in choices:
         raise row.error(f"{column} is {text!r}. Choose from: {', '.join(choices)}.")
@@ -56,7 +88,7 @@ def truth(row: Row, column: str) -> bool | None:
     return text.lower() in _YES if text else None
 
 
-def precision(row: Row, allowed: Sequence[str] = tuple(TYPE_SPELLINGS)) -> str | None:
+def _precision(row: Row, allowed: Sequence[str]) -> str | None:
     text = row.text("precision")
     for name in allowed:
         if text.lower().removeprefix("torch.") in TYPE_SPELLINGS[name]:

@@ -32,10 +32,11 @@ def write_heat_maps(
     """`columns` names the case's columns for the rows, the columns and the panels. One comparison a cell."""
     panels: dict[int, dict[tuple[int, int], Comparison]] = {}
     for comparison in comparisons:
-        y, x, panel = _place(comparison, columns)
+        y, x, panel = [*_place(comparison, columns), 1, 1][:3]
         panels.setdefault(panel, {})[y, x] = comparison
     if len(panels) > PANELS_PER_FILE * _MAX_FILES:
         return []  # scattered shapes, which the 3-D plot shows better
+    y_name, x_name, panel_name = [*columns, "", ""][:3]
     scale, written = _scale(comparisons), []
     for page, start in enumerate(range(0, len(panels), PANELS_PER_FILE), 1):
         shown = sorted(panels)[start : start + PANELS_PER_FILE]
@@ -49,7 +50,7 @@ def write_heat_maps(
             for position, key in enumerate(shown, 1):
                 axes = drawing.add_subplot(down, across, position)
                 _draw_panel(axes, panels[key], scale)
-                axes.set(title=f"{columns[2]} = {key}", xlabel=columns[1], ylabel=columns[0])
+                axes.set(title=panel_name and f"{panel_name} = {key}", xlabel=x_name, ylabel=y_name)
             _finish(
                 drawing,
                 scale,

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
-from typing import ClassVar
 
 from rich import box
 from rich.console import Console
@@ -13,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
-from compare.analysis.sweeps import by_precision_and_candidate, rates_of, tally
+from compare.analysis.sweeps import by_precision_and_candidate, floor_ms, rates_of, tally
 from compare.render import csv_files
 from compare.render.report_content import kind_of_note, sides
 from compare.render.terminal import say
@@ -26,9 +25,11 @@ _VERDICTS = ("faster", "slower", "same", "undecided")
 
 
 class SweepView(View):
-    axes: ClassVar[tuple[str, str, str]]  # the case's columns for a heat map's rows, columns and panels
-    variants: ClassVar[Sequence[str]] = ()  # further columns, in which cases at one place may differ
-    has_scatter: ClassVar[bool] = True
+    has_scatter = True  # of a sweep that has three axes
+
+    def __init__(self, axes: Sequence[str] = (), variants: Sequence[str] = ()) -> None:
+        self.axes = axes  # the case's columns for a heat map's rows, columns and panels; fewer will do
+        self.variants = variants  # further columns, in which cases at one place may differ
 
     def summary_row(self, case: CaseAnalysis, summary: Summary) -> csv_files.Row:
         row, rates = super().summary_row(case, summary), rates_of(summary)
@@ -39,6 +40,7 @@ class SweepView(View):
             "gbps": rates.gbps if rates else None,
             "roofline_pct": None if share is None else 100 * share,
             "bound": rates.bound if rates else None,
+            "floor_ms": floor_ms(summary),
         }
 
     def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
@@ -55,7 +57,7 @@ class SweepView(View):
                 plots += sweep_plots.write_heat_maps(
                     comparisons, self.axes, title, folder / f"speedup-{name}"
                 )
-                if self.has_scatter:
+                if self.has_scatter and len(self.axes) == 3:
                     path = folder / f"scatter-{name}.png"
                     plots.append(sweep_plots.write_scatter(comparisons, self.axes, title, path))
         for precision, summaries in _by_precision(analysis).items():

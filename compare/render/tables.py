@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from compare.analysis.results import Analysis
 from compare.render import csv_files
 from compare.render.kernel_diff import EXPANDED_COLUMNS, KERNEL_DIFF_COLUMNS, expanded_rows, kernel_diff_rows
-from compare.render.views import view_of
+from compare.render.views import View
 
 
-def run_tables(analysis: Analysis) -> dict[str, tuple[list[str], Iterable[csv_files.Row]]]:
+def run_tables(analysis: Analysis, view: View) -> dict[str, tuple[list[str], Iterable[csv_files.Row]]]:
     """Name -> the columns that it always has, and its rows, which can be read once."""
-    view, of_cases = view_of(analysis), csv_files.case_columns(analysis)
+    of_cases = csv_files.case_columns(analysis)
     summaries = (view.summary_row(case, summary) for case in analysis.cases for summary in case.summaries)
     return {
         "summary": ([*of_cases, *csv_files.SUMMARY_COLUMNS], summaries),

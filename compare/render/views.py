@@ -5,16 +5,7 @@ from pathlib import Path
 from rich.console import Console
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
-from compare.plugins import resolve
 from compare.render import csv_files, terminal
-
-_VIEWS = {
-    "gemm": "compare.ops.gemm.view:GemmView",
-    "log": "compare.diff.view:LogView",
-    "moe": "compare.ops.moe.view:MoeView",
-    "topk": "compare.ops.topk.view:TopkView",
-    "tune": "compare.tuning.view:TuningView",
-}
 
 
 class View:
@@ -36,8 +27,3 @@ class View:
     def print(self, console: Console, analysis: Analysis) -> None:
         for case in analysis.cases:
             terminal.print_case(console, case, analysis.info.settings.get("budget_s"))
-
-
-def view_of(analysis: Analysis) -> View:
-    kind = analysis.cases[0].result.case.kind if analysis.cases else ""
-    return resolve(_VIEWS[kind])() if kind in _VIEWS else View()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
-from typing import Any
+from typing import TypeVar
 
 from compare.errors import StepFailed, Unsupported
 from compare.measure.engine import Engine, Progress
@@ -13,11 +13,15 @@ from compare.measure.registry import ChosenBackend
 from compare.measure.side import Side
 from compare.measure.worker_pool import WorkerPool, worker_key
 from compare.measure.worker_process import Worker
+from compare.ops.tuned.tuned_file import ONLY_SOLUTION
+from compare.plugins import entry_of
 from compare.records import Case, Status
 from compare.tuning.search import search
+from compare.tuning.worker import tasks
 from compare.worker.serve import Requests
 
-ONLY_SOLUTION = "default"  # of a provider that offers no choice
+Result = TypeVar("Result")
+
 _BUDGET_SHARE = 0.02  # for each solution
 _LEAST_TIMING_S = 0.004
 
@@ -90,7 +94,7 @@ class Screening:
         side, solutions = self._side(provider), [provider.spec.options.get("sol", ONLY_SOLUTION)]
         if side.ok and pinned(provider, "") is not provider:
             with side.guarded():
-                solutions = self._call(side, "list_solutions")
+                solutions = self._call(side, partial(tasks.list_solutions))
         if side.ok:
             return solutions
         self.trials.append(_trial_of(side, provider, ""))
@@ -100,7 +104,7 @@ class Screening:
         """All at once, on every core. If that fails, each one compiles in its own trial, and fails alone."""
         if len(solutions) > 1 and (side := self._side(first)).ok:
             with contextlib.suppress(StepFailed, Unsupported):
-                self._call(side, "compile_solutions", solutions=solutions)
+                self._call(side, partial(tasks.compile_solutions, solutions=solutions))
 
     def _trial(self, provider: ChosenBackend, solution: str) -> Trial:
         chosen = pinned(provider, solution)
@@ -146,12 +150,11 @@ class Screening:
             )
         return side
 
-    def _call(self, side: Side, function: str, **more: Any) -> Any:
-        arguments = {"runner": side.job.runner, "config": side.job.config, **more}
+    def _call(self, side: Side, task: partial[Result]) -> Result:
+        """In the side's own worker, on its runner and config."""
+        arguments = {"runner": side.job.runner, "config": side.job.config, **task.keywords}
         with self._resting_after(side) as worker:
-            return worker.ask(
-                Requests.call, entry=f"compare.tuning.worker.tasks:{function}", arguments=arguments
-            )
+            return worker.ask(Requests.call, entry=entry_of(task.func), arguments=arguments)
 
     @contextlib.contextmanager
     def _resting_after(self, side: Side) -> Iterator[Worker]:

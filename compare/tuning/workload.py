@@ -2,25 +2,24 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from compare.analysis.results import analyse_case
 from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.engine import Engine, Progress
-from compare.measure.registry import ChosenBackend, backend_for, choose_backends, known_backends
+from compare.measure.registry import Backends, ChosenBackend, backend_for, choose_backends, known_backends
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.measure.workload import Workload
-from compare.ops.gemm.workload import GemmWorkload
-from compare.ops.moe.workload import MoeWorkload
+from compare.ops.registry import workload_of
+from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.tuned_file import Entry, TunedFile
+from compare.ops.workload import OpWorkload
 from compare.records import Case, CaseResult, Json, Measurement
 from compare.store.record_sink import RecordSink
-from compare.tuning.arch import arch_of
-from compare.tuning.formats import FORMATS
 from compare.tuning.trials import Screening, Trial
-from compare.tuning.tuned_file import Entry, TunedFile
 from compare.tuning.winners import finalists, solution_of, winner_of
 from compare.worker.runner import scratch_folder
 
@@ -31,11 +30,10 @@ _SEARCH_SHARE = 0.7  # of a case's progress bar
 
 class Tuning(Workload[Any]):
     fresh_processes = False
-    op_class: ClassVar[type[Workload[Any]]]
 
     def __init__(
         self,
-        op: Workload[Any],
+        op: OpWorkload[Any],
         file: TunedFile,
         tolerance_pct: float,
         retune: bool = False,
@@ -43,6 +41,7 @@ class Tuning(Workload[Any]):
         resumed: Collection[str] = (),
     ) -> None:
         """`resumed` names the cases that this run finished earlier: they are in the file, and still its own."""
+        self.kind, self.backends = op.kind, op.backends  # type: ignore[misc]
         self.name, self.file = f"tune-{op.name}", file
         self._op, self._tolerance_pct = op, tolerance_pct
         self._retune, self._exhaustive, self._resumed = retune, exhaustive, resumed
@@ -56,6 +55,7 @@ class Tuning(Workload[Any]):
         if self.file.path.exists():
             run_files.add_snapshot(_TUNED_FILE, self.file.path)
         return {
+            "kind": self.kind,
             "op": self._op.recipe(run_files, backends),
             "file_name": self.file.path.name,
             "arguments": [self._tolerance_pct, self._retune, self._exhaustive, list(self._resumed)],
@@ -64,10 +64,9 @@ class Tuning(Workload[Any]):
     @classmethod
     def from_recipe(cls, recipe: Json, machine: Machine) -> "Tuning":
         """An agent only reads its copy of the file. The winners are written where the command runs."""
-        file = TunedFile(
-            machine.moved.get(_TUNED_FILE, scratch_folder() / recipe["file_name"]), FORMATS[cls.kind]
-        )
-        return cls(cls.op_class.from_recipe(recipe["op"], machine), file, *recipe["arguments"])
+        op = workload_of(recipe["kind"]).from_recipe(recipe["op"], machine)
+        path = machine.moved.get(_TUNED_FILE, scratch_folder() / recipe["file_name"])
+        return cls(op, TunedFile(path, op.tuned_format), *recipe["arguments"])
 
     def found_in_planning(self) -> Json:
         return {"arch": self.arch, "already_tuned": [entry.case.name for entry in self.already_tuned]}
@@ -160,19 +159,7 @@ class Tuning(Workload[Any]):
             )
 
 
-class MoeTuning(Tuning):
-    op_class = MoeWorkload
-    kind = MoeWorkload.kind
-    backends: ClassVar = MoeWorkload.backends
-
-
-class GemmTuning(Tuning):
-    op_class = GemmWorkload
-    kind = GemmWorkload.kind
-    backends: ClassVar = GemmWorkload.backends
-
-
-def _if_usable(text: str, known: dict[str, str], machine: Machine) -> list[ChosenBackend]:
+def _if_usable(text: str, known: Backends, machine: Machine) -> list[ChosenBackend]:
     try:
         return choose_backends([text], known, machine)
     except InputError:

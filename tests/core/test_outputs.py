@@ -11,8 +11,8 @@ from compare.devices.machine import Machine
 from compare.doctor.calibration import calibrate
 from compare.errors import InputError
 from compare.measure.run import new_run_info
+from compare.outputs import write_outputs
 from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round, Run
-from compare.render.outputs import write_outputs
 from compare.render.sentences import conclusion, profile_warning
 from compare.store.run_folder import RunFolder, read_run
 

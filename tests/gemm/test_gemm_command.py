@@ -12,8 +12,7 @@ from compare.errors import InputError
 from compare.measure.run import new_run_info
 from compare.measure.spec import parse_spec
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.shapes import grid
-from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.workload import OpWorkload
 from compare.records import CaseResult, Measurement, Round
 from compare.store.rule_file import load_rule
@@ -148,7 +147,7 @@ def test_bad_input(cli, tmp_path, arguments, cause):
 def test_a_rule_between_two_forms_of_one_provider_refuses_them_swapped():
     texts = ["migraphx:rocblas", "migraphx:ck"]
     rule = Rule("migraphx", "migraphx", "", {"fp16": True}, tuple(texts))
-    workload = GemmWorkload(grid([8], [8], [8]), GemmOptions(rule=rule))
+    workload = GemmWorkload([{"m": 8, "n": 8, "k": 8}], rule=rule)
     specs = [parse_spec(text, ["rocblas", "ck"], {}) for text in texts]
     assert workload.cases(["fp16"], specs, True)[0].params["rule"] is True
     with pytest.raises(InputError, match="Give -b migraphx:rocblas -b migraphx:ck"):
@@ -158,7 +157,7 @@ def test_a_rule_between_two_forms_of_one_provider_refuses_them_swapped():
 @pytest.mark.parametrize(("epilogue", "gemm_ms"), [("none", pytest.approx(2.0)), ("gelu", None)])
 def test_a_bare_product_on_a_cpu_is_its_own_kernel(monkeypatch, epilogue, gemm_ms):
     monkeypatch.setattr(OpWorkload, "annotate", lambda *_: None)  # it would measure the ceilings
-    workload = GemmWorkload(grid([8], [8], [8]), GemmOptions(epilogues=[epilogue]))
+    workload = GemmWorkload([{"m": 8, "n": 8, "k": 8}], {"epilogue": [epilogue]})
     (case,) = workload.cases(["fp32"], [parse_spec("torch", [""], {})], False)
     side = Measurement("torch", facts={"on_gpu": False}, rounds=[Round(0, 0, [1.0]), Round(0, 1, [4.0])])
     workload.annotate(result := CaseResult(case, [side]), None)

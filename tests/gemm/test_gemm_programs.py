@@ -11,8 +11,8 @@ from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context
 from compare.measure.registry import choose_backends
 from compare.ops.gemm.problem import LAYOUTS, GemmProblem
-from compare.ops.gemm.worker.tool_runner import ToolRunner
 from compare.ops.gemm.workload import GemmWorkload
+from compare.plugins import resolve
 
 PROBLEM = GemmProblem(1, 3, 5, 7, "fp16")
 ROCBLAS = "transA,transB,M,N,K,rocblas-Gflops,us,norm_error_1\nT,N,5,3,7, 1.0, 12.5,{}"
@@ -27,9 +27,8 @@ def runner(tmp_path):
         script.write_text(f"#!/bin/sh\ncat <<'END'\n{output}\nEND\n{ending}\n")
         script.chmod(0o755)
         (side,) = choose_backends([f"{name},program={script}"], GemmWorkload.backends, Machine())
-        return ToolRunner(
-            side.backend.job(side.spec, problem, Context(Machine(), tmp_path, 60, print)).config
-        )
+        job = side.backend.job(side.spec, problem, Context(Machine(), tmp_path, 60, print))
+        return resolve(job.runner)(job.config)
 
     return build
 

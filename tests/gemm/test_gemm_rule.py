@@ -8,7 +8,7 @@ import pytest
 from compare.errors import InputError
 from compare.ops.gemm import dispatch
 from compare.ops.gemm.dispatch import Point
-from compare.ops.gemm.shapes import DEFAULT_SIZES
+from compare.ops.gemm.problem import DEFAULT_SIZES
 from compare.store.rule_file import load_rule
 from compare.triton_kernels.gemm_rule import Split, conditions, decide, tree_json
 

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 import types
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ import torch
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.measure.registry import choose_backends
+from compare.ops.gemm.onnx_graph import ort_graph
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
 from compare.ops.gemm.worker.aiter_runner import AiterGemmRunner
 from compare.ops.gemm.worker.ort_runner import OrtGemmRunner
@@ -20,13 +21,15 @@ from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
 from compare.ops.topk.workload import TopkWorkload
 from compare.ops.worker.arrays import Arrays
+from compare.ops.worker.runner import op_config
 
 SMALL = GemmProblem(1, 33, 48, 80, "fp32")
 LARGE = GemmProblem(1, 300, 200, 400, "fp32")  # too large for a whole reference on a CPU
 
 
 def prepared(runner_class, problem, on_gpu=False):
-    runner = runner_class({"problem": asdict(problem), "on_gpu": on_gpu, "threads": 1})
+    model = {"model": ort_graph(problem).encoded()} if runner_class is OrtGemmRunner else {}
+    runner = runner_class(op_config(problem, on_gpu, 1) | model)
     runner.prepare()
     return runner
 

@@ -9,16 +9,16 @@ from compare.errors import InputError
 from compare.measure.spec import parse_spec
 from compare.model.problem import ModelOptions
 from compare.ops.gemm.model_gemms import model_shapes
-from compare.ops.gemm.shapes import DEFAULT_SIZES, grid, read_shapes
-from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.shape_files import named_sets
 
+grid, read_shapes = GemmWorkload.grid, GemmWorkload.read_shapes
 SAMPLES = Path(__file__).parents[3] / "shared/samples/shapes"
 
 
-def cases(shapes, precisions=(), providers=("torch", "ort"), **options):
+def cases(shapes, precisions=(), providers=("torch", "ort"), **choices):
     specs = [parse_spec(name, (), {}) for name in providers]
-    return GemmWorkload(shapes, GemmOptions(**options)).cases(precisions, specs, on_gpu=False)
+    return GemmWorkload(shapes, choices).cases(precisions, specs, on_gpu=False)
 
 
 def names_in(tmp_path, text, encoding="utf-8", **arguments):
@@ -30,15 +30,20 @@ def names_in(tmp_path, text, encoding="utf-8", **arguments):
 
 
 def test_flags_multiply_out():
-    assert len(cases(grid(*[DEFAULT_SIZES] * 3))) == 512
+    assert len(cases(grid({}))) == 512
     assert (
-        len(cases(grid([1, 2, 2], [3], [4]), ["fp16", "int8"], batches=[1, 8, 8], layouts=["nn", "nt"])) == 16
+        len(
+            cases(
+                grid({"m": [1, 2, 2], "n": [3], "k": [4]}), ["fp16", "int8"], b=[1, 8, 8], layout=["nn", "nt"]
+            )
+        )
+        == 16
     )
 
 
 def test_a_vast_grid_is_refused_before_it_is_built():
     with pytest.raises(InputError, match="limit"):
-        grid(*[range(1, 5000)] * 3)
+        grid(dict.fromkeys("mnk", range(1, 5000)))
 
 
 @pytest.mark.parametrize(
@@ -56,9 +61,7 @@ def test_a_file_gives_the_same_cases_however_it_was_saved(tmp_path, text, encodi
 def test_a_file_may_state_more_and_flags_override_it(tmp_path):
     text = "B,M,N,K,bias,dtype,q_dtype_w\n2,8,8,8,True,torch.bfloat16,torch.int8\n2,8,8,8,1,,torch.float8_e4m3fnuz\n"
     assert names_in(tmp_path, text) == ["b=2 m=8 n=8 k=8 int8 bias", "b=2 m=8 n=8 k=8 fp8 bias"]
-    assert names_in(tmp_path, text, precisions=["fp16"], batches=[4], epilogues=["none"]) == [
-        "b=4 m=8 n=8 k=8 fp16"
-    ]
+    assert names_in(tmp_path, text, precisions=["fp16"], b=[4], epilogue=["none"]) == ["b=4 m=8 n=8 k=8 fp16"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from ort_models import parse
 from scipy.special import erf
 
 from compare.diff.entries import read_entries
-from compare.ops.gemm.migraphx import input_shapes, write_model
+from compare.ops.gemm.migraphx import write_model
+from compare.ops.gemm.onnx_graph import input_shapes
 from compare.ops.gemm.problem import GemmProblem
 
 

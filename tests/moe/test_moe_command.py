@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from compare.cli.moe import command
+from compare.cli import main
 from compare.errors import InputError
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.moe.shapes import read_shapes
+from compare.ops.moe.workload import MoeWorkload
 from compare.ops.shape_files import named_sets
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples/shapes"
@@ -17,14 +17,14 @@ AITER = "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_
 
 
 def listed(*arguments):
-    done = CliRunner().invoke(command, [*map(str, arguments), "--dry-run"], catch_exceptions=False)
+    done = CliRunner().invoke(main.cli, ["moe", *map(str, arguments), "--dry-run"], catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return list(csv.DictReader(io.StringIO(done.stdout)))
 
 
 def problems_in(tmp_path, text):
     (tmp_path / "shapes.csv").write_text(text, encoding="utf-8")
-    return [MoeProblem(**shape) for shape in read_shapes(str(tmp_path / "shapes.csv"))]
+    return [MoeProblem(**shape) for shape in MoeWorkload.read_shapes(str(tmp_path / "shapes.csv"))]
 
 
 def test_a_run_has_stages_a_floor_and_a_plot(cli, read_csv, tmp_path):
@@ -62,7 +62,7 @@ def test_flags_override_a_set_and_repeats_go():
         ("4", "14336", "128"),
         ("2", "14336", "128"),
     ]
-    assert all(len(read_shapes(name)) == 18 for name in named_sets("moe"))
+    assert all(len(MoeWorkload.read_shapes(name)) == 18 for name in named_sets("moe"))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_flags_override_a_set_and_repeats_go():
 )
 def test_bad_flags_are_refused_at_once(flags, words):
     with pytest.raises(InputError, match=words):
-        CliRunner().invoke(command, flags.split(), catch_exceptions=False)
+        CliRunner().invoke(main.cli, ["moe", *flags.split()], catch_exceptions=False)
 
 
 def test_the_old_tuners_rows(tmp_path):

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -14,13 +14,14 @@ pytest.importorskip("triton")
 
 from compare.errors import Unsupported
 from compare.measure.spec import parse_spec
-from compare.ops.moe import providers
+from compare.ops.moe import backends
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.quant import QUANTS
 from compare.ops.moe.worker.torch_runners import TorchMoeRunner
 from compare.ops.moe.worker.triton_runner import TritonMoeRunner
 from compare.ops.moe.worker.triton_solutions import Solution, solutions
-from compare.tuning import shipped
+from compare.ops.tuned import shipped
+from compare.ops.worker.runner import op_config
 from compare.worker.gpu_timers import capture
 
 ON_GPU = torch.cuda.is_available()
@@ -32,8 +33,7 @@ FEW, SORTED = "few16+n128k128w4s2x+n256k64w4s2", "sort32+n128k64w4s2th+n256k64w4
 def prepared(problem, solution=None, runner=TritonMoeRunner):
     # The interpreter's rounding to fp8 drops the carry into the exponent, which halves one value in thirty.
     limit = 0.12 if problem.quant.activations == "fp8" and not ON_GPU else problem.error_floor
-    config = {"problem": asdict(problem), "sol": solution, "error_floor": limit, "profile": True}
-    made = runner(config | {"on_gpu": ON_GPU, "threads": 1})
+    made = runner(op_config(problem, ON_GPU, 1, solution, limit))
     made.prepare()
     return made
 
@@ -130,8 +130,8 @@ def test_the_shipped_table_is_the_default_on_its_own_gpu(monkeypatch, arch, is_t
     context = Mock(machine=Mock(cores=1))
 
     def solution(text, problem):
-        spec = parse_spec(text, (), providers.TritonMoe.keys)
-        return providers.TritonMoe().job(spec, problem, context).config["sol"]
+        spec = parse_spec(text, (), backends.TritonMoe.keys)
+        return backends.TritonMoe().job(spec, problem, context).config["sol"]
 
     assert (solution("triton", MoeProblem()) in solutions(MoeProblem(), is_hopper=True)) == is_tuned
     assert solution("triton", MoeProblem(tokens=17)) is None

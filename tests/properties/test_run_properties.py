@@ -17,6 +17,7 @@ from compare.diff.pairing import pair_files
 from compare.errors import InputError
 from compare.graphs.table import GRAPHS_FACT, SIDE_FACT
 from compare.history.importers.run_folders import read_run_folder
+from compare.outputs import view_of
 from compare.records import (
     CATEGORIES,
     Case,
@@ -101,7 +102,8 @@ def whole(write_run):
 
 def assert_can_be_used(folder):
     """By `compare report`, `compare diff` and `compare history import`."""
-    for columns, rows in run_tables(analyse(read_run(folder))).values():
+    analysis = analyse(read_run(folder))
+    for columns, rows in run_tables(analysis, view_of(analysis)).values():
         print_csv(io.StringIO(), columns, rows)
     for reading in read_run_folder(folder):
         assert reading.time_ms is None or 0 < reading.time_ms < math.inf

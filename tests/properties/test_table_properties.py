@@ -12,16 +12,16 @@ from properties.edits import damaged, editors, seeded, spreadsheets
 from compare.errors import InputError
 from compare.history.database import open_history
 from compare.history.importers.csv_files import read_history_csv
-from compare.ops.gemm import shapes as gemm
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
-from compare.ops.moe import shapes as moe
+from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.problem import PRECISIONS, MoeProblem
 from compare.ops.moe.quant import QUANTS
-from compare.ops.topk import shapes as topk
+from compare.ops.moe.workload import MoeWorkload
 from compare.ops.topk.problem import DATA_KINDS
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import Entry, TunedFile
+from compare.ops.topk.workload import TopkWorkload
+from compare.ops.tuned.tuned_file import Entry, TunedFile
 
+FORMATS = {op.kind: op.tuned_format for op in (GemmWorkload, MoeWorkload)}
 sizes, small = st.integers(8, 10**9), st.integers(1, 8)
 precisions = st.sampled_from(PRECISIONS)
 times = st.integers(1, 10**9).map(lambda count: count / 10**4)
@@ -45,23 +45,23 @@ topks = st.fixed_dictionaries(
 
 
 @pytest.mark.parametrize(
-    ("op", "rows", "shape"),
-    [(gemm, gemms, gemm.Shape), (moe, layers, dict), (topk, topks, dict)],
+    ("op", "rows"),
+    [(GemmWorkload, gemms), (MoeWorkload, layers), (TopkWorkload, topks)],
     ids=["gemm", "moe", "topk"],
 )
 @seeded(30)
 @given(data=st.data(), sheet=spreadsheets, editor=editors)
-def test_shapes_come_back(save, op, rows, shape, data, sheet, editor):
+def test_shapes_come_back(save, op, rows, data, sheet, editor):
     written = data.draw(st.lists(rows, min_size=1, max_size=3))
     path = save(editor.saved(sheet.table(written[0], [map(row.get, written[0]) for row in written])))
-    assert op.read_shapes(str(path)) == [shape(**row) for row in written]
+    assert op.read_shapes(str(path)) == written
 
 
 SHAPES = {
-    gemm: 'b,m,n,k,dtype,layout,bias,count\n1,64,"1,024",32,torch.float16,nt,True,12\n2,8,8,8,bf16,,no,\n',
-    moe: "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1,seed\n"
+    GemmWorkload: 'b,m,n,k,dtype,layout,bias,count\n1,64,"1,024",32,torch.float16,nt,True,12\n2,8,8,8,bf16,,no,\n',
+    MoeWorkload: "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1,seed\n"
     "16,7168,256,256,8,ActivationType.Silu,torch.bfloat16,torch.int8,torch.int8,QuantType.per_Token,1,3\n",
-    topk: "sep=;\nrows;cols;k;precision;sorted\n64;4096,0;8;fp16;true\n1;16;16;;\n",
+    TopkWorkload: "sep=;\nrows;cols;k;precision;sorted\n64;4096,0;8;fp16;true\n1;16;16;;\n",
 }
 
 
@@ -71,9 +71,8 @@ SHAPES = {
 def test_a_damaged_table_gives_real_sizes_or_a_message(save, op, data):
     with suppress(InputError):
         for shape in op.read_shapes(str(save(data.draw(damaged(SHAPES[op]))))):
-            stated = shape if isinstance(shape, dict) else vars(shape)
-            for name in stated.keys() & {*"mnk", "rows", "cols", "tokens", *moe.SIZES}:
-                assert 1 <= stated[name] < 2**63
+            for name in shape.keys() & op.problem_type.sizes().keys():
+                assert 1 <= shape[name] < 2**63
 
 
 cases = {

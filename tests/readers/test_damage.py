@@ -16,11 +16,11 @@ from compare.history.importers.csv_files import read_history_csv
 from compare.history.nightly.suite import load_suite
 from compare.model.catalogue import read_entry
 from compare.ops.gemm.problem import GemmProblem
+from compare.ops.registry import workload_of
+from compare.ops.tuned.tuned_file import Entry, TunedFile
 from compare.records import Case, CaseResult, Measurement, Round, RunInfo
 from compare.store.run_folder import RunFolder
 from compare.store.run_reader import read_run
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import Entry, TunedFile
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ WINNER = Entry("here", GemmProblem(1, 8, 8, 8, "fp16").case(), "triton", "a", 2.
 
 def test_a_tuned_file_as_a_french_spreadsheet_saves_it(save):
     text = TUNED.replace(",", ";") + "gfx942;1;4\xa0096;1.024;8;fp16;ck;576,0;1\xa0234,5\n"
-    file = TunedFile(save(text), FORMATS["gemm"])
+    file = TunedFile(save(text), workload_of("gemm").tuned_format)
     file.record(WINNER)
     old = Entry("gfx942", GemmProblem(1, 4096, 1024, 8, "fp16").case(), "ck", "576", 1234.5)
     assert file.entries() == [old, WINNER]
@@ -84,14 +84,14 @@ def test_a_tuned_file_as_a_french_spreadsheet_saves_it(save):
 
 
 def test_a_tuned_time_that_is_no_number_draws_a_warning(save):
-    file = TunedFile(save(TUNED + "here,1,8,8,8,fp16,ck,1,about 5\n"), FORMATS["gemm"])
+    file = TunedFile(save(TUNED + "here,1,8,8,8,fp16,ck,1,about 5\n"), workload_of("gemm").tuned_format)
     assert file.entries() == []
     assert "line 2: time_us is 'about 5'" in file.warning
 
 
 @pytest.mark.parametrize("text", [TUNED + 'here,1,4,4,4,fp16,ck,"1,5\n', TUNED.replace("sol_id", '"sol_id')])
 def test_no_winner_is_written_into_an_open_quote(save, text):
-    file = TunedFile(save(text), FORMATS["gemm"])
+    file = TunedFile(save(text), workload_of("gemm").tuned_format)
     with pytest.raises(InputError, match="a quote opens"):
         file.record(WINNER)
     assert file.path.read_text() == text

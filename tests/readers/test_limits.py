@@ -25,19 +25,18 @@ from compare.model.given_inputs import read_inputs
 from compare.model.onnx_file import read_outline
 from compare.model.problem import ModelOptions
 from compare.model.signature import Parameter, Signature
-from compare.ops.gemm import shapes as gemm
-from compare.ops.moe import shapes as moe
-from compare.ops.topk import shapes as topk
+from compare.ops.gemm.workload import GemmWorkload
+from compare.ops.moe.workload import MoeWorkload
+from compare.ops.topk.workload import TopkWorkload
+from compare.ops.tuned.tuned_file import TunedFile
 from compare.store.rule_file import load_rule
 from compare.store.run_reader import read_records
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import TunedFile
 
 READERS = {
-    "gemm": lambda path: gemm.read_shapes(str(path)),
-    "moe": lambda path: moe.read_shapes(str(path)),
-    "topk": lambda path: topk.read_shapes(str(path)),
-    "tuned": lambda path: TunedFile(path, FORMATS["gemm"]).entries(),
+    "gemm": lambda path: GemmWorkload.read_shapes(str(path)),
+    "moe": lambda path: MoeWorkload.read_shapes(str(path)),
+    "topk": lambda path: TopkWorkload.read_shapes(str(path)),
+    "tuned": lambda path: TunedFile(path, GemmWorkload.tuned_format).entries(),
     "rule": load_rule,
     "suite": lambda path: load_suite(str(path), cli),
     "model": read_entry,
@@ -124,7 +123,7 @@ def test_a_repeated_row_or_run_counts_once(path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_CASES", 2)
     monkeypatch.setattr(entries, "MAX_CASES", 2)
     path.write_text("m,n,k\n" + "1,2,3\n4,5,6\n" * 3)
-    assert len(set(gemm.read_shapes(str(path)))) == 2
+    assert GemmWorkload(GemmWorkload.read_shapes(str(path))).shape_count() == 2
     path.write_text(rocblas_log((8, 10), (16, 10)) * 3)
     assert len(entries.read_entries(path)) == 2
     path.write_text(rocblas_log((8, 10), (16, 10), (32, 10)))

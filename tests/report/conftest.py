@@ -3,8 +3,8 @@
 import pytest
 
 from compare.graphs.table import GRAPHS_FACT, SIDE_FACT, SourceNode
+from compare.outputs import write_outputs
 from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round, RunInfo
-from compare.render.outputs import write_outputs
 from compare.store.run_folder import RunFolder
 
 PLACES = [(process, index) for process in range(3) for index in range(2)]

@@ -19,16 +19,14 @@ from compare.model import hub, transformers_model
 from compare.model.problem import ModelOptions
 from compare.model.weights import Weights
 from compare.model.workload import ModelWorkload
-from compare.ops.gemm.shapes import grid
-from compare.ops.gemm.workload import GemmOptions, GemmWorkload
+from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.workload import MoeWorkload
 from compare.ops.topk.workload import TopkWorkload
+from compare.ops.tuned.tuned_file import Entry, TunedFile
 from compare.spread import ray_node
 from compare.spread.run import add_named_files
 from compare.triton_kernels.gemm_rule import Rule, Split
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import Entry, TunedFile
-from compare.tuning.workload import GemmTuning
+from compare.tuning.workload import Tuning
 
 CONFIG = {"model_type": "bert", "vocab_size": 16, "hidden_size": 8, "type_vocab_size": 2}
 
@@ -39,6 +37,10 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "home")
     monkeypatch.setenv("COMPARE_CACHE", str(tmp_path / "cache"))
     return tmp_path / "home"
+
+
+def grid(**sizes):
+    return GemmWorkload.grid({"m": [8], "n": [8], "k": [8]} | sizes)
 
 
 def carry(run_files):
@@ -76,29 +78,29 @@ def save_weights(folder):
 def test_ops(home):
     rule = Rule("torch", "ort", "", {"fp32": Split("k", 12, True, False)})
     sweep = rebuilt(
-        GemmWorkload(grid([8], [8], [8, 16]), GemmOptions([2], ["nt"], rule=rule)), home, "torch", "ort"
+        GemmWorkload(grid(k=[8, 16]), {"b": [2], "layout": ["nt"]}, rule=rule), home, "torch", "ort"
     )
     assert [case.params["rule"] for case in sweep.cases] == [True, False]
     layer = {"hidden_size": 32, "inter_size": 32, "experts": 4, "topk": 2}
     assert len(rebuilt(MoeWorkload([layer], {"tokens": [1, 4]}), home, "ort").cases) == 2
-    assert len(rebuilt(TopkWorkload([{"cols": 64, "k": 2}], [{"sorted": True}, {}]), home, "ort").cases) == 2
+    assert (
+        len(rebuilt(TopkWorkload([{"cols": 64, "k": 2}], {"sorted": [True, False]}), home, "ort").cases) == 2
+    )
 
 
 def test_a_tuned_file_goes_as_it_was_when_the_run_began(home):
     def tuning():
-        return GemmTuning(GemmWorkload(grid([8, 16], [8], [8]), GemmOptions()), file, 1.0)
+        return Tuning(GemmWorkload(grid(m=[8, 16])), file, 1.0)
 
-    file = TunedFile("tuned.csv", FORMATS["gemm"])
+    file = TunedFile("tuned.csv", GemmWorkload.tuned_format)
     first = PlannedRun(tuning(), Options(["ort"]))
     file.record(Entry(first.workload.arch, first.cases[0], "ort", "default", 1.0))
     workload, run_files = tuning(), RunFiles()
     recipe = workload.recipe(run_files, [])
     file.record(Entry(first.workload.arch, first.cases[1], "ort", "default", 1.0))
-    there = PlannedRun(GemmTuning.from_recipe(recipe, Machine(carry(run_files))), Options(["ort"]))
+    there = PlannedRun(Tuning.from_recipe(recipe, Machine(carry(run_files))), Options(["ort"]))
     assert there.cases == first.cases[1:]
-    assert rebuilt(GemmWorkload(grid([8], [8], [8]), GemmOptions()), home, "tuned,file=tuned.csv").labels == [
-        "tuned,file=tuned.csv"
-    ]
+    assert rebuilt(GemmWorkload(grid()), home, "tuned,file=tuned.csv").labels == ["tuned,file=tuned.csv"]
 
 
 def test_a_file_with_linked_external_data_and_its_inputs(home):

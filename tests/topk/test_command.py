@@ -1,6 +1,5 @@
 import csv
 import sys
-from dataclasses import asdict
 from shlex import split
 from types import SimpleNamespace
 
@@ -9,10 +8,10 @@ import torch
 
 from compare.errors import InputError, Unsupported
 from compare.ops.shape_files import named_sets
-from compare.ops.topk import shapes
 from compare.ops.topk.problem import TopkProblem
-from compare.ops.topk.providers import AiterTopk, TritonTopk
 from compare.ops.topk.worker.torch_runners import AiterTopkRunner
+from compare.ops.topk.workload import AiterTopk, TopkWorkload, TritonTopk
+from compare.ops.worker.runner import op_config
 
 ON_CPU = ("-b", "torch,device=cpu", "-b", "ort")
 OLD_COLUMNS = [
@@ -32,8 +31,8 @@ def test_the_default_grid(cli):
 
 
 def test_defaults_give_way_to_the_sizes_that_were_asked_for():
-    assert [shape["k"] for shape in shapes.grid([], [10], [])] == [1, 2, 4, 8]
-    assert [shape["cols"] for shape in shapes.grid([], [], [50_000])] == [65536, 131072]
+    assert [shape["k"] for shape in TopkWorkload.grid({"cols": [10]})] == [1, 2, 4, 8]
+    assert [shape["cols"] for shape in TopkWorkload.grid({"k": [50_000]})] == [65536, 131072]
 
 
 @pytest.mark.parametrize(
@@ -66,12 +65,12 @@ def test_a_dry_run_is_a_shape_file_and_flags_override_it(cli, tmp_path):
 def test_shape_files(tmp_path):
     path = tmp_path / "old.csv"
     path.write_text(",".join(OLD_COLUMNS) + "\n3072,4096,16,0,1.5,9,0,6,0\n")
-    assert shapes.read_shapes(str(path)) == [{"rows": 3072, "cols": 4096, "k": 16}]
+    assert TopkWorkload.read_shapes(str(path)) == [{"rows": 3072, "cols": 4096, "k": 16}]
     for text, message in [("4,5,6", "above the row length"), ("4,5,0", "line 2"), ("", "no shapes")]:
         path.write_text(f"rows,cols,k\n{text}\n")
         with pytest.raises(InputError, match=message):
-            shapes.read_shapes(str(path))
-    assert {name: len(shapes.read_shapes(name)) for name in named_sets("topk")} == {
+            TopkWorkload.read_shapes(str(path))
+    assert {name: len(TopkWorkload.read_shapes(name)) for name in named_sets("topk")} == {
         "long-rows": 15, "routing": 6, "sampling": 15,
     }  # fmt: skip
 
@@ -115,9 +114,7 @@ def test_aiter_is_called_as_it_declares_and_its_indices_are_checked(monkeypatch,
 
     monkeypatch.setitem(sys.modules, "aiter.ops.topk_plain", SimpleNamespace(topk_plain=topk_plain))
     problem = TopkProblem(2, 50, 5, largest=False)
-    runner = AiterTopkRunner(
-        {"problem": asdict(problem), "on_gpu": False, "threads": torch.get_num_threads()}
-    )
+    runner = AiterTopkRunner(op_config(problem, False, torch.get_num_threads()))
     runner.prepare()
     assert runner.check().fault.endswith(fault)
     assert bool(runner.check().fault) == bool(fault)

@@ -1,6 +1,6 @@
 import csv
 import io
-from dataclasses import asdict, replace
+from dataclasses import replace
 from shlex import split
 
 import psutil
@@ -17,8 +17,9 @@ from compare.ops.gemm.worker.torch_runners import TritonGemmRunner
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.worker.triton_solutions import Solution
-from compare.tuning.arch import arch_of
-from compare.tuning.shipped import shipped_solution
+from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.shipped import shipped_solution
+from compare.ops.worker.runner import op_config
 from compare.tuning.worker import tasks as in_worker
 
 OLD_INPUT = "quant_type,indtype,token,inter_dim,model_dim,expert,topk,q_size_n,q_size_k\n"
@@ -190,7 +191,7 @@ def test_a_layer_is_tuned_on_the_cpu_and_run_again(cli, read_csv, tmp_path):
 def test_each_triton_gemm_solution_can_be_listed_compiled_and_run():
     runner = "compare.ops.gemm.worker.torch_runners:TritonGemmRunner"
     problem = GemmProblem(1, 32, 32, 64, "fp16", epilogue="bias")
-    config = {"problem": asdict(problem), "on_gpu": torch.cuda.is_available(), "threads": 1}
+    config = op_config(problem, torch.cuda.is_available(), 1)
     solutions = in_worker.list_solutions(runner, config)
     in_worker.compile_solutions(runner, config | {"sol": solutions[0]}, solutions)
     for solution in (solutions[0], solutions[-1]):

@@ -11,8 +11,8 @@ import pytest
 from compare.errors import InputError
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.moe.problem import MoeProblem
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import Entry, TunedFile
+from compare.ops.registry import workload_of
+from compare.ops.tuned.tuned_file import Entry, TunedFile
 
 SAMPLES = Path(__file__).parents[3] / "shared/samples/shapes"
 HEADER = (
@@ -26,7 +26,7 @@ WINNER = Entry("here", PROBLEM.case(), "triton", "a+b", 12.5)
 
 @pytest.fixture
 def file(tmp_path):
-    return TunedFile(tmp_path / "tuned.csv", FORMATS["moe"])
+    return TunedFile(tmp_path / "tuned.csv", workload_of("moe").tuned_format)
 
 
 def recorded(file, content, entry=WINNER):
@@ -114,7 +114,7 @@ def test_a_block_shape_is_stored_and_zeros_mean_the_usual_one(file):
 
 def test_a_gemm_row_comes_back(tmp_path):
     entry = replace(WINNER, case=GemmProblem(2, 3, 4, 5, "int8", "nt", "gelu").case())
-    content = recorded(TunedFile(tmp_path / "gemm.csv", FORMATS["gemm"]), "", entry)
+    content = recorded(TunedFile(tmp_path / "gemm.csv", workload_of("gemm").tuned_format), "", entry)
     assert content.decode().splitlines()[1] == "here,2,3,4,5,int8,nt,gelu,triton,a+b,12.5000"
 
 
@@ -151,7 +151,9 @@ def test_a_pipe_is_refused(file):
 
 def record_tokens(path, counts):
     for tokens in counts:
-        TunedFile(path, FORMATS["moe"]).record(replace(WINNER, case=replace(PROBLEM, tokens=tokens).case()))
+        TunedFile(path, workload_of("moe").tuned_format).record(
+            replace(WINNER, case=replace(PROBLEM, tokens=tokens).case())
+        )
 
 
 def die_in_mid_write(path):

@@ -12,7 +12,8 @@ from compare.graphs.table import SourceNode
 from compare.measure.context import Context
 from compare.model.problem import ModelOptions
 from compare.model.workload import open_model
-from compare.ops.gemm.shapes import Shape
+from compare.ops.gemm.problem import GemmProblem
+from compare.ops.shape_files import Shape
 from compare.records import Case
 
 _INTEGER_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
@@ -22,7 +23,7 @@ _GELU_OPS = {"Gelu": "gelu", "Erf": "gelu", "BiasGelu": "gelu", "FastGelu": "gel
 
 @dataclass(frozen=True)
 class Product:
-    shape: Shape
+    problem: GemmProblem  # without a precision, unless it is one of integers
     left: str  # the name of its left operand
     has_weights: bool  # its right operand is a constant
 
@@ -33,7 +34,7 @@ def model_shapes(
     """Each product as the graph has it, and again as the `torch` back end runs it."""
     model, shapes = open_model(name, options), []
     model.require_tools()
-    precision = None if model.stored_precision in ("fp32", "int8") else model.stored_precision
+    precision = "" if model.stored_precision in ("fp32", "int8") else model.stored_precision
     scratch = ScratchFolder()
     context = Context(Machine(), scratch.path, timeout_s, say)
     try:
@@ -47,11 +48,11 @@ def model_shapes(
             nodes = [SourceNode(*row) for row in rows]
             products = find_products(read_graph(path), nodes)
             _require_sizes(name, len(products), sum(node.op in _PRODUCTS for node in nodes), say)
-            found = [replace(each.shape, precision=each.shape.precision or precision) for each in products]
+            found = [each.problem.in_precision(each.problem.precision or precision) for each in products]
             shapes += _counted(found, source)
             if model.has_program:
                 merged = _counted(list(as_torch_runs(products)), f"{source}, as the torch back end runs it")
-                shapes += [replace(shape, is_rewritten=True) for shape in merged]
+                shapes += [shape | {"is_rewritten": True} for shape in merged]
     except (StepFailed, Unsupported) as error:
         if keep_logs := isinstance(error, StepFailed):
             scratch.leave()
@@ -74,21 +75,21 @@ def find_products(graph: Graph, table: Sequence[SourceNode]) -> list[Product]:
     for node, row in zip(graph.nodes, table, strict=True):
         if node.op in _PRODUCTS and row.gemm and node.outputs[0] in varying:
             b, m, n, k = [1, *map(int, row.gemm.split("x"))][-4:]
-            precision = "int8" if node.op in _INTEGER_PRODUCTS else None
-            shape = Shape(b, m, n, k, precision, epilogue=_epilogue(node, users, varying))
-            products.append(Product(shape, node.inputs[0], node.inputs[1] not in varying))
+            precision = "int8" if node.op in _INTEGER_PRODUCTS else ""
+            problem = GemmProblem(b, m, n, k, precision, epilogue=_epilogue(node, users, varying))
+            products.append(Product(problem, node.inputs[0], node.inputs[1] not in varying))
     return products
 
 
-def as_torch_runs(products: Sequence[Product]) -> Iterator[Shape]:
+def as_torch_runs(products: Sequence[Product]) -> Iterator[GemmProblem]:
     """Layers that share an input are one GEMM, GELU is in its tanh form, and attention has a kernel of its own."""
-    siblings: dict[str, list[Shape]] = {}
+    siblings: dict[str, list[GemmProblem]] = {}
     for product in products:
-        if product.has_weights and product.shape.b == 1:
-            if product.shape.epilogue in ("none", "bias"):
-                siblings.setdefault(product.left, []).append(product.shape)
+        if product.has_weights and product.problem.b == 1:
+            if product.problem.epilogue in ("none", "bias"):
+                siblings.setdefault(product.left, []).append(product.problem)
             else:
-                yield replace(product.shape, epilogue="gelu-tanh")
+                yield replace(product.problem, epilogue="gelu-tanh")
     for shapes in siblings.values():
         epilogue = "bias" if any(shape.epilogue == "bias" for shape in shapes) else "none"
         yield replace(shapes[0], n=sum(shape.n for shape in shapes), epilogue=epilogue)
@@ -122,5 +123,9 @@ def _require_sizes(name: str, known: int, total: int, say: Callable[[str], None]
         )
 
 
-def _counted(shapes: Sequence[Shape], source: str) -> list[Shape]:
-    return [replace(shape, count=count, source=source) for shape, count in Counter(shapes).items()]
+def _counted(problems: Sequence[GemmProblem], source: str) -> list[Shape]:
+    return [
+        {name: cell for name, cell in problem.case().columns.items() if cell}
+        | {"count": count, "source": source}
+        for problem, count in Counter(problems).items()
+    ]

@@ -1,67 +1,38 @@
-"""A GEMM as an ONNX model with symbolic sizes, for the `ort` provider."""
+"""A GEMM as an ONNX model, for ONNX Runtime and for MIGraphX."""
 
-import base64
+import math
 from functools import cache
-
-from onnx import TensorProto, helper
 
 from compare.errors import Unsupported
 from compare.ops.gemm.problem import GemmProblem
+from compare.ops.onnx_graph import Graph
 from compare.worker.runner import cpu_has_vnni
 
-_TYPES = {
-    "fp32": TensorProto.FLOAT,
-    "fp16": TensorProto.FLOAT16,
-    "int8": TensorProto.INT8,
-    "int32": TensorProto.INT32,
-}
 
-
-def encoded_model(problem: GemmProblem) -> str:
-    """In base 64, to travel in a job."""
-    if problem.precision not in _TYPES:
+def ort_graph(problem: GemmProblem) -> Graph:
+    if problem.precision in ("bf16", "fp8"):
         raise Unsupported(f"ONNX Runtime has no {problem.precision} product on a CPU")
-    is_int8, batch = problem.precision == "int8", ["batch"] if problem.b > 1 else []
-    operand_type, output_type = _TYPES[problem.precision], _TYPES[problem.output_type]
-    unsigned = _unsigned_operands() if is_int8 else ""
-    inputs, nodes, factors, constants = [], [], [], []
+    graph, batch, result = Graph("gemm"), ["batch"] if problem.b > 1 else [], problem.output_type
+    unsigned, factors = _unsigned_operands() if problem.precision == "int8" else "", []
     for name, sizes, order in zip("ab", ("mk", "kn"), problem.layout_or("nn"), strict=True):
-        element = TensorProto.UINT8 if name in unsigned else operand_type
-        inputs.append(
-            helper.make_tensor_value_info(name, element, [*batch, *(sizes[::-1] if order == "t" else sizes)])
+        dtype = "uint8" if name in unsigned else problem.precision
+        graph.input(name, dtype, [*batch, *(sizes[::-1] if order == "t" else sizes)])
+        factors.append(
+            graph.add("Transpose", name, perm=[0, 2, 1] if batch else [1, 0]) if order == "t" else name
         )
-        if order == "t":
-            nodes.append(
-                helper.make_node("Transpose", [name], [f"{name}_t"], perm=[0, 2, 1] if batch else [1, 0])
-            )
-        factors.append(f"{name}_t" if order == "t" else name)
-
-    def then(op: str, *more: str, to: int | None = None, approximate: str | None = None) -> None:
-        nodes.append(
-            helper.make_node(
-                op, [nodes[-1].output[0], *more], [f"step{len(nodes)}"], to=to, approximate=approximate
-            )
-        )
-
-    if is_int8:
-        constants.append(helper.make_tensor("zero_point", TensorProto.UINT8, [], [128]))
-        factors += ["zero_point"] * len(unsigned)
-    nodes.append(helper.make_node("MatMulInteger" if is_int8 else "MatMul", factors, ["product"]))
+    zero_points = [graph.scalar(128, "uint8") for _ in unsigned]
+    out = graph.add("MatMulInteger" if unsigned else "MatMul", *factors, *zero_points)
     if problem.is_scaled:
-        inputs.append(helper.make_tensor_value_info("scale", TensorProto.FLOAT, ["n"]))
-        then("Cast", to=TensorProto.FLOAT)
-        then("Mul", "scale")
-        then("Cast", to=output_type)
+        wide = graph.add("Cast", out, to=graph.element("fp32"))
+        out = graph.add(
+            "Cast", graph.add("Mul", wide, graph.input("scale", "fp32", ["n"])), to=graph.element(result)
+        )
     if problem.has_bias:
-        inputs.append(helper.make_tensor_value_info("bias", output_type, ["n"]))
-        then("Add", "bias")
+        out = graph.add("Add", out, graph.input("bias", result, ["n"]))
     if problem.has_gelu:
-        then("Gelu", approximate="tanh" if problem.approximates_gelu else "none")
-    nodes[-1].output[0] = "out"
-    output = helper.make_tensor_value_info("out", output_type, [*batch, "m", "n"])
-    graph = helper.make_graph(nodes, "gemm", inputs, [output], constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-    return base64.b64encode(model.SerializeToString()).decode()
+        out = graph.add("Gelu", out, approximate="tanh" if problem.approximates_gelu else "none")
+    graph.output(out, "out", result, [*batch, "m", "n"])
+    return graph
 
 
 @cache
@@ -71,3 +42,47 @@ def _unsigned_operands() -> str:
     Unsigned by signed is the fastest, but without VNNI it saturates at 16 bits and gives wrong sums.
     """
     return "a" if cpu_has_vnni() else "ab"
+
+
+def input_shapes(problem: GemmProblem, layout: str) -> dict[str, list[int]]:
+    """Of the `migraphx_graph`."""
+    b, m, n, k = problem.b, problem.m, problem.n, problem.k
+    shapes = {
+        "a": [b, m, k] if layout[0] == "n" else [b, k, m],
+        "b": [b, k, n] if layout[1] == "n" else [b, n, k],
+    }
+    if problem.is_scaled:
+        shapes |= {"a_scale": [m, 1], "b_scale": [n]}
+    return shapes | ({"bias": [n]} if problem.has_bias else {})
+
+
+def migraphx_graph(problem: GemmProblem, layout: str) -> Graph:
+    graph = Graph("gemm", opset=13, ir_version=7)  # old enough for every supported driver
+    node, result = graph.add, problem.output_type
+    types = {"a": problem.precision, "b": problem.precision, "bias": result}
+    for name, shape in input_shapes(problem, layout).items():
+        graph.input(name, types.get(name, "fp32"), shape)
+
+    def constant(value: float) -> str:
+        return graph.scalar(value, result)
+
+    a, b = (
+        name if way == "n" else node("Transpose", name, perm=[0, 2, 1])
+        for name, way in zip("ab", layout, strict=True)
+    )
+    out = node("MatMulInteger" if problem.precision == "int8" else "MatMul", a, b)
+    if problem.is_scaled:
+        scaled = node("Mul", node("Mul", node("Cast", out, to=graph.element("fp32")), "a_scale"), "b_scale")
+        out = node("Cast", scaled, to=graph.element(result))
+    if problem.has_bias:
+        out = node("Add", out, "bias")
+    if problem.has_gelu:
+        if problem.approximates_gelu:
+            cube = node("Mul", node("Mul", out, out), out)  # the driver's Pow has no bf16
+            cubic = node("Add", out, node("Mul", cube, constant(0.044715)))
+            curve = node("Tanh", node("Mul", cubic, constant(math.sqrt(2 / math.pi))))
+        else:
+            curve = node("Erf", node("Div", out, constant(math.sqrt(2))))
+        out = node("Mul", node("Mul", out, node("Add", curve, constant(1.0))), constant(0.5))
+    graph.output(out, out, result, [problem.b, problem.m, problem.n])
+    return graph

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Annotated
 
-from compare.ops.worker.arrays import ITEM_BYTES
-from compare.records import Case, Cell
+from compare.ops.problem import FLOATS, ITEM_BYTES, Choice, OpProblem, Precision, Size
 
+DEFAULT_SIZES = (64, 256, 384, 768, 1024, 2048, 2304, 3072)
 # How A and B are stored, row-major. n: as multiplied, A [M,K] or B [K,N]. t: transposed, [K,M] or [N,K].
 LAYOUTS = ("nn", "nt", "tn", "tt")
 BEST_LAYOUT = "best"  # each provider chooses
@@ -19,32 +19,35 @@ _ERROR_FLOORS = {"fp32": 2e-5, "fp16": 3e-3, "bf16": 2e-2, "int32": 0.0}
 _FLOORS_HOLD_TO_K = 16384
 
 
+_BATCH = Size(
+    "Products in one call; with --from-model, the model's batch size.  [default: 1]",
+    required=False,
+    flags=["--batch"],
+    aliases=["batch", "batch_count", "batch_size"],
+)
+# Of A and B. aiter's `dtype` is the output's where there is a `q_dtype_w`.
+_PRECISION = Precision(among=(*FLOATS, "int8", "fp8"), aliases=["q_dtype_w", "dtype"])
+_LAYOUT = Choice(
+    "How A and B are stored; t is transposed, so nt is a linear layer, and best is each back end's own choice.",
+    among=(BEST_LAYOUT, *LAYOUTS),
+)
+_EPILOGUE = Choice("What follows the product; the GELUs include the bias.", among=EPILOGUES)
+
+
 @dataclass(frozen=True)
-class GemmProblem:
+class GemmProblem(OpProblem):
     """out[b,m,n] = A[b,m,k] @ B[b,k,n], then the epilogue. The output is always row-major."""
 
-    b: int
-    m: int
-    n: int
-    k: int
-    precision: str  # of A and B
-    layout: str = BEST_LAYOUT
-    epilogue: str = "none"
+    kind = "gemm"
+
+    b: Annotated[int, _BATCH]
+    m: Annotated[int, Size("Rows of A and of the output.", grid=DEFAULT_SIZES)]
+    n: Annotated[int, Size("Columns of B and of the output.", grid=DEFAULT_SIZES)]
+    k: Annotated[int, Size("The summed dimension.", grid=DEFAULT_SIZES)]
+    precision: Annotated[str, _PRECISION]
+    layout: Annotated[str, _LAYOUT] = BEST_LAYOUT
+    epilogue: Annotated[str, _EPILOGUE] = "none"
     profile: bool = field(default=True, compare=False)  # whether to list its GPU kernels
-
-    @classmethod
-    def of(cls, case: Case) -> Self:
-        b, m, n, k = (int(str(case.columns[name])) for name in "bmnk")
-        precision, layout, epilogue = (
-            str(case.columns[name]) for name in ("precision", "layout", "epilogue")
-        )
-        return cls(b, m, n, k, precision, layout, epilogue)
-
-    def case(self, **more_columns: Cell) -> Case:
-        columns = {name: value for name, value in vars(self).items() if name != "profile"}
-        words = [word for word in (self.layout, self.epilogue) if word not in (BEST_LAYOUT, "none")]
-        name = " ".join([f"gemm b={self.b} m={self.m} n={self.n} k={self.k}", self.precision, *words])
-        return Case(name, "gemm", columns | more_columns)
 
     def layout_or(self, best: str) -> str:
         """The layout that the user fixed, or else the provider's own best."""
@@ -78,11 +81,13 @@ class GemmProblem:
         return 2 * self.b * self.m * self.n * self.k
 
     @property
-    def bytes(self) -> int:
-        """The least traffic: each operand read once, and the output written once."""
+    def least_bytes(self) -> int:
+        """Each operand read once, and the output written once."""
         read = self.b * (self.m + self.n) * self.k * ITEM_BYTES[self.precision]
         written = self.b * self.m * self.n + (self.n if self.has_bias else 0)
         return read + written * ITEM_BYTES[self.output_type]
+
+    bytes = least_bytes  # its name to plug-ins
 
     @property
     def error_floor(self) -> float:

@@ -1,61 +1,32 @@
-"""The shapes to sweep: a grid, a named set or a file."""
+"""GEMMs in tables: what a shape file may say beyond the problem's fields, and the columns of a tuned file."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import product
 from pathlib import Path
 
-from compare.files.limits import refuse_too_many
 from compare.files.table import Row
 from compare.ops import shape_files
-from compare.ops.gemm.problem import BEST_LAYOUT, EPILOGUES, LAYOUTS
+from compare.ops.gemm.problem import GemmProblem
+from compare.ops.shape_files import Shape
+from compare.ops.tuned.tuned_file import Format
+from compare.records import Case
 
-DEFAULT_SIZES = (64, 256, 384, 768, 1024, 2048, 2304, 3072)
-
-_ALIASES = {
-    "b": ["batch", "batch_count", "batch_size"],
-    # aiter's `dtype` is the output's where there is a `q_dtype_w`.
-    "precision": ["q_dtype_w", "dtype"],
-}
+_COLUMNS = tuple(GemmProblem.axes())
 
 
-@dataclass(frozen=True)
-class Shape:
-    """What is None was not stated, and comes from the flags or their defaults."""
-
-    b: int | None
-    m: int
-    n: int
-    k: int
-    precision: str | None = None
-    layout: str | None = None
-    epilogue: str | None = None
-    count: int | None = field(default=None, compare=False)  # how often one inference of a model runs it
-    source: str = field(default="", compare=False)  # that model
-    # As the torch back end rewrites the model, which matters only where its two providers are compared.
-    is_rewritten: bool = field(default=False, compare=False)
+def extras(row: Row) -> Shape:
+    """aiter's `bias`; and `count`, how often one inference of the model `source` runs the product."""
+    shape: Shape = {"epilogue": "bias"} if not row.text("epilogue") and shape_files.truth(row, "bias") else {}
+    if row.text("count"):
+        shape |= {"count": row.integer("count", minimum=0), "source": Path(row.table.source).stem}
+    return shape
 
 
-def grid(ms: Sequence[int], ns: Sequence[int], ks: Sequence[int]) -> list[Shape]:
-    axes = [list(dict.fromkeys(sizes)) for sizes in (ms, ns, ks)]
-    refuse_too_many(math.prod(map(len, axes)))
-    return [Shape(None, m, n, k) for m, n, k in product(*axes)]
+def _tuned_case(row: Row) -> Case:
+    shape = shape_files.stated(GemmProblem, row)
+    if "precision" not in shape:
+        raise row.error("precision is empty.")
+    return GemmProblem(**{"epilogue": extras(row).get("epilogue", "none"), **shape}).case()
 
 
-def read_shapes(name: str, read_precision: bool = True) -> list[Shape]:
-    """A file's shapes, or a named set's. Without `read_precision`, a type that we lack is no error."""
-    rows = shape_files.shape_rows("gemm", name, ["m", "n", "k"], _ALIASES)
-    source = Path(rows[0].table.source).stem
-    return [replace(shape_of(row, read_precision), source=source) for row in rows]
-
-
-def shape_of(row: Row, read_precision: bool) -> Shape:
-    b = row.integer("b", minimum=1) if "b" in row.table else None
-    count = row.integer("count", minimum=0) if row.text("count") else None
-    m, n, k = (row.integer(name, minimum=1) for name in "mnk")
-    layout = shape_files.choice(row, "layout", (BEST_LAYOUT, *LAYOUTS))
-    epilogue = shape_files.choice(row, "epilogue", EPILOGUES) or (
-        "bias" if shape_files.truth(row, "bias") else None
-    )
-    return Shape(b, m, n, k, shape_files.precision(row) if read_precision else None, layout, epilogue, count)
+TUNED = Format(
+    "gemm", _COLUMNS, _COLUMNS[:5], _tuned_case, lambda case: {name: case.columns[name] for name in _COLUMNS}
+)

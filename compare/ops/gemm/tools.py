@@ -1,50 +1,30 @@
 """ROCm's own benchmark programs as GEMM providers: their command lines. tool_runner.py launches them."""
 
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar
 
 from compare.errors import Unsupported
-from compare.measure.backend import Job
-from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec
 from compare.ops.gemm.problem import LAYOUTS, GemmProblem
-from compare.ops.gemm.worker.tool_runner import ITERATIONS
-from compare.ops.program_provider import ProgramProvider
+from compare.ops.gemm.worker import tool_runner
+from compare.ops.program_backend import ProgramBackend
+from compare.ops.worker.program_runner import ITERATIONS
+from compare.records import Cell
 from compare.worker.program import split_flags
 
 _BLAS_TYPES = {"fp32": "f32_r", "fp16": "f16_r", "bf16": "bf16_r", "int8": "i8_r", "int32": "i32_r"}
 
 
-class Tool(ProgramProvider[GemmProblem]):
-    parser: ClassVar[str]
-    epilogues: ClassVar[Sequence[str]] = ("none",)
+class Tool(ProgramBackend[GemmProblem]):
+    epilogues: ClassVar[tuple[str, ...]] = ("none",)
 
-    @abstractmethod
-    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
-        """ITERATIONS stands for the number of timed calls."""
-
-    def notes(self, problem: GemmProblem) -> list[str]:
-        return []
-
-    def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
+    def layout(self, problem: GemmProblem) -> str:
         if problem.epilogue not in self.epilogues:
             raise Unsupported(f"{self.program_name} has no {problem.epilogue} epilogue")
-        layout, extra = problem.layout_or("nt"), spec.options.get("args", [])
-        timed, verified = (
-            [self.path, *map(str, self.arguments(spec, problem, layout, verify)), *extra]
-            for verify in (False, True)
-        )
-        config = {
-            "timed": timed,
-            "verified": verified,
-            "parser": self.parser,
-            "flops": problem.flops,
-            "rotates": any(word.startswith(("--rotating", "--flush_")) for word in extra),
-            "layout": layout,
-        }
-        runner = "compare.ops.gemm.worker.tool_runner:ToolRunner"
-        return self.program_job(runner, spec, context, config, problem.flops, self.notes(problem))
+        return problem.layout_or("nt")
+
+    def columns(self, problem: GemmProblem) -> dict[str, Cell]:
+        return {"layout_used": self.layout(problem)}
 
 
 class CkProfiler(Tool):
@@ -52,15 +32,15 @@ class CkProfiler(Tool):
 
     presets = ("gemm", "universal")
     program_name = "ckProfiler"
-    parser = "compare.logs.ck_profiler:CkProfilerLog"
+    runner = tool_runner.CkProfilerRunner
     _TYPES: ClassVar[Mapping[str, Mapping[str, int]]] = {
         "gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3, "fp8": 4},
         "batched_gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3},
         "gemm_universal": {"fp16": 1, "bf16": 2, "fp8": 7},
     }
 
-    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
-        packed = [-1, -1, -1]
+    def arguments(self, spec: Spec, problem: GemmProblem, verify: bool) -> list[object]:
+        layout, packed = self.layout(problem), [-1, -1, -1]
         if spec.preset == "universal" and problem.b > 1:
             raise Unsupported("ckprofiler:universal takes no batch; plain ckprofiler does")
         if spec.preset == "universal":
@@ -80,10 +60,11 @@ class CkProfiler(Tool):
 
 class _BlasBench(Tool):
     keys: ClassVar[Mapping[str, KeyParser]] = {**Tool.keys, "args": split_flags}
-    parser = "compare.logs.blas_bench:BlasBenchLog"
+    runner = tool_runner.BlasBenchRunner
 
-    def blas_arguments(self, problem: GemmProblem, layout: str, transpose_flag: str) -> list[object]:
+    def blas_arguments(self, problem: GemmProblem, transpose_flag: str) -> list[object]:
         """BLAS is column-major, where our product is its transpose: their A is our B, and their m our n."""
+        layout = self.layout(problem)
         if problem.precision not in _BLAS_TYPES or problem.is_scaled:
             raise Unsupported(f"{self.program_name} is not run in fp8, or in int8 with an epilogue")
         b, m, n, k = problem.b, problem.m, problem.n, problem.k
@@ -106,18 +87,18 @@ class _BlasBench(Tool):
 class RocblasBench(_BlasBench):
     program_name = "rocblas-bench"
 
-    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
+    def arguments(self, spec: Spec, problem: GemmProblem, verify: bool) -> list[object]:
         function = "gemm_strided_batched_ex" if problem.b > 1 else "gemm_ex"
-        return ["-f", function, *self.blas_arguments(problem, layout, "--transpose"), *["-v", 1] * verify]
+        return ["-f", function, *self.blas_arguments(problem, "--transpose"), *["-v", 1] * verify]
 
 
 class HipblasltBench(_BlasBench):
     program_name = "hipblaslt-bench"
     epilogues = ("none", "bias", "gelu-tanh")
 
-    def arguments(self, spec: Spec, problem: GemmProblem, layout: str, verify: bool) -> list[object]:
+    def arguments(self, spec: Spec, problem: GemmProblem, verify: bool) -> list[object]:
         return [
-            *self.blas_arguments(problem, layout, "--trans"),
+            *self.blas_arguments(problem, "--trans"),
             *["--bias_vector"] * problem.has_bias,
             *["--activation_type", "gelu"] * problem.has_gelu,
             *["-v"] * verify,

@@ -21,9 +21,6 @@ from compare.triton_kernels import gemm_rule as rule
 
 
 class GemmView(SweepView):
-    axes = ("m", "n", "k")
-    variants = ("b", "layout", "epilogue")
-
     def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
         groups = [conclude(group) for group in by_precision_and_candidate(analysis.comparisons).values()]
         for position, candidate in enumerate(analysis.cases[0].summaries[1:], 1):

@@ -1,107 +1,113 @@
 """The GEMM sweep as a workload of the engine."""
 
-import math
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from compare.backends.migraphx.driver import driver_path
 from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.files.limits import refuse_too_many
+from compare.files.table import Row
 from compare.measure.context import Context
+from compare.measure.registry import Backends
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
-from compare.ops.gemm.problem import BEST_LAYOUT, GemmProblem
-from compare.ops.gemm.shapes import Shape
-from compare.ops.workload import OpWorkload
+from compare.ops.gemm import backends, shapes, tools
+from compare.ops.gemm.migraphx import MigraphxGemm
+from compare.ops.gemm.problem import GemmProblem
+from compare.ops.shape_files import Shape
+from compare.ops.tuned.backend import Tuned
+from compare.ops.workload import Choices, OpWorkload
 from compare.records import Case, CaseResult, Json
 from compare.triton_kernels.gemm_rule import Rule, tree_from, tree_json
 
-
-@dataclass(frozen=True)
-class GemmOptions:
-    """The lists multiply out into cases, and override what a shape file says."""
-
-    batches: Sequence[int] = ()
-    layouts: Sequence[str] = ()
-    epilogues: Sequence[str] = ()
-    profile: bool = True
-    rule: Rule | None = None  # an earlier one, to be scored on these shapes
+if TYPE_CHECKING:
+    from compare.render.views import View
 
 
 class GemmWorkload(OpWorkload[GemmProblem]):
-    kind = name = "gemm"
-    backends: ClassVar[Mapping[str, str]] = {
-        "torch": "compare.ops.gemm.providers:TorchGemm",
-        "triton": "compare.ops.gemm.providers:TritonGemm",
-        "ort": "compare.ops.gemm.providers:OrtGemm",
-        "migraphx": "compare.ops.gemm.migraphx:MigraphxGemm",
-        "aiter": "compare.ops.gemm.providers:AiterGemm",
-        "ckprofiler": "compare.ops.gemm.tools:CkProfiler",
-        "rocblas-bench": "compare.ops.gemm.tools:RocblasBench",
-        "hipblaslt-bench": "compare.ops.gemm.tools:HipblasltBench",
-        "tuned": "compare.tuning.provider:TunedGemm",
+    """Sweep GEMM shapes, and derive the rule for when the candidate should replace the baseline."""
+
+    problem_type = GemmProblem
+    tuned_format = shapes.TUNED
+    loops = ("precision", "layout", "epilogue", "b", "shapes")
+    backends: ClassVar[Backends] = {
+        "torch": backends.TorchGemm,
+        "triton": backends.TritonGemm,
+        "ort": backends.OrtGemm,
+        "migraphx": MigraphxGemm,
+        "aiter": backends.AiterGemm,
+        "ckprofiler": tools.CkProfiler,
+        "rocblas-bench": tools.RocblasBench,
+        "hipblaslt-bench": tools.HipblasltBench,
+        "tuned": partial(Tuned, "gemm"),
     }
 
-    def __init__(self, shapes: Sequence[Shape], options: GemmOptions) -> None:
-        super().__init__(len(set(shapes)))
-        self._shapes = shapes
-        self._options = options
-
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
-        rule = self._options.rule
-        stored_rule = rule and vars(rule) | {
-            "trees": {name: tree_json(tree) for name, tree in rule.trees.items()}
-        }
-        return {
-            "shapes": [vars(shape) for shape in self._shapes],
-            "options": vars(self._options) | {"rule": stored_rule},
-        }
+    def __init__(
+        self,
+        shapes: Sequence[Shape],
+        choices: Choices | None = None,
+        profile: bool = True,
+        rule: Rule | None = None,
+    ) -> None:
+        """`rule` is an earlier one, to be scored on these shapes."""
+        super().__init__(shapes, choices)
+        self._profile, self._rule = profile, rule
 
     @classmethod
-    def from_recipe(cls, recipe: Json, machine: Machine) -> "GemmWorkload":
-        if rule := recipe["options"]["rule"]:
+    def shape_of(cls, row: Row, read_precision: bool) -> Shape:
+        return super().shape_of(row, read_precision) | shapes.extras(row)
+
+    @classmethod
+    def defaults(cls, on_gpu: bool) -> Shape:
+        return super().defaults(on_gpu) | {"b": 1}
+
+    @classmethod
+    def view(cls) -> "View":
+        from compare.ops.gemm.view import GemmView
+
+        return GemmView(("m", "n", "k"), ("b", "layout", "epilogue"))
+
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
+        rule = self._rule
+        stored = rule and vars(rule) | {"trees": {name: tree_json(tree) for name, tree in rule.trees.items()}}
+        return super().recipe(run_files, backends) | {"profile": self._profile, "rule": stored}
+
+    @classmethod
+    def from_recipe(cls, recipe: Json, machine: Machine) -> Self:
+        if rule := recipe["rule"]:
             rule = Rule(**rule | {"trees": {name: tree_from(tree) for name, tree in rule["trees"].items()}})
-        return cls(
-            [Shape(**shape) for shape in recipe["shapes"]], GemmOptions(**recipe["options"] | {"rule": rule})
-        )
+        return cls(**recipe | {"rule": rule})
 
     def default_backends(self, machine: Machine) -> list[str]:
         if machine.has_amd_gpu and driver_path():
             return ["migraphx:rocblas", "migraphx:ck"]
         return super().default_backends(machine)
 
-    def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
-        options = self._options
+    def op_cases(self, precisions: Sequence[str]) -> list[Case]:
         runs_in_torch = any(spec.name == "triton" for spec in self.specs)
-        shapes = [shape for shape in self._shapes if runs_in_torch or not shape.is_rewritten]
-        flags = precisions, options.layouts, options.epilogues, options.batches
-        choices: list[list[Any]] = [list(dict.fromkeys(given)) or [None] for given in flags]
-        refuse_too_many(len(set(shapes)) * math.prod(map(len, choices)))
         counts: dict[GemmProblem, Counter[str]] = {}
         in_graph: Counter[GemmProblem] = Counter()
-        for (precision, layout, epilogue, b), shape in product(product(*choices), shapes):
-            problem = GemmProblem(
-                b or shape.b or 1, shape.m, shape.n, shape.k,
-                precision or shape.precision or ("fp16" if on_gpu else "fp32"),
-                layout or shape.layout or BEST_LAYOUT, epilogue or shape.epilogue or "none",
-            )  # fmt: skip
+        for problem, shape, chosen in self.combinations(precisions, self.on_gpu):
+            # As the torch back end rewrites a model, which matters only where its two GEMMs are compared.
+            is_rewritten = shape.get("is_rewritten", False)
+            if is_rewritten and not runs_in_torch:
+                continue
             by_source = counts.setdefault(problem, Counter())
-            if shape.count:
-                by_source[" ".join(filter(None, [shape.source, layout, epilogue, b and f"b={b}"]))] += (
-                    shape.count
-                )
-                in_graph[problem] += 0 if shape.is_rewritten else shape.count
+            if count := shape.get("count"):
+                batch = f"b={chosen['b']}" if "b" in chosen else None
+                words = [shape["source"], chosen.get("layout"), chosen.get("epilogue"), batch]
+                by_source[" ".join(filter(None, words))] += count
+                in_graph[problem] += 0 if is_rewritten else count
         cases = [self._case(problem, by_source, in_graph[problem]) for problem, by_source in counts.items()]
         self._check_rule({problem.precision for problem in counts})
         return cases
 
     def _case(self, problem: GemmProblem, by_source: Counter[str], count: int) -> Case:
-        case, rule = problem.case(), self._options.rule
+        case, rule = problem.case(), self._rule
         if by_source:
             case.columns["count"], case.params["counts"] = count, dict(by_source)
         if rule:
@@ -111,22 +117,21 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         return case
 
     def _check_rule(self, precisions: set[str]) -> None:
-        if (rule := self._options.rule) is None:
+        if (rule := self._rule) is None:
             return
         wanted, given = [rule.baseline, rule.candidate], [spec.name for spec in self.specs]
         if rule.baseline == rule.candidate and rule.specs:  # only presets and keys tell its sides apart
             wanted, given = list(rule.specs), [spec.text for spec in self.specs]
         if given != wanted:
             flags = " ".join(f"-b {shlex.quote(text)}" for text in wanted)
-            raise InputError(f"--rule chooses between two other providers. Give {flags}.")
+            raise InputError(f"--rule chooses between two other back ends. Give {flags}.")
         if missing := sorted(precisions - set(rule.precisions)):
             raise InputError(
                 f"--rule has no rule for {missing[0]}, only for {', '.join(rule.precisions)}. Run in that."
             )
 
     def problem(self, case: Case, spec: Spec, context: Context) -> GemmProblem:
-        problem = GemmProblem.of(case)
-        return replace(problem, precision=spec.precision or problem.precision, profile=self._options.profile)
+        return replace(super().problem(case, spec, context), profile=self._profile)
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         super().annotate(result, context)
@@ -141,10 +146,3 @@ class GemmWorkload(OpWorkload[GemmProblem]):
                     "provider": spec.name,
                     "shape": shape,
                 }
-
-    def work(self, case: Case, precision: str) -> tuple[int, int]:
-        problem = replace(GemmProblem.of(case), precision=precision)
-        return problem.flops, problem.bytes
-
-    def error_floor(self, case: Case, precision: str) -> float:
-        return replace(GemmProblem.of(case), precision=precision).error_floor

@@ -1,14 +1,9 @@
 """The expert layer as ONNX models in fp32. Weights are inputs, so that the runtime makes no second copy."""
 
-import base64
 from functools import cache
-from typing import Any
-
-from onnx import TensorProto, helper
 
 from compare.ops.moe.problem import MoeProblem
-
-_OPSET, _IR_VERSION = 20, 9
+from compare.ops.onnx_graph import Graph
 
 
 def encoded_models(problem: MoeProblem) -> dict[str, str]:
@@ -17,38 +12,16 @@ def encoded_models(problem: MoeProblem) -> dict[str, str]:
     return {"operator": _operator(*sizes), "graph": _plain(*sizes, problem.weight_first)}
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-
-    def many(self, op: str, inputs: list[str], count: int, **attributes: Any) -> list[str]:
-        outputs = [f"{op}_{len(self.nodes)}_{position}" for position in range(count)]
-        self.nodes.append(helper.make_node(op, inputs, outputs, **attributes))
-        return outputs
-
-    def add(self, op: str, *inputs: str, **attributes: Any) -> str:
-        return self.many(op, list(inputs), 1, **attributes)[0]
-
-    def integers(self, *values: int) -> str:
-        return self.add("Constant", value_ints=values)
-
-    def encoded(self, inputs: list[str], result: str) -> str:
-        self.nodes.append(helper.make_node("Identity", [result], ["out"]))
-        *given, out = (
-            helper.make_tensor_value_info(
-                name, TensorProto.INT32 if name == "ids" else TensorProto.FLOAT, None
-            )
-            for name in [*inputs, "out"]
-        )
-        opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
-        graph = helper.make_graph(self.nodes, "moe", given, [out])
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-        return base64.b64encode(model.SerializeToString()).decode()
+def _encoded(graph: Graph, inputs: list[str], result: str) -> str:
+    for name in inputs:
+        graph.input(name, "int32" if name == "ids" else "fp32")
+    graph.output(result, "out", "fp32")
+    return graph.encoded()
 
 
 @cache
 def _operator(experts: int, topk: int, activation: str, gate_only: bool) -> str:
-    graph = _Graph()
+    graph = Graph("moe")
     gating = {
         "activation_type": "swiglu",
         "swiglu_fusion": 1,
@@ -59,12 +32,12 @@ def _operator(experts: int, topk: int, activation: str, gate_only: bool) -> str:
         "MoE", "x", "logits", "w1", "", "w2", domain="com.microsoft", k=topk, normalize_routing_weights=1,
         **({"activation_type": activation} if gate_only else gating),
     )  # fmt: skip
-    return graph.encoded(["x", "logits", "w1", "w2"], result)
+    return _encoded(graph, ["x", "logits", "w1", "w2"], result)
 
 
 @cache
 def _plain(experts: int, topk: int, activation: str, gate_only: bool, weight_first: bool) -> str:
-    graph = _Graph()
+    graph = Graph("moe")
     add, integers = graph.add, graph.integers
 
     def ascending(values: str) -> str:
@@ -75,7 +48,7 @@ def _plain(experts: int, topk: int, activation: str, gate_only: bool, weight_fir
         products = (add("Gemm", part, f"{weights}.{expert}", transB=1) for expert, part in enumerate(parts))
         return add("Concat", *products, axis=0)
 
-    ids = add("Reshape", add("Cast", "ids", to=TensorProto.INT64), integers(-1))
+    ids = add("Reshape", add("Cast", "ids", to=graph.element("int64")), integers(-1))
     order = ascending(ids)
     ones = add("Expand", integers(1), add("Shape", ids))
     counts = add("ScatterElements", integers(*[0] * experts), ids, ones, reduction="add")
@@ -90,6 +63,6 @@ def _plain(experts: int, topk: int, activation: str, gate_only: bool, weight_fir
     if not weight_first:
         by_token = add("Mul", by_token, add("Reshape", weights, integers(-1, topk, 1)))
     matrices = [f"{name}.{expert}" for name in ("w1", "w2") for expert in range(experts)]
-    return graph.encoded(
-        ["x", "ids", "route_weights", *matrices], add("ReduceSum", by_token, integers(1), keepdims=0)
+    return _encoded(
+        graph, ["x", "ids", "route_weights", *matrices], add("ReduceSum", by_token, integers(1), keepdims=0)
     )

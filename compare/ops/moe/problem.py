@@ -1,13 +1,12 @@
 """One expert layer, as every provider is handed it. Workers use it too."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 from compare.ops.moe.quant import QUANTS, Quant, scale_tile
-from compare.ops.worker.arrays import ITEM_BYTES
-from compare.records import Case
+from compare.ops.problem import FLOATS, ITEM_BYTES, Choice, Number, OpProblem, Precision, Size, Switch
 
-PRECISIONS = ("fp32", "fp16", "bf16")
+PRECISIONS = FLOATS
 ACTIVATIONS = ("silu", "gelu")
 ROUTINGS = ("uniform", "skewed")
 
@@ -16,56 +15,73 @@ ROUTINGS = ("uniform", "skewed")
 _ERROR_FLOORS = {"fp32": 2e-5, "fp16": 3e-3, "bf16": 1.5e-2, "int8": 6e-2, "fp8": 7e-2}
 
 
+_TOKENS = Size(
+    "Tokens in one call.", required=False, flags=["--tokens", "--num_tokens"], aliases=["token", "num_tokens"]
+)
+_HIDDEN = Size(
+    "The model's width.",
+    label="hidden",
+    flags=["--hidden-size", "--hidden_size"],
+    aliases=["model_dim", "hidden"],
+)
+_INTER = Size(
+    "An expert's width on one GPU.",
+    label="inter",
+    flags=["--inter-size", "--inter_size"],
+    aliases=["inter_dim", "inter"],
+)
+_EXPERTS = Size(
+    "Experts in the layer.", flags=["--experts", "--num_experts"], aliases=["expert", "num_experts"]
+)
+_QUANT_TYPE = Choice(
+    "How the weights are stored.", among=tuple(QUANTS), flags=["--quant-type", "--quant_type"]
+)
+_Q_SIZE_N = Number(
+    "Outputs that share a scale.  [default: the type's]", least=1, flags=["--q-size-n", "--q_size_n"]
+)
+_Q_SIZE_K = Number(
+    "Inputs that share a scale.  [default: the type's]", least=1, flags=["--q-size-k", "--q_size_k"]
+)
+_WEIGHT_FIRST = Switch(
+    "Apply a route's weight before the activation.",
+    unusual="weight-first",
+    cells=(0, 1),
+    aliases=["doweight_stage1"],
+)
+
+
 @dataclass(frozen=True)
-class MoeProblem:
+class MoeProblem(OpProblem):
     """out[t] = the sum over t's experts e of weight * (act(x[t] gate[e]') * (x[t] up[e]')) down[e]'."""
 
-    tokens: int = 16
-    hidden_size: int = 7168
-    inter_size: int = 256  # on one GPU, and not doubled
-    experts: int = 256
-    topk: int = 8
-    precision: str = "bf16"  # of the input and the output
-    quant_type: str = "no_quant"  # from a file it may be one that we cannot run; see `refusal`
-    q_size_n: int = 0  # the outputs and inputs that share a scale; 0 becomes the type's usual size
-    q_size_k: int = 0
-    activation: str = "silu"
-    gate_only: bool = False  # no up projection
-    weight_first: bool = False  # the route's weight goes in before the activation: aiter's doweight_stage1
-    routing: str = "uniform"
-    seed: int = 0
+    kind = "moe"
+
+    tokens: Annotated[int, _TOKENS] = 16
+    hidden_size: Annotated[int, _HIDDEN] = 7168
+    inter_size: Annotated[int, _INTER] = 256  # not doubled
+    experts: Annotated[int, _EXPERTS] = 256
+    topk: Annotated[int, Size("Experts for each token.")] = 8
+    precision: Annotated[str, Precision(on_gpu="bf16", aliases=["indtype", "dtype"])] = "bf16"
+    quant_type: Annotated[str, _QUANT_TYPE] = "no_quant"  # a file may name one that we lack; see `refusal`
+    q_size_n: Annotated[int, _Q_SIZE_N] = 0  # 0 becomes the type's usual size
+    q_size_k: Annotated[int, _Q_SIZE_K] = 0
+    activation: Annotated[str, Choice(among=ACTIVATIONS, aliases=["act_type"])] = "silu"
+    gate_only: Annotated[bool, Switch("No up projection.", unusual="gate-only", cells=(0, 1))] = False
+    weight_first: Annotated[bool, _WEIGHT_FIRST] = False
+    routing: Annotated[str, Choice("How tokens choose experts.", among=ROUTINGS)] = "uniform"
+    seed: Annotated[int, Number("For the routes and tokens.", most=2**32 - 1)] = 0
 
     def __post_init__(self) -> None:
         tile = scale_tile(self.quant_type, self.q_size_n, self.q_size_k)
         object.__setattr__(self, "q_size_n", tile[0])
         object.__setattr__(self, "q_size_k", tile[1])
 
-    @classmethod
-    def of(cls, case: Case) -> Self:
-        values: dict[str, Any] = {field.name: case.columns[field.name] for field in fields(cls)}
-        values |= {name: bool(values[name]) for name in ("gate_only", "weight_first")}
-        return cls(**values)
-
-    def case(self) -> Case:
-        sizes = f"hidden={self.hidden_size} inter={self.inter_size} experts={self.experts} topk={self.topk}"
-        name = " ".join([f"moe tokens={self.tokens}", sizes, self.precision, *self.traits])
-        columns = {key: int(value) if isinstance(value, bool) else value for key, value in vars(self).items()}
-        return Case(name, "moe", columns)
-
-    @property
-    def traits(self) -> list[str]:
-        """A word for each option that is not the usual one."""
-        is_usual_tile = (self.q_size_n, self.q_size_k) == scale_tile(self.quant_type, 0, 0)
-        words = {
-            self.quant_type: self.quant_type != "no_quant",
-            f"q={self.q_size_n}x{self.q_size_k}": not is_usual_tile,
-            self.activation: self.activation != "silu",
-            "gate-only": self.gate_only,
-            "weight-first": self.weight_first,
-            self.routing: self.routing != "uniform",
-            f"seed={self.seed}": self.seed != 0,
+    def words(self) -> dict[str, str]:
+        is_usual = (self.q_size_n, self.q_size_k) == scale_tile(self.quant_type, 0, 0)
+        return super().words() | {
+            "q_size_n": "" if is_usual else f"q={self.q_size_n}x{self.q_size_k}",
+            "q_size_k": "",
         }
-        return [word for word, applies in words.items() if applies]
 
     @property
     def layer(self) -> Self:
@@ -76,7 +92,6 @@ class MoeProblem:
 
     @property
     def mistake(self) -> str:
-        """Why this is no expert layer at all; empty if it is one."""
         if self.topk > self.experts:
             return (
                 f"top-k is {self.topk}, but there are only {self.experts} experts. Lower it, or add experts."
@@ -145,6 +160,12 @@ class MoeProblem:
         """The least traffic: each expert that has a token read once, and the input and the output."""
         activations = 2 * self.tokens * self.hidden_size * ITEM_BYTES[self.precision]
         return touched_experts * self.expert_bytes + activations
+
+    @property
+    def least_bytes(self) -> int:
+        from compare.ops.moe.worker.routing import routes_of  # which imports this module
+
+        return self.bytes(len(routes_of(self).touched))
 
     def memory_bytes(self, on_gpu: bool) -> int:
         """About what measuring it takes: the weights, a provider's own form of them, and the fp32 reference."""

@@ -1,27 +1,19 @@
 """Expert layers from a named set or a table: ours, the old tuner's, or upstream aiter's."""
 
-from typing import Any
-
 from compare.errors import unknown
 from compare.files.table import Row
-from compare.ops.moe.problem import ROUTINGS, MoeProblem
+from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.quant import QUANTS
-from compare.ops.shape_files import TYPE_SPELLINGS, choice, shape_rows, truth
+from compare.ops.shape_files import TYPE_SPELLINGS, Shape, aliases_of, stated, truth
+from compare.ops.tuned.tuned_file import Format
+from compare.records import Case
 
-# The fields of a MoeProblem that a row states. The rest come from the flags or their defaults.
-Shape = dict[str, Any]
-
-SIZES = ("hidden_size", "inter_size", "experts", "topk")
-ALIASES = {
-    "tokens": ["token", "num_tokens"],
-    "hidden_size": ["model_dim", "hidden"],
-    "inter_size": ["inter_dim", "inter"],
-    "experts": ["expert", "num_experts"],
-    "precision": ["indtype", "dtype"],
-    "activation": ["act_type"],
-    "weight_first": ["doweight_stage1"],
-}
 _TYPES = TYPE_SPELLINGS | {"int4": ("int4", "i4"), "fp4": ("fp4", "float4_e2m1fn_x2")}
+_TORCH_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_TUNED_COLUMNS = (
+    "quant_type", "indtype", "token", "inter_dim", "model_dim", "expert", "topk", "q_size_n", "q_size_k",
+)  # fmt: skip
+_OLD_NAMES = {alias: name for name, aliases in aliases_of(MoeProblem).items() for alias in aliases}
 # aiter's q_type, weights and activations.
 _AITER_QUANTS = {
     ("per_token", "int8", "int8"): "int8_w8a8_channel",
@@ -33,29 +25,17 @@ _AITER_QUANTS = {
 }
 
 
-def read_shapes(name: str) -> list[Shape]:
-    """A row that no provider can run is kept: its problem's `refusal` says why."""
-    return [shape_of(row) for row in shape_rows("moe", name, SIZES, ALIASES)]
-
-
 def shape_of(row: Row) -> Shape:
+    """A row that no back end can run is kept: its problem's `refusal` says why."""
     if row.cells[0].lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
         raise row.error("this row adds up the others, and is no layer. Delete it.")
-    shape: Shape = {name: row.integer(name, minimum=1) for name in SIZES}
+    shape = stated(MoeProblem, row, skip=("precision", "quant_type", "activation"))
     if mistake := MoeProblem(**shape).mistake:
         raise row.error(mistake)
-    if "tokens" in row.table:
-        shape["tokens"] = row.integer("tokens", minimum=1)
-    shape |= {
-        name: row.integer(name, minimum=0) for name in ("q_size_n", "q_size_k", "seed") if row.text(name)
-    }
-    shape |= {name: truth(row, name) for name in ("gate_only", "weight_first") if row.text(name)}
     if row.text("use_g1u1"):
         shape["gate_only"] = not truth(row, "use_g1u1")
     if activation := _word(row, "activation"):
         shape["activation"] = activation
-    if routing := choice(row, "routing", ROUTINGS):
-        shape["routing"] = routing
     shape |= _quantization(row)
     if precision := _type(row, "precision"):
         if precision not in _TYPES:
@@ -87,3 +67,18 @@ def _word(row: Row, column: str) -> str:
 def _type(row: Row, column: str) -> str:
     word = _word(row, column)
     return next((name for name, spellings in _TYPES.items() if word in spellings), word)
+
+
+def _tuned_case(row: Row) -> Case:
+    return MoeProblem(**{"precision": "fp16", **shape_of(row)}).case()
+
+
+def _tuned_cells(case: Case) -> dict[str, object]:
+    given, usual = case.columns, MoeProblem().case().columns
+    cells: dict[str, object] = {column: given[_OLD_NAMES.get(column, column)] for column in _TUNED_COLUMNS}
+    cells["indtype"] = f"torch.{_TORCH_TYPES[str(given['precision'])]}"
+    options = ("activation", "gate_only", "weight_first", "routing", "seed")
+    return cells | {name: given[name] for name in options if given[name] != usual[name]}
+
+
+TUNED = Format("moe", _TUNED_COLUMNS, _TUNED_COLUMNS[:7], _tuned_case, _tuned_cells, aliases_of(MoeProblem))

@@ -1,11 +1,10 @@
-"""How expert layers are shown: the usual sweep, each one's floor, and the times of its stages."""
+"""How expert layers are shown: the usual sweep, and the times of its stages."""
 
 from pathlib import Path
 
 from rich.console import Console
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
-from compare.analysis.sweeps import floor_ms
 from compare.render import csv_files
 from compare.render.sweep_view import SweepView, plain_table
 from compare.render.text import duration
@@ -17,10 +16,7 @@ _STAGES = ("sort", "quantize", "gate_up", "activation", "down", "sum")
 class MoeView(SweepView):
     def summary_row(self, case: CaseAnalysis, summary: Summary) -> csv_files.Row:
         kernel_ms = sum(kernel.time_ms for kernel in summary.kernels) or None
-        return super().summary_row(case, summary) | {
-            "floor_ms": floor_ms(summary),
-            "kernel_sum_ms": kernel_ms,
-        }
+        return super().summary_row(case, summary) | {"kernel_sum_ms": kernel_ms}
 
     def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
         from compare.ops.moe.plots import write_plots  # matplotlib is slow to load

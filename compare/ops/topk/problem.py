@@ -1,46 +1,62 @@
 """One row-wise top-k, as every provider is handed it. Workers use it too."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated
 
-from compare.ops.worker.arrays import ITEM_BYTES
-from compare.records import Case
+from compare.ops.problem import ITEM_BYTES, Choice, OpProblem, Precision, Size, Switch
 
-PRECISIONS = ("fp32", "fp16", "bf16")
+GPU_ROWS, CPU_ROWS = 3072, 64
 DATA_KINDS = ("shuffled", "normal", "ascending", "descending", "ties", "equal")
+
+_ROWS = Size(
+    f"Rows in one call.  [default: {GPU_ROWS}; {CPU_ROWS} on a CPU]",
+    grid=(),
+    required=False,
+    aliases=["batch_size", "batch"],
+)
+_COLS = Size(
+    "The length of a row.",
+    grid=(3072, 4096, 8192, 16384, 32768, 65536, 131072),
+    aliases=["hiddensize", "columns"],
+)
+_K = Size("Values to keep from each row.", grid=tuple(2**power for power in range(12)), aliases=["topk"])
+_DATA = Choice(
+    "What the rows hold; sorted means ascending.", among=DATA_KINDS, synonyms={"sorted": "ascending"}
+)
 
 
 @dataclass(frozen=True)
-class TopkProblem:
+class TopkProblem(OpProblem):
     """The k largest or smallest values in each row of a matrix, and their indices."""
 
-    rows: int
-    cols: int
-    k: int
-    precision: str = "fp32"
-    largest: bool = True
-    sorted: bool = False
-    data: str = "shuffled"
+    kind = "topk"
+    error_floor = 0.0
 
-    @classmethod
-    def of(cls, case: Case) -> Self:
-        cells = {name: str(cell) for name, cell in case.columns.items()}
-        rows, cols, k = (int(cells[name]) for name in ("rows", "cols", "k"))
-        largest, in_order = (cells[name] == "true" for name in ("largest", "sorted"))
-        return cls(rows, cols, k, cells["precision"], largest, in_order, cells["data"])
+    rows: Annotated[int, _ROWS]
+    cols: Annotated[int, _COLS]
+    k: Annotated[int, _K]
+    precision: Annotated[str, Precision(on_gpu="fp32")] = "fp32"
+    largest: Annotated[bool, Switch("Which end to keep.", unusual="smallest", usual="largest")] = True
+    sorted: Annotated[bool, Switch("Ask for results in order.", unusual="sorted", usual="unsorted")] = False
+    data: Annotated[str, _DATA] = "shuffled"
 
-    def case(self) -> Case:
-        words = [f"topk rows={self.rows} cols={self.cols} k={self.k}", self.precision]
-        words += ["smallest"] * (not self.largest) + ["sorted"] * self.sorted
-        words += [self.data] * (self.data != "shuffled")
-        truths = {name: str(getattr(self, name)).lower() for name in ("largest", "sorted")}
-        return Case(" ".join(words), "topk", vars(self) | truths)
+    @property
+    def mistake(self) -> str:
+        return f"k = {self.k} is above the row length, {self.cols}. Lower k or raise cols." * (
+            self.k > self.cols
+        )
 
     @property
     def input_bytes(self) -> int:
         """Reading these once is the floor. Results are left out, as providers' indices differ in width."""
         return self.rows * self.cols * ITEM_BYTES[self.precision]
 
+    least_bytes = input_bytes
+
     @property
     def result_bytes(self) -> int:
         return self.rows * self.k * (ITEM_BYTES[self.precision] + 8)
+
+    @property
+    def operand_bytes(self) -> int:
+        return self.input_bytes + self.result_bytes

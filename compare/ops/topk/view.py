@@ -5,24 +5,18 @@ from statistics import median
 
 from rich.console import Console
 
-from compare.analysis.results import Analysis, CaseAnalysis, Summary
-from compare.analysis.sweeps import floor_ms
+from compare.analysis.results import Analysis
 from compare.files.whole import write_whole
 from compare.ops.topk import tables
-from compare.ops.topk.workload import GPU_ROWS
-from compare.render.csv_files import Row, write_csv
+from compare.ops.topk.problem import GPU_ROWS
+from compare.render.csv_files import write_csv
 from compare.render.sweep_view import SweepView
 from compare.render.terminal import say
 from compare.render.text import significant
 
 
 class TopkView(SweepView):
-    axes = ("cols", "k", "rows")
-    variants = ("largest", "sorted", "data")
     has_scatter = False
-
-    def summary_row(self, case: CaseAnalysis, summary: Summary) -> Row:
-        return super().summary_row(case, summary) | {"floor_ms": floor_ms(summary)}
 
     def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
         write_csv(folder / "topk_plain.csv", [], tables.plain_rows(analysis))

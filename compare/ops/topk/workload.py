@@ -1,72 +1,88 @@
-"""The top-k sweep as a workload of the engine."""
+"""The top-k sweep as a workload of the engine, and its back ends."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import product
-from typing import ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
-from compare.devices.machine import Machine
-from compare.errors import InputError
-from compare.files.limits import refuse_too_many
-from compare.measure.context import Context
-from compare.measure.run_files import RunFiles
-from compare.measure.spec import Spec
-from compare.ops.topk.problem import PRECISIONS, TopkProblem
-from compare.ops.topk.shapes import Shape
-from compare.ops.workload import OpWorkload
-from compare.records import Case, Json
+from compare.errors import InputError, Unsupported
+from compare.measure.registry import Backends
+from compare.ops.backends import AmdBackend, OrtGraph, TorchFunction, TritonBackend
+from compare.ops.onnx_graph import Graph
+from compare.ops.shape_files import Shape
+from compare.ops.topk.problem import CPU_ROWS, GPU_ROWS, TopkProblem
+from compare.ops.topk.worker.operands import Selection
+from compare.ops.topk.worker.triton_plan import MAX_K
+from compare.ops.workload import Choices, OpWorkload
+from compare.plugins import WorkerModule
+from compare.records import Json
 
-GPU_ROWS, CPU_ROWS = 3072, 64
+if TYPE_CHECKING:
+    from compare.ops.topk.worker import torch_runners
+    from compare.render.views import View
+else:
+    torch_runners = WorkerModule("compare.ops.topk.worker.torch_runners")
+
+_AITER_MAX_K = 2048  # above it, aiter aborts the process
+
+
+def ort_graph(problem: TopkProblem) -> Graph:
+    if problem.precision == "bf16":
+        raise Unsupported("ONNX Runtime has no bf16 top-k on a CPU")
+    graph = Graph("topk")
+    inputs = graph.input("x", problem.precision, ["rows", "cols"]), graph.input("k", "int64", [1])
+    values, indices = graph.many("TopK", inputs, 2, largest=int(problem.largest), sorted=int(problem.sorted))
+    graph.output(values, "values", problem.precision, ["rows", "kept"])
+    graph.output(indices, "indices", "int64", ["rows", "kept"])
+    return graph
+
+
+class TritonTopk(TritonBackend[TopkProblem]):
+    runner = torch_runners.TritonTopkRunner
+
+    def refusal(self, problem: TopkProblem) -> str:
+        return f"our kernel takes k up to {MAX_K}" if problem.k > MAX_K else ""
+
+
+class AiterTopk(AmdBackend[TopkProblem]):
+    runner = torch_runners.AiterTopkRunner
+
+    def refusal(self, problem: TopkProblem) -> str:
+        if problem.k > _AITER_MAX_K:
+            return f"aiter takes k up to {_AITER_MAX_K}"
+        return "aiter's topk_plain cannot be asked to sort" if problem.sorted else ""
 
 
 class TopkWorkload(OpWorkload[TopkProblem]):
-    """Each of `variants` is laid over every shape: flags override what a file says."""
+    """Sweep row-wise top-k, with an exact check of values and indices."""
 
-    kind = name = "topk"
-    backends: ClassVar[Mapping[str, str]] = {
-        "torch": "compare.ops.topk.providers:TorchTopk",
-        "triton": "compare.ops.topk.providers:TritonTopk",
-        "ort": "compare.ops.topk.providers:OrtTopk",
-        "aiter": "compare.ops.topk.providers:AiterTopk",
+    problem_type = TopkProblem
+    backends: ClassVar[Backends] = {
+        "torch": partial(TorchFunction, torch_runners.TorchSelection, torch_runners.torch_topk),
+        "triton": TritonTopk,
+        "ort": partial(OrtGraph, Selection, ort_graph),
+        "aiter": AiterTopk,
     }
 
-    def __init__(self, shapes: Sequence[Shape], variants: Sequence[Shape]) -> None:
-        super().__init__(len(shapes))
-        self._shapes = shapes
-        self._variants = variants
-        self._has_fewer_rows = False
-
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
-        return {"shapes": self._shapes, "variants": self._variants}
+    @classmethod
+    def grid(cls, given: Choices) -> list[Shape]:
+        """Defaults that do not fit the sizes given are left out."""
+        limit = min(given.get("cols") or [max(TopkProblem.grid_sizes()["cols"])])
+        if (most := max(given.get("k") or [1])) > limit:
+            raise InputError(f"k = {most} is above the row length, {limit}. Lower --k or raise --cols.")
+        return [shape for shape in super().grid(given) if shape["k"] <= shape["cols"]]
 
     @classmethod
-    def from_recipe(cls, recipe: Json, machine: Machine) -> "TopkWorkload":
-        return cls(**recipe)
+    def defaults(cls, on_gpu: bool) -> Shape:
+        return super().defaults(on_gpu) | {"rows": GPU_ROWS if on_gpu else CPU_ROWS}
 
-    def op_cases(self, precisions: Sequence[str], on_gpu: bool) -> list[Case]:
-        for spec in self.specs:
-            if spec.precision not in (None, *PRECISIONS):
-                raise InputError(
-                    f"-b {spec.text}: top-k runs in {', '.join(PRECISIONS)}. Choose one of them."
-                )
-        types: list[Shape] = [{"precision": precision} for precision in precisions] or [{}]
-        refuse_too_many(len(types) * len(self._variants) * len(self._shapes))
-        self._has_fewer_rows = not on_gpu and any("rows" not in shape for shape in self._shapes)
-        defaults: Shape = {"rows": GPU_ROWS if on_gpu else CPU_ROWS}
-        problems = dict.fromkeys(
-            TopkProblem(**defaults | shape | variant | precision)
-            for precision, variant, shape in product(types, self._variants, self._shapes)
-        )
-        return [problem.case() for problem in problems]
+    @classmethod
+    def view(cls) -> "View":
+        from compare.ops.topk.view import TopkView
+
+        return TopkView(("cols", "k", "rows"), ("largest", "sorted", "data"))
+
+    def precision_advice(self) -> str:
+        return super().precision_advice().replace("topk", "top-k")
 
     def settings(self) -> Json:
-        return {"cpu_rows": CPU_ROWS} if self._has_fewer_rows else {}
-
-    def problem(self, case: Case, spec: Spec, context: Context) -> TopkProblem:
-        return replace(TopkProblem.of(case), precision=self.side_precision(case, spec))
-
-    def work(self, case: Case, precision: str) -> tuple[int, int]:
-        return 0, replace(TopkProblem.of(case), precision=precision).input_bytes
-
-    def error_floor(self, case: Case, precision: str) -> float:
-        return 0.0
+        has_fewer_rows = not self.on_gpu and any("rows" not in shape for shape in self.shapes)
+        return {"cpu_rows": CPU_ROWS} if has_fewer_rows else {}

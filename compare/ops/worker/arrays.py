@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from compare.errors import Unsupported
+from compare.ops.problem import ITEM_BYTES
 
 Array = Any  # a numpy array or a torch tensor
 
-ITEM_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "uint8": 1, "fp8": 1, "int32": 4}
 INT8_LIMIT = 127
 POISON_INT = -(2**31) + 1
 

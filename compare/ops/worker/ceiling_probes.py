@@ -1,79 +1,81 @@
-"""Measures a device's ceilings. Worker side.
-
-A ceiling is the best that any of our providers shows, since no one library is the fastest on every device.
-"""
+"""Measures a device's ceilings. Worker side."""
 
 import os
 import time
 import traceback
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, TypedDict
 
 import torch
 
 from compare.errors import Unsupported
-from compare.ops.gemm.problem import GemmProblem
-from compare.ops.worker.torch_device import TorchRunner
+from compare.ops.worker.runner import OpRunner
+from compare.ops.worker.torch_device import torch_arrays
 from compare.plugins import resolve
 from compare.records import Json
 from compare.worker.runner import Runner
 from compare.worker.timers import timer_for
 
-_TORCH = "compare.ops.gemm.worker.torch_runners:TorchGemmRunner"
-_GPU_PROBES = {_TORCH: (4096, 8192), "compare.ops.gemm.worker.torch_runners:TritonGemmRunner": (4096,)}
-_CPU_PROBES = {_TORCH: (256, 768, 1536), "compare.ops.gemm.worker.ort_runner:OrtGemmRunner": (256, 768, 1536)}
 _LONGEST_CALL_S = 0.2  # a library with no kernel for a type is slow enough at a small size
 _IDLE_SHARE = 0.15  # of our cores
 
 
-class _Stream(TorchRunner):
+class Probe(TypedDict):
+    """A matrix product. Those of one runner come from small to large."""
+
+    runner: str
+    config: Mapping[str, Any]
+    flops: int
+
+
+class _Stream(Runner):
     """Copies, or only reads, buffers far larger than the cache."""
 
-    def prepare(self) -> None:
-        source = torch.ones(2 * max(self.arrays.cache_bytes, 1 << 25), device=self.arrays.device)
+    long_call_s = OpRunner.long_call_s
+
+    def __init__(self, on_gpu: bool, copies: bool) -> None:
+        arrays = torch_arrays(on_gpu)
+        source = torch.ones(2 * max(arrays.cache_bytes, 1 << 25), device=arrays.device)
+        half, other = source.chunk(2)
+        self._call = partial(torch.neg, half, out=other) if copies else partial(source.sum)
         self.moved_bytes = source.nbytes
-        if self.config["copy"]:
-            half, other = source.chunk(2)
-            self.calls = [lambda: torch.neg(half, out=other)]
-        else:
-            self.calls = [source.sum]
-        self.timer = "events" if self.arrays.on_gpu else "host"
+        self.timer = "events" if on_gpu else "host"
+
+    def run(self, copy: int) -> None:
+        self._call()
 
 
-def measure(on_gpu: bool, precision: str | None, threads: int) -> Json:
-    config = {"on_gpu": on_gpu, "threads": threads}
+def measure(on_gpu: bool, threads: int, precision: str | None, probes: Sequence[Probe]) -> Json:
+    if not on_gpu:
+        torch.set_num_threads(threads)
     started_s, others_s = time.perf_counter(), _others_cpu_s()
-    gbps = max(_bandwidth(config | {"copy": copy}) for copy in (True, False))
-    tflops = None
-    if precision:
-        probes = _GPU_PROBES if on_gpu else _CPU_PROBES
-        tflops = max(_compute_rate(runner, sizes, precision, config) for runner, sizes in probes.items())
-        if not tflops:
-            raise Unsupported(f"no provider multiplies in {precision} here")
+    gbps = max(_bandwidth(_Stream(on_gpu, copies)) for copies in (True, False))
+    tflops = _compute_rate(probes) if precision else None
+    if precision and not tflops:
+        raise Unsupported(f"no back end multiplies in {precision} here")
     others_share = (_others_cpu_s() - others_s) / (time.perf_counter() - started_s) / threads
     return {"tflops": tflops, "gbps": gbps, "disturbed": not on_gpu and others_share > _IDLE_SHARE}
 
 
-def _bandwidth(config: Json) -> float:
-    stream = _Stream(config)
-    best_ms = _best_ms(stream)
-    return stream.moved_bytes / best_ms / 1e6
+def _bandwidth(stream: _Stream) -> float:
+    return stream.moved_bytes / _best_ms(stream) / 1e6
 
 
-def _compute_rate(runner: str, sizes: Sequence[int], precision: str, config: Json) -> float:
-    best = 0.0
-    for size in sizes:
-        problem = GemmProblem(1, size, size, size, precision)
-        if best and problem.flops / (best * 1e12) > _LONGEST_CALL_S:
-            break
+def _compute_rate(probes: Sequence[Probe]) -> float:
+    best: dict[str, float] = {}
+    for probe in probes:
+        runner, flops = probe["runner"], probe["flops"]
+        if runner in best and flops / (best[runner] * 1e12) > _LONGEST_CALL_S:
+            continue
         try:
-            best = max(
-                best, problem.flops / _best_ms(resolve(runner)(config | {"problem": asdict(problem)})) / 1e9
+            best[runner] = max(
+                best.get(runner, 0.0), flops / _best_ms(resolve(runner)(probe["config"])) / 1e9
             )
-        except Exception:  # the other provider may still run; the log keeps the cause
+        except Exception:  # the other back end may still run; the log keeps the cause
             traceback.print_exc()
-    return best
+    return max(best.values(), default=0.0)
 
 
 def _others_cpu_s() -> float:

@@ -5,10 +5,11 @@ from functools import cache
 import numpy as np
 import torch
 
-from compare.errors import InputError
+from compare.errors import InputError, Unsupported
 from compare.ops.worker.arrays import INT8_LIMIT, POISON_INT, Array, Arrays
-from compare.ops.worker.runner import OpRunner
-from compare.records import Json, Kernel
+from compare.ops.worker.runner import Call, FunctionConfig, OpConfig, Operands, OpRunner, Problem
+from compare.plugins import resolve
+from compare.records import Kernel
 from compare.worker.gpu_profile import profile_kernels
 from compare.worker.runner import cpu_name
 
@@ -76,12 +77,17 @@ def torch_arrays(on_gpu: bool) -> TorchArrays:
     return TorchArrays(on_gpu)
 
 
-class TorchRunner(OpRunner):
-    """Its config comes from TorchProvider. On a GPU its calls are captured, so they must not synchronise."""
+def gpu_arch() -> str:
+    gpu = torch.cuda.get_device_properties(0)
+    return gpu.gcnArchName.partition(":")[0] if torch.version.hip else gpu.name
+
+
+class TorchRunner(OpRunner[Problem]):
+    """On a GPU its calls are captured, so they must not synchronise."""
 
     arrays: TorchArrays
 
-    def __init__(self, config: Json) -> None:
+    def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         self.arrays = torch_arrays(config["on_gpu"])
         self.description.facts["versions"] = {"torch": str(torch.__version__)}
@@ -90,10 +96,27 @@ class TorchRunner(OpRunner):
         elif torch.get_num_threads() != config["threads"]:
             torch.set_num_threads(config["threads"])
 
+    def prepare(self) -> None:
+        try:
+            super().prepare()
+            self.first_call()
+        except torch.OutOfMemoryError as error:
+            gigabytes = self.problem.operand_bytes / 1e9
+            raise Unsupported(
+                f"the GPU has no room for its {gigabytes:,.1f} GB and its work space"
+            ) from error
+
+    def first_call(self) -> None:
+        """On a GPU it compiles and loads kernels, which a capture forbids. On a CPU it would cost a whole pass."""
+        if self.arrays.on_gpu:
+            self.run(0)
+
+    def poison(self, output: Array) -> None:
+        # The allocator hands a freed block out again, as the output of a call that allocates.
+        super().poison(torch.empty_like(output) if self.allocates else output)
+
     def profile(self, calls: int) -> list[Kernel]:
-        if not (self.config.get("profile", True) and self.arrays.on_gpu):
-            return []
-        return profile_kernels(self.run, calls, self.copies)
+        return profile_kernels(self.run, calls, self.copies) if self.arrays.on_gpu else []
 
     def device_name(self) -> str:
         return self.arrays.device_name
@@ -103,3 +126,18 @@ class TorchRunner(OpRunner):
         # What a captured call allocates stays reserved after its graph is gone.
         if self.arrays.on_gpu and torch.cuda.memory_reserved() > self.arrays.memory_bytes / 2:
             torch.cuda.empty_cache()
+
+
+class FunctionRunner(TorchRunner[Problem]):
+    config: FunctionConfig
+
+    def __init__(self, config: FunctionConfig) -> None:
+        super().__init__(config)
+        self.allocates = config["allocates"]
+
+    def make_operands(self) -> Operands:
+        return resolve(self.config["operands"])(self.arrays, self.problem, self.copies)
+
+    def call(self, copy: int) -> Call:
+        outputs = {} if self.allocates else self.operands.outputs(copy)
+        return resolve(self.config["function"])(self.problem, **self.operands.inputs(copy), **outputs)

@@ -1,21 +1,19 @@
 """The `aiter` GEMM provider: its 16-bit GEMM, and Composable Kernel's 8-bit one. Worker side."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 
-from compare.ops.gemm.worker.torch_runners import GemmRunner
-from compare.ops.worker.check import unwritten
-from compare.ops.worker.runner import from_aiter
-from compare.records import Json
-from compare.worker.runner import Check
+from compare.ops.gemm.worker.torch_runners import TensorGemmRunner
+from compare.ops.worker.runner import Call, OpConfig, from_aiter
 
 
-class AiterGemmRunner(GemmRunner):
+class AiterGemmRunner(TensorGemmRunner):
     """aiter takes B as [N, K], and allocates its own output."""
 
-    def __init__(self, config: Json) -> None:
+    allocates = True
+
+    def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         problem, device = self.problem, self.arrays.device
         self._is_8_bit = problem.precision in ("int8", "fp8")
@@ -33,19 +31,12 @@ class AiterGemmRunner(GemmRunner):
             return "aiter is run in the layout nt and in 16 or 8 bits, with no batch and no GELU"
         return ""
 
-    def prepare(self) -> None:
-        super().prepare()
-        self.run(0)  # compiles
-
-    def call(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Callable[[], torch.Tensor]:
+    def multiply(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Call:
         bias, scale = self.operands.bias, self.operands.scale
         if not self._is_8_bit:
             return partial(self._gemm, a, b.T, bias)
         column_scale = self._column_scale if scale is None else scale[:, None]
         return partial(self._gemm, a, b.T, self._row_scale, column_scale, bias, self._output_type)
 
-    def check(self) -> Check:
-        # The allocator hands this block out again, as the output.
-        self.arrays.poison(torch.empty_like(self.operands.out[0], dtype=self._output_type))
-        output = self.calls[0]()
-        return unwritten(self.arrays, output) or self.operands.judge(output)
+    def poison(self, output: torch.Tensor) -> None:
+        self.arrays.poison(torch.empty_like(output, dtype=self._output_type))

@@ -37,6 +37,13 @@ class Operands:
         if problem.is_scaled:
             self.scale = arrays.from_numpy(generator.uniform(0.5, 1.5, problem.n) / INT8_LIMIT**2, "fp32")
 
+    def inputs(self, copy: int) -> dict[str, Array]:
+        every = {"a": self.a[copy], "b": self.b[copy], "bias": self.bias, "scale": self.scale}
+        return {name: array for name, array in every.items() if array is not None}
+
+    def outputs(self, copy: int) -> dict[str, Array]:
+        return {"out": self.out[copy]}
+
     def stored(self, role: str, dtype: str) -> Array:
         """The copies of "a", "b" or "out" as they lie in memory."""
         b, m, n, k = self._problem.b, self._problem.m, self._problem.n, self._problem.k

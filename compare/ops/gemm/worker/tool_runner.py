@@ -1,46 +1,35 @@
-"""Launches one of ROCm's benchmark programs for each round, and reads its time. Worker side."""
+"""Reads what ROCm's GEMM benchmark programs print. Worker side."""
 
 import math
 from itertools import pairwise
 from pathlib import Path
+from typing import Any, ClassVar
 
 from compare.errors import Unsupported
+from compare.logs.blas_bench import BlasBenchLog
+from compare.logs.ck_profiler import CkProfilerLog
 from compare.logs.logged import LoggedRun, parse_text, plain
-from compare.plugins import resolve
-from compare.records import Json, Kernel
-from compare.worker.program import Launch, run_program, timed_iterations
-from compare.worker.runner import Check, Description, Runner
-
-ITERATIONS = "{iterations}"
+from compare.ops.worker.program_runner import ProgramRunner
+from compare.records import Kernel
+from compare.worker.program import Launch
+from compare.worker.runner import Check
 
 _NO_KERNEL = ("does not support this problem", "NO solution found", "rocblas_status_not_implemented")
 
 
-class ToolRunner(Runner):
-    timer = "external"
+class ToolRunner(ProgramRunner):
+    parser: ClassVar[type[Any]]
 
-    def __init__(self, config: Json) -> None:
-        super().__init__(config)
-        self.cache = "rotated" if config["rotates"] else "warm"
-        self._call_s = 1e-5 + config["flops"] / 5e13  # a guess, until the first launch
-        self._runs: list[LoggedRun] = []
-        self._handed_out = 0
-
-    def run(self, copy: int) -> None:
-        self.launch(0.0)
-
-    def launch(self, seconds: float) -> list[float]:
-        launch, run = self._launch(self.config["timed"], timed_iterations(seconds, self._call_s))
+    def read_time(self, launch: Launch) -> tuple[float, list[Kernel]]:
+        run = self._logged_run(launch)
         if run.status != "ok" or launch.status or run.total_ms is None:
             raise launch.failure(next(iter(run.notes), f"{run.tool} {launch.ending}"))
-        self._call_s = run.total_ms / 1e3
-        self._runs.append(run)
-        return [run.total_ms]
+        self.description.columns["kernel"] = run.facts.get("kernel")
+        self.description.facts["versions"] = dict(run.facts.get("versions", {}))
+        return run.total_ms, run.kernels
 
-    def check(self) -> Check:
-        if not self.config["verify"]:
-            return Check(checked="unchecked")
-        launch, run = self._launch(self.config["verified"], 1)
+    def read_verdict(self, launch: Launch) -> Check:
+        run = self._logged_run(launch)
         errors = norm_errors(launch.output)
         if run.status == "wrong":
             return Check(fault=run.notes[0], checked="self-checked")
@@ -52,23 +41,8 @@ class ToolRunner(Runner):
         has_checked = errors or run.checked == "self-checked" or run.tool == "ckProfiler"
         return Check(max(errors, default=None), checked="self-checked" if has_checked else "unchecked")
 
-    def profile(self, calls: int) -> list[Kernel]:
-        self._handed_out += 1
-        run = self._runs[(self._handed_out - 1) % len(self._runs)]
-        return run.kernels
-
-    def describe(self) -> Description:
-        facts = self._runs[-1].facts
-        columns = {"layout_used": self.config["layout"], "kernel": facts.get("kernel")}
-        return Description(facts={"versions": dict(facts.get("versions", {}))}, columns=columns)
-
-    def device_name(self) -> str:
-        return self.config["device"]
-
-    def _launch(self, command: list[str], iterations: int) -> tuple[Launch, LoggedRun]:
-        words = [str(iterations) if word == ITERATIONS else word for word in command]
-        launch = run_program(words, Path(self.config["log"]), self.config["timeout_s"])
-        name, runs = Path(words[0]).name, parse_text(resolve(self.config["parser"])(), launch.output)
+    def _logged_run(self, launch: Launch) -> LoggedRun:
+        name, runs = Path(self.config["timed"][0]).name, parse_text(self.parser(), launch.output)
         if launch.status < 0:
             raise launch.failure(f"{name} {launch.ending}")
         timed = [run for run in runs if run.total_ms or run.kernels]
@@ -78,7 +52,15 @@ class ToolRunner(Runner):
             raise launch.failure(failures[0])
         if not timed:
             raise launch.failure(f"{name} {launch.ending}, and printed no time")
-        return launch, timed[-1]
+        return timed[-1]
+
+
+class CkProfilerRunner(ToolRunner):
+    parser = CkProfilerLog
+
+
+class BlasBenchRunner(ToolRunner):
+    parser = BlasBenchLog
 
 
 def norm_errors(output: str) -> list[float]:

@@ -1,22 +1,21 @@
 """The GEMM providers that run on PyTorch's tensors. Worker side."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
+from compare.backends.torch.worker.blas import select_blas
 from compare.errors import Unsupported
 from compare.ops.gemm.problem import ROCM_LIBRARIES, GemmProblem
-from compare.ops.gemm.worker.operands import shared_operands
+from compare.ops.gemm.worker.runner import GemmRunner
+from compare.ops.worker.runner import Call, OpConfig
 from compare.ops.worker.torch_device import TorchRunner
-from compare.plugins import resolve
-from compare.records import Json
+from compare.records import Json, Kernel
 from compare.triton_kernels.gemm_tiles import BY_NAME
-from compare.worker.runner import Check
 
-Call = Callable[[], object]
 Tensor = torch.Tensor
 
 # How PyTorch and the libraries under it say that they have no kernel for a problem.
@@ -29,46 +28,30 @@ _REFUSALS = (
 )
 
 
-class GemmRunner(TorchRunner):
-    def __init__(self, config: Json) -> None:
-        super().__init__(config)
-        self.problem = GemmProblem(**config["problem"])
-
-    def best_layout(self) -> str:
-        """k is contiguous in both operands, as in a linear layer. Tensor cores need that for 8-bit types."""
-        return "nt"
-
-    def refusal(self, layout: str) -> str:
-        """Why it cannot run the problem; empty if it can."""
-        return ""
-
+class TensorGemmRunner(GemmRunner, TorchRunner[GemmProblem]):
     @abstractmethod
-    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call: ...
+    def multiply(self, a: Tensor, b: Tensor, out: Tensor) -> Call: ...
 
-    def prepare(self) -> None:
-        layout = self.problem.layout_or(self.best_layout())
-        if reason := self.refusal(layout):
-            raise Unsupported(reason)
-        self.rotate(self.problem.bytes)
-        self.operands = operands = shared_operands(self.arrays, self.problem, layout, self.copies)
-        self.calls = [self.call(*copy) for copy in zip(operands.a, operands.b, operands.out, strict=True)]
-        self.description.columns["layout_used"] = layout
+    def call(self, copy: int) -> Call:
+        return self.multiply(self.operands.a[copy], self.operands.b[copy], self.operands.out[copy])
 
-    def check(self) -> Check:
-        return self.check_into(self.operands.out[0], self.operands.judge)
+    def profile(self, calls: int) -> list[Kernel]:
+        return super().profile(calls) if self.problem.profile else []
 
 
-class TorchGemmRunner(GemmRunner):
-    def __init__(self, config: Json) -> None:
+class TorchGemmRunner(TensorGemmRunner):
+    """A solution is one of ROCm's libraries."""
+
+    def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
-        if config.get("blas"):
-            resolve("compare.backends.torch.worker.blas:select_blas")(config["blas"])
+        if config["sol"]:
+            select_blas(config["sol"])
         self._unit = torch.ones((), device=self.arrays.device)
         self._accumulator: Tensor | None = None
 
     def solutions(self) -> list[str]:
-        if self.config.get("blas"):
-            return [self.config["blas"]]
+        if self.config["sol"]:
+            return [self.config["sol"]]
         return ["default", *(ROCM_LIBRARIES if self.arrays.on_gpu and torch.version.hip else ())]
 
     def best_layout(self) -> str:
@@ -84,9 +67,8 @@ class TorchGemmRunner(GemmRunner):
             return "torch._scaled_mm needs the layout nt, and n and k that are multiples of 16"
         return ""
 
-    def prepare(self) -> None:
-        super().prepare()
-        # On a GPU the first call loads kernels, which a capture forbids. On a CPU it would cost a whole pass.
+    def first_call(self) -> None:
+        """It also shows whether PyTorch has a kernel for the type."""
         if self.arrays.on_gpu or self.problem.precision != "fp32":
             try:
                 self.run(0)
@@ -95,7 +77,7 @@ class TorchGemmRunner(GemmRunner):
                     raise Unsupported(f"PyTorch refused it: {str(error).splitlines()[0][:200]}") from error
                 raise
 
-    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+    def multiply(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
         problem, bias = self.problem, self.operands.bias
         vendor_fuses = self.arrays.on_gpu and problem.b == 1 and problem.precision not in ("int8", "fp8")
         if problem.approximates_gelu and vendor_fuses and bias is not None:
@@ -126,50 +108,56 @@ class TorchGemmRunner(GemmRunner):
         return lambda: torch.addcmul(bias, torch._int_mm(a, b, out=sums), scale, out=out)
 
 
-class TritonGemmRunner(GemmRunner):
+class TritonGemmRunner(TensorGemmRunner):
     """A solution is the name of its tiles. Without one, the kernel tunes itself."""
 
-    def __init__(self, config: Json) -> None:
+    def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
-        self._gemm = resolve("compare.triton_kernels.gemm:gemm")
-        self.description.facts["versions"]["triton"] = resolve("triton:__version__")
+        import triton  # here, as the `torch` back end runs without it
+
+        from compare.triton_kernels import gemm, tuner
+
+        self._kernels, self._tuner = gemm, tuner
+        self.description.facts["versions"]["triton"] = triton.__version__
         self._row_scale = None
         if self.problem.is_scaled:
             self._row_scale = torch.ones(self.problem.m, device=self.arrays.device)
 
     def solutions(self) -> list[str]:
-        super().prepare()  # which tiles can be used depends on how the operands are aligned
-        return [str(tiles) for tiles in self._first_call().candidates()]
+        self.operands = (
+            self.make_operands()
+        )  # which tiles can be used depends on how the operands are aligned
+        return [str(tiles) for tiles in self._first_copy().candidates()]
 
     def precompile(self, solutions: Sequence[str]) -> None:
         tiles = [BY_NAME[solution] for solution in solutions]
-        resolve("compare.triton_kernels.tuner:compile_each")(self._first_call(), tiles)
+        self._tuner.compile_each(self._first_copy(), tiles)
 
     def prepare(self) -> None:
-        if solution := self.config.get("sol"):
-            if solution not in BY_NAME:
-                raise Unsupported(f"{solution!r} is no id of ours. They look like {next(iter(BY_NAME))}")
-            super().prepare()
-            if BY_NAME[solution].descriptors and not self._first_call().can_use_descriptors:
-                raise Unsupported(f"{solution} needs a GPU with TMA, aligned operands and no batch")
-            self.description.columns |= {"kernel": solution, "sol_id": solution}
-            return
+        if (solution := self.config["sol"]) and solution not in BY_NAME:
+            raise Unsupported(f"{solution!r} is no id of ours. They look like {next(iter(BY_NAME))}")
         super().prepare()
-        self.run(0)  # tunes
-        operands, chosen = self.operands, resolve("compare.triton_kernels.gemm:chosen_config")
-        self.description.columns["kernel"] = chosen(
-            operands.a[0], operands.b[0], operands.out[0], **self._epilogue()
-        )
 
-    def call(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
-        if solution := self.config.get("sol"):
+    def first_call(self) -> None:
+        operands, columns = self.operands, self.description.columns
+        if solution := self.config["sol"]:
+            if BY_NAME[solution].descriptors and not self._first_copy().can_use_descriptors:
+                raise Unsupported(f"{solution} needs a GPU with TMA, aligned operands and no batch")
+            columns |= {"kernel": solution, "sol_id": solution}
+        else:
+            self.run(0)  # tunes
+            first = operands.a[0], operands.b[0], operands.out[0]
+            columns["kernel"] = self._kernels.chosen_config(*first, **self._epilogue())
+
+    def multiply(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
+        if solution := self.config["sol"]:
             return partial(self._gemm_call(a, b, out).launch, BY_NAME[solution])
-        return partial(self._gemm, a, b, out, **self._epilogue())
+        return partial(self._kernels.gemm, a, b, out, **self._epilogue())
 
     def _gemm_call(self, a: Tensor, b: Tensor, out: Tensor) -> Any:
-        return resolve("compare.triton_kernels.gemm:GemmCall")(a, b, out, **self._epilogue())
+        return self._kernels.GemmCall(a, b, out, **self._epilogue())
 
-    def _first_call(self) -> Any:
+    def _first_copy(self) -> Any:
         return self._gemm_call(self.operands.a[0], self.operands.b[0], self.operands.out[0])
 
     def _epilogue(self) -> Json:

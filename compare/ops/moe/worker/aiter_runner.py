@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from compare.errors import Unsupported
-from compare.ops.moe.worker.runner import Call
 from compare.ops.moe.worker.torch_runners import TensorMoeRunner
-from compare.ops.worker.runner import from_aiter
-from compare.records import Json
+from compare.ops.worker.runner import Call, OpConfig, from_aiter
 from compare.worker.runner import Check
 
 _QUANT_TYPES = {
@@ -23,7 +21,7 @@ _ROW_TILES = (32, 64, 128)
 
 
 class AiterMoeRunner(TensorMoeRunner):
-    def __init__(self, config: Json) -> None:
+    def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         self._fused_moe = from_aiter("aiter.fused_moe:fused_moe")
 
@@ -47,7 +45,7 @@ class AiterMoeRunner(TensorMoeRunner):
         self.arrays.poison(torch.empty_like(self.operands.out))
         return super().check()
 
-    def call(self, solution: str, ids: Tensor) -> Call:
+    def layer_call(self, solution: str, ids: Tensor) -> Call:
         problem, operands, layer = self.problem, self.operands, self.operands.layer
         shuffle = from_aiter("aiter.ops.shuffle:shuffle_weight")
         # Its dispatch reads an attribute that the shuffle sets, so these very tensors must be passed.

@@ -3,24 +3,23 @@
 from functools import cache, partial
 
 import numpy as np
-import onnxruntime
 from onnxruntime.capi import _pybind_state
 
 from compare.errors import Unsupported
-from compare.ops.moe.worker.runner import Call, MoeRunner
+from compare.ops.moe.problem import MoeProblem
+from compare.ops.moe.worker.runner import MoeRunner, OrtMoeConfig
 from compare.ops.moe.worker.weights import PerExpert, Projection, as_fp32
-from compare.ops.worker.arrays import numpy_arrays
-from compare.ops.worker.ort_sessions import cpu_session, place
-from compare.records import Json
+from compare.ops.worker.ort_runner import OrtRunner
+from compare.ops.worker.runner import Call
 
 _NEVER_CHOSEN = -1e4  # a logit
 
 
-class OrtMoeRunner(MoeRunner):
-    def __init__(self, config: Json) -> None:
+class OrtMoeRunner(MoeRunner, OrtRunner[MoeProblem]):
+    config: OrtMoeConfig
+
+    def __init__(self, config: OrtMoeConfig) -> None:
         super().__init__(config)
-        self.arrays = numpy_arrays()
-        self.description.facts["versions"] = {"onnxruntime": onnxruntime.__version__}
 
     def solutions(self) -> list[str]:
         problem = self.problem
@@ -36,7 +35,7 @@ class OrtMoeRunner(MoeRunner):
             self.description.notes = ["it runs in fp32, on operands that were expanded beforehand"]
         super().select(solution)
 
-    def call(self, solution: str, ids: np.ndarray) -> Call:
+    def layer_call(self, solution: str, ids: np.ndarray) -> Call:
         operands, layer = self.operands, self.operands.layer
         inputs = {"x": as_fp32(operands.x)}
         w2 = self._matrices("w2", layer.w2)
@@ -50,13 +49,8 @@ class OrtMoeRunner(MoeRunner):
             inputs |= {"ids": ids, "route_weights": operands.route_weights}
             for name, matrices in {"w1": self._matrices("w1", layer.w1), "w2": w2}.items():
                 inputs |= {f"{name}.{expert}": matrix for expert, matrix in enumerate(matrices)}
-        session = cpu_session(self.config["models"][solution], self.config["threads"])
-        binding = session.io_binding()
-        for name, array in inputs.items():
-            binding.bind_cpu_input(name, array)
-        binding.bind_output("out", *place(self._out))
         self.arrays.poison(self._out)
-        return partial(_run, session, binding, inputs)
+        return self.bound(self.config["models"][solution], inputs, {"out": self._out})
 
     def _matrices(self, name: str, projection: Projection, interleaved: bool = False) -> np.ndarray:
         """In fp32. Interleaved, each row of the gate is followed by its row of the up projection."""
@@ -74,10 +68,6 @@ class OrtMoeRunner(MoeRunner):
 
     def output(self) -> np.ndarray:
         return self._out
-
-
-def _run(session: onnxruntime.InferenceSession, binding: onnxruntime.IOBinding, _keep_alive: object) -> None:
-    session.run_with_iobinding(binding)
 
 
 @cache

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from compare.errors import Unsupported
 from compare.logs.kernel_names import classify
+from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.worker import torch_layers
-from compare.ops.moe.worker.runner import Call, MoeRunner
+from compare.ops.moe.worker.runner import MoeRunner
 from compare.ops.moe.worker.weights import PerExpert, Projection
+from compare.ops.worker.runner import Call
 from compare.ops.worker.torch_device import TorchRunner
 from compare.records import Category, Kernel
 from compare.worker.gpu_profile import device_events, scope
@@ -24,7 +26,7 @@ STAGES: dict[str, Category] = {
 }  # fmt: skip
 
 
-class TensorMoeRunner(MoeRunner, TorchRunner):
+class TensorMoeRunner(MoeRunner, TorchRunner[MoeProblem]):
     _result: Tensor | None = None
 
     def make_room(self) -> None:
@@ -114,13 +116,11 @@ class TorchMoeRunner(TensorMoeRunner):
         both = layer.form("torch", lambda: [expanded(layer.w1), expanded(layer.w2)])
         return [each.holding(self.held_experts()) for each in both]
 
-    def call(self, solution: str, ids: Tensor) -> Call:
+    def layer_call(self, solution: str, ids: Tensor) -> Call:
         operands = self.operands
         return self.keeping(partial(self._layer, operands.x, ids, operands.route_weights, operands.out))
 
     def profile(self, calls: int) -> list[Kernel]:
-        if not self.config["profile"]:
-            return []
         try:
             return self._device_stages(calls) if self.arrays.on_gpu else self._host_stages(calls)
         finally:

@@ -12,17 +12,17 @@ import triton
 
 from compare.errors import Unsupported
 from compare.ops.moe.worker import triton_solutions
-from compare.ops.moe.worker.runner import Call
 from compare.ops.moe.worker.torch_runners import STAGES, TensorMoeRunner
 from compare.ops.moe.worker.triton_moe import FusedMoe, load_experts
 from compare.ops.moe.worker.triton_solutions import Solution
-from compare.records import Json, Kernel
+from compare.ops.worker.runner import Call, OpConfig
+from compare.records import Kernel
 from compare.triton_kernels.tuner import device_traits
 from compare.worker.runner import Check
 
 
 class TritonMoeRunner(TensorMoeRunner):
-    def __init__(self, config: Json) -> None:
+    def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         self.description.facts["versions"]["triton"] = triton.__version__
 
@@ -67,7 +67,7 @@ class TritonMoeRunner(TensorMoeRunner):
         vars(self).pop("_selected", None)
         super().close()
 
-    def call(self, solution: str, ids: torch.Tensor) -> Call:
+    def layer_call(self, solution: str, ids: torch.Tensor) -> Call:
         operands = self.operands
         return partial(self._selected, operands.x, ids, operands.route_weights, operands.out)
 

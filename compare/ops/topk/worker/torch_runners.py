@@ -5,64 +5,58 @@ from functools import partial
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
-from compare.errors import Unsupported
-from compare.ops.topk.worker.runner import Call, TopkRunner
+from compare.ops.topk.problem import TopkProblem
+from compare.ops.topk.worker.operands import Selection
 from compare.ops.topk.worker.torch_inputs import TorchInputs
-from compare.ops.worker.runner import from_aiter
+from compare.ops.worker.runner import Call, OpConfig, from_aiter
 from compare.ops.worker.torch_device import TorchRunner
-from compare.plugins import resolve
-from compare.records import Json
-
-Tensor = torch.Tensor
 
 
-class TorchTopkRunner(TorchRunner, TopkRunner):
+class TorchSelection(Selection):
     inputs_kind = TorchInputs
     index_type: ClassVar[torch.dtype] = torch.int64
-    topk = staticmethod(torch.topk)
-
-    def prepare(self) -> None:
-        try:
-            super().prepare()
-            if self.arrays.on_gpu:
-                self.run(0)  # compiles and loads kernels, which a capture forbids
-        except torch.OutOfMemoryError as error:
-            gigabytes = (self.problem.input_bytes + self.problem.result_bytes) / 1e9
-            raise Unsupported(
-                f"the GPU has no room for its {gigabytes:,.1f} GB and its work space"
-            ) from error
-
-    def call(self, x: Tensor, values: Tensor, indices: Tensor) -> Call:
-        problem = self.problem
-        return partial(
-            self.topk, x, problem.k, largest=problem.largest, sorted=problem.sorted, out=(values, indices)
-        )
 
 
-class TritonTopkRunner(TorchTopkRunner):
-    def __init__(self, config: Json) -> None:
-        super().__init__(config)
-        self.topk = resolve("compare.ops.topk.worker.triton_topk:topk")
-        self.description.facts["versions"]["triton"] = resolve("triton:__version__")
-
-    def prepare(self) -> None:
-        super().prepare()
-        plan = resolve("compare.ops.topk.worker.triton_topk:chosen_plan")(
-            self.inputs.copies[0], self.problem.k
-        )
-        self.description.columns["kernel"] = str(plan)
-
-
-class AiterTopkRunner(TorchTopkRunner):
+class _NarrowSelection(TorchSelection):
     index_type = torch.int32
 
-    def __init__(self, config: Json) -> None:
+
+def torch_topk(problem: TopkProblem, x: Tensor, k: object, values: Tensor, indices: Tensor) -> Call:
+    return partial(
+        torch.topk, x, problem.k, largest=problem.largest, sorted=problem.sorted, out=(values, indices)
+    )
+
+
+class TritonTopkRunner(TorchRunner[TopkProblem]):
+    def make_operands(self) -> Selection:
+        return TorchSelection(self.arrays, self.problem, self.copies)
+
+    def call(self, copy: int) -> Call:
+        import triton  # here, as the other back ends run without it
+
+        from compare.ops.topk.worker.triton_topk import chosen_plan, topk
+
+        problem, x, out = self.problem, self.operands.rows.copies[copy], self.operands.outputs(copy)
+        if copy == 0:
+            self.description.facts["versions"]["triton"] = triton.__version__
+            self.description.columns["kernel"] = str(chosen_plan(x, problem.k))
+        results = out["values"], out["indices"]
+        return partial(topk, x, problem.k, largest=problem.largest, sorted=problem.sorted, out=results)
+
+
+class AiterTopkRunner(TorchRunner[TopkProblem]):
+    def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         self._topk_plain = from_aiter("aiter.ops.topk_plain:topk_plain")
         # Releases without a work space allocate device memory inside a call, which a capture forbids.
         if not hasattr(sys.modules["aiter.ops.topk_plain"], "topk_plain_workspace_size"):
             self.timer = "events"
 
-    def call(self, x: Tensor, values: Tensor, indices: Tensor) -> Call:
-        return partial(self._topk_plain, x, indices, values, self.problem.k, self.problem.largest)
+    def make_operands(self) -> Selection:
+        return _NarrowSelection(self.arrays, self.problem, self.copies)
+
+    def call(self, copy: int) -> Call:
+        problem, x, out = self.problem, self.operands.rows.copies[copy], self.operands.outputs(copy)
+        return partial(self._topk_plain, x, out["indices"], out["values"], problem.k, problem.largest)

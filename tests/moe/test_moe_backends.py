@@ -3,25 +3,30 @@
 import enum
 import sys
 import types
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn import functional
 
+from compare.devices.machine import Machine
 from compare.errors import InputError, StepFailed, Unsupported
+from compare.measure.context import Context
+from compare.measure.registry import choose_backends
 from compare.ops.moe.onnx_graphs import encoded_models
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.worker.aiter_runner import AiterMoeRunner
 from compare.ops.moe.worker.ck_runner import CkMoeRunner
 from compare.ops.moe.worker.ort_runner import OrtMoeRunner
 from compare.ops.moe.worker.torch_runners import TorchMoeRunner
+from compare.ops.moe.workload import MoeWorkload
+from compare.ops.worker.runner import op_config
 
 SMALL = MoeProblem(5, 128, 128, 12, 2, "fp32")
 
 
 def prepared(runner, problem, **config):
-    made = runner({"problem": asdict(problem), "on_gpu": False, "threads": 1, "profile": True, **config})
+    made = runner(op_config(problem, on_gpu=False, threads=1) | config)
     made.prepare()
     return made
 
@@ -173,7 +178,8 @@ def test_ck_runs_an_ordinary_layer(cli, read_csv, ck_program, tmp_path):
 
 
 def test_a_crash_of_ck_is_a_failure(ck_program, tmp_path):
-    config = {"program": str(ck_program), "log": str(tmp_path / "log"), "timeout_s": 60}
-    runner = prepared(CkMoeRunner, replace(SMALL, tokens=3, precision="bf16"), **config)
+    (side,) = choose_backends([f"ck,program={ck_program}"], MoeWorkload.backends, Machine())
+    problem = replace(SMALL, tokens=3, precision="bf16")
+    runner = CkMoeRunner(side.backend.job(side.spec, problem, Context(Machine(), tmp_path, 60, print)).config)
     with pytest.raises(StepFailed, match="status 139"):
         runner.launch(0.01)

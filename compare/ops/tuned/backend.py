@@ -1,4 +1,4 @@
-"""The provider `tuned`: for each problem, the solution that a tuned file holds."""
+"""The back end `tuned`: for each problem, the solution that a tuned file holds."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,22 +11,21 @@ from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
 from compare.measure.registry import ChosenBackend, choose_backends, known_backends
 from compare.measure.spec import KeyParser, Spec, file_or_set
-from compare.ops.gemm.workload import GemmWorkload
-from compare.ops.moe.workload import MoeWorkload
-from compare.ops.providers import TorchProvider
+from compare.ops.backends import TorchBackend
+from compare.ops.registry import workload_of
 from compare.ops.shape_files import shape_file
-from compare.tuning.arch import arch_of
-from compare.tuning.formats import FORMATS
-from compare.tuning.trials import ONLY_SOLUTION
-from compare.tuning.tuned_file import Entry, TunedFile
+from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.tuned_file import ONLY_SOLUTION, Entry, TunedFile
 
 # A table is data: with keys such as python= or program=, a cell could start any program.
-_PROVIDER_NAME = re.compile(r"[\w-]+(:[\w-]+)?")
+_BACKEND_NAME = re.compile(r"[\w-]+(:[\w-]+)?")
 
 
 class Tuned(Backend[Any]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {"file": file_or_set, **TorchProvider.keys}
-    op: ClassVar[type[MoeWorkload] | type[GemmWorkload]]
+    keys: ClassVar[Mapping[str, KeyParser]] = {"file": file_or_set, **TorchBackend.keys}
+
+    def __init__(self, kind: str) -> None:
+        self.op = workload_of(kind)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         has_gpu = torch_may_use_gpu(spec, machine) or machine.has_amd_gpu
@@ -36,7 +35,7 @@ class Tuned(Backend[Any]):
         if "file" not in spec.options:
             raise InputError(f"-b {spec.text} needs its table. Add file=FILE, or use --tuned-file FILE.")
         name = spec.options["file"]
-        file = TunedFile(shape_file("tuned", name), FORMATS[self.op.kind])
+        file = TunedFile(shape_file("tuned", name), self.op.tuned_format)
         if not file.path.exists():
             raise InputError(
                 f"{name} does not exist. Check the path, or write it with compare tune {self.op.kind}."
@@ -59,30 +58,23 @@ class Tuned(Backend[Any]):
         if entry is None:
             raise Unsupported(f"the tuned file has no valid row for this problem on {self._arch}")
         try:
-            provider = self._provider(entry, spec, context.machine)
+            chosen = self._chosen(entry, spec, context.machine)
         except InputError as error:
             raise Unsupported(f"its row names {entry.sol_type} {entry.sol_id}: {error}") from None
-        job = provider.backend.job(provider.spec, problem, context)
-        job.config = {**job.config, "columns": {"sol_type": entry.sol_type, "sol_id": entry.sol_id}}
+        job = chosen.backend.job(chosen.spec, problem, context)
+        columns = {**job.config.get("columns", {}), "sol_type": entry.sol_type, "sol_id": entry.sol_id}
+        job.config = {**job.config, "columns": columns}
         return job
 
-    def _provider(self, entry: Entry, spec: Spec, machine: Machine) -> ChosenBackend:
-        if not _PROVIDER_NAME.fullmatch(entry.sol_type) or "," in entry.sol_id:
-            raise InputError("that is no provider's name and id")
+    def _chosen(self, entry: Entry, spec: Spec, machine: Machine) -> ChosenBackend:
+        if not _BACKEND_NAME.fullmatch(entry.sol_type) or "," in entry.sol_id:
+            raise InputError("that is no back end's name and id")
         known = known_backends(self.op.kind, self.op.backends)
         del known["tuned"]
         text = entry.sol_type if entry.sol_id == ONLY_SOLUTION else f"{entry.sol_type},sol={entry.sol_id}"
-        (provider,) = choose_backends([text], known, machine)
-        shared = {key: value for key, value in spec.options.items() if key in provider.backend.keys}
-        own = provider.spec
+        (chosen,) = choose_backends([text], known, machine)
+        shared = {key: value for key, value in spec.options.items() if key in chosen.backend.keys}
+        own = chosen.spec
         return replace(
-            provider, spec=replace(spec, name=own.name, preset=own.preset, options=shared | own.options)
+            chosen, spec=replace(spec, name=own.name, preset=own.preset, options=shared | own.options)
         )
-
-
-class TunedMoe(Tuned):
-    op = MoeWorkload
-
-
-class TunedGemm(Tuned):
-    op = GemmWorkload

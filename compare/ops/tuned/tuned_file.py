@@ -3,22 +3,39 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
 
 from compare.errors import InputError
-from compare.files.table import MissingColumns, Row
+from compare.files.table import Aliases, MissingColumns, Row
 from compare.files.value_types import is_time
 from compare.files.whole import replacing
+from compare.ops.tuned.table_text import TableText
 from compare.records import Case
-from compare.tuning.formats import RESULT_COLUMNS, Format
-from compare.tuning.table_text import TableText
 
+RESULT_COLUMNS = ("sol_type", "sol_id", "time_us")
+ONLY_SOLUTION = "default"  # of a back end that offers no choice
 _NO_RESULT = {"", "null", "none", "nan", "inf", "-1"}
 _AS_A_FRACTION = re.compile(r"^(-?\d+)[.,]0$")  # pandas writes ids so once their column has a gap
+
+
+@dataclass(frozen=True)
+class Format:
+    """The columns in which a tuned file states one op's problem."""
+
+    op: str
+    problem_columns: Sequence[str]
+    required: Sequence[str]  # a table without these is of another kind
+    case_of: Callable[[Row], Case]
+    cells_of: Callable[[Case], Mapping[str, object]]  # may hold further columns, for what is unusual
+    aliases: Aliases = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return ["arch", *self.problem_columns, *RESULT_COLUMNS]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from compare.devices import rocm
 from compare.devices.machine import Machine
@@ -10,7 +11,13 @@ from compare.errors import InputError, StepFailed
 from compare.files.scratch import ScratchFolder
 from compare.measure.context import Context
 from compare.measure.spec import Spec
+from compare.plugins import WorkerModule
 from compare.worker.runner import cpu_name
+
+if TYPE_CHECKING:
+    from compare.ops.worker import torch_device
+else:
+    torch_device = WorkerModule("compare.ops.worker.torch_device")
 
 _ASKING_S = 300.0
 
@@ -33,7 +40,7 @@ def _gpu_arch(machine: Machine, spec: Spec | None) -> str:
         closing(Context(machine, logs, _ASKING_S, print)) as context,
     ):
         try:
-            return context.call("compare.tuning.worker.tasks:gpu_arch", spec)
+            return context.task(torch_device.gpu_arch, spec)()
         except StepFailed as error:
             raise InputError(
                 "cannot tell which GPU this is. Put rocminfo on PATH, or install a PyTorch built for the GPU."

@@ -4,10 +4,10 @@ from functools import cache
 
 from compare.devices.machine import Machine
 from compare.files.shipped import data_folder
+from compare.ops.registry import workload_of
+from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.tuned_file import Entry, TunedFile
 from compare.records import Case
-from compare.tuning.arch import arch_of
-from compare.tuning.formats import FORMATS
-from compare.tuning.tuned_file import Entry, TunedFile
 
 
 def shipped_solution(case: Case, sol_type: str, machine: Machine) -> str | None:
@@ -23,4 +23,5 @@ def _entries(op: str, machine: Machine) -> dict[str, Entry]:
     arch = arch_of(machine, on_gpu=True) if paths and machine.torch_has_gpu else None
     if arch is None:
         return {}
-    return {name: row for path in paths for name, row in TunedFile(path, FORMATS[op]).tuned_for(arch).items()}
+    files = [TunedFile(path, workload_of(op).tuned_format) for path in paths]
+    return {name: row for file in files for name, row in file.tuned_for(arch).items()}

@@ -1,0 +1,173 @@
+"""The back ends of ops, on the parent's side. `TorchFunction` and `OrtGraph` need no subclass."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import psutil
+
+from compare.devices.machine import Machine
+from compare.errors import InputError, Unsupported
+from compare.files.memory import free_memory_bytes
+from compare.measure.backend import Backend, Job, torch_may_use_gpu
+from compare.measure.context import Context
+from compare.measure.spec import KeyParser, Spec, nonempty, one_of
+from compare.measure.spec import thread_count as parse_threads
+from compare.ops.onnx_graph import Graph
+from compare.ops.worker.runner import (
+    Call,
+    FunctionConfig,
+    GraphConfig,
+    OpConfig,
+    OperandsMaker,
+    OpRunner,
+    Problem,
+    op_config,
+)
+from compare.plugins import WorkerModule, entry_of
+
+if TYPE_CHECKING:
+    from compare.ops.worker import ort_runner, torch_device
+else:
+    ort_runner = WorkerModule("compare.ops.worker.ort_runner")
+    torch_device = WorkerModule("compare.ops.worker.torch_device")
+
+SOLUTION_KEY: Mapping[str, KeyParser] = {"sol": nonempty}
+_CHECK_OVERHEAD = 4  # the operands, and their copies in fp64
+
+
+class OpBackend(Backend[Problem]):
+    """One that computes in a worker, on our operands."""
+
+    runner: ClassVar[type[OpRunner[Any]]]
+    checks_host_memory: ClassVar[bool] = True  # False where the workload does
+
+    def refusal(self, problem: Problem) -> str:
+        """Why it cannot run the problem; empty if it can."""
+        return ""
+
+    def solution(self, spec: Spec, problem: Problem, machine: Machine) -> str | None:
+        return spec.options.get("sol")
+
+    def runner_job(self, problem: Problem, config: OpConfig) -> Job:
+        """For a runner that needs more than `config`."""
+        return Job.of(self.runner, config)
+
+    def needs_own_worker(self, spec: Spec) -> bool:
+        return "threads" in spec.options  # the count holds for a whole process
+
+    def job(self, spec: Spec, problem: Problem, context: Context) -> Job:
+        if reason := self.refusal(problem):
+            raise Unsupported(reason)
+        machine = context.machine
+        on_gpu, solution = self.uses_gpu(spec, machine), self.solution(spec, problem, machine)
+        config = op_config(problem, on_gpu, thread_count(spec, machine), solution, spec.error_floor)
+        job = self.runner_job(problem, config)
+        if self.checks_host_memory and not on_gpu:
+            _require_host_memory(problem.operand_bytes)
+        job.facts["on_gpu"], job.own_worker = on_gpu, self.needs_own_worker(spec)
+        return job
+
+
+class TorchBackend(OpBackend[Problem]):
+    """Its runner is a TorchRunner."""
+
+    runtimes: ClassVar[Sequence[str]] = ("torch",)
+    keys: ClassVar[Mapping[str, KeyParser]] = {"device": one_of("cpu", "gpu"), "threads": parse_threads}
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        return spec.options.get("device", "gpu" if torch_may_use_gpu(spec, machine) else "cpu") == "gpu"
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        if self.uses_gpu(spec, machine) and not torch_may_use_gpu(spec, machine):
+            raise InputError(
+                f"-b {spec.text} needs a GPU and a PyTorch built for it, and this machine has no such pair. "
+                "On a CPU, compare `-b torch -b ort`."
+            )
+
+
+class TorchFunction(TorchBackend[Problem]):
+    """`function(problem, **inputs, **outputs)` returns the call to time.
+
+    With `allocates` it is given no outputs, and what the call returns is judged.
+    """
+
+    def __init__(
+        self, operands: OperandsMaker[Problem], function: Callable[..., Call], allocates: bool = False
+    ) -> None:
+        self._operands, self._function, self._allocates = entry_of(operands), entry_of(function), allocates
+
+    def runner_job(self, problem: Problem, config: OpConfig) -> Job:
+        return Job.of(
+            torch_device.FunctionRunner,
+            FunctionConfig(
+                **config, operands=self._operands, function=self._function, allocates=self._allocates
+            ),
+        )
+
+
+class GpuBackend(TorchBackend[Problem]):
+    """One that has no CPU form."""
+
+    keys: ClassVar[Mapping[str, KeyParser]] = {}
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        return True
+
+
+class TritonBackend(GpuBackend[Problem]):
+    runtimes = ("torch", "triton")
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        super().validate(spec, all_specs, machine)
+        if {**os.environ, **spec.env}.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
+            raise InputError(
+                "TRITON_INTERPRET is set, and the interpreter's times are no measurements. Unset it."
+            )
+
+
+class AmdBackend(GpuBackend[Problem]):
+    runtimes = ("torch", "aiter")
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        if not machine.has_amd_gpu:
+            raise InputError(
+                f"-b {spec.text} needs an AMD GPU, and this machine has none. Choose another back end."
+            )
+        super().validate(spec, all_specs, machine)
+
+
+class OrtBackend(OpBackend[Problem]):
+    """Its runner is an OrtRunner, on ONNX Runtime's CPU kernels."""
+
+    runtimes = ("onnxruntime",)
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": parse_threads}
+
+    def needs_own_worker(self, spec: Spec) -> bool:
+        return (
+            True  # its idle threads spin, and only a process of its own can be paused while others are timed
+        )
+
+
+class OrtGraph(OrtBackend[Problem]):
+    """The graph's inputs and outputs have the names of the operands. `graph` may raise Unsupported."""
+
+    def __init__(self, operands: OperandsMaker[Problem], graph: Callable[[Problem], Graph]) -> None:
+        self._operands, self._graph = entry_of(operands), graph
+
+    def runner_job(self, problem: Problem, config: OpConfig) -> Job:
+        model = self._graph(problem).encoded()
+        return Job.of(ort_runner.GraphRunner, GraphConfig(**config, operands=self._operands, model=model))
+
+
+def thread_count(spec: Spec, machine: Machine) -> int:
+    """The same for every runtime, whose own defaults differ: one for each physical core that we may use."""
+    return spec.options.get("threads") or min(machine.cores, psutil.cpu_count(logical=False) or machine.cores)
+
+
+def _require_host_memory(call_bytes: int) -> None:
+    needed, free = _CHECK_OVERHEAD * call_bytes, free_memory_bytes()
+    if needed > free:
+        raise Unsupported(
+            f"it needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free"
+        )
