@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 Json = dict[str, Any]
 Cell = str | int | float | None
@@ -20,7 +20,14 @@ CORE_WAIT_FACT = "core_wait"
 GPU_FACT = "gpu_state"
 # In the machine of a run on a cluster, which is one of its nodes: the host on which the command ran.
 LAUNCHER_FACT = "launched_from"
+CHECK_FACT = "check"  # in a measurement's facts
 GEMM_CATEGORIES: tuple[Category, ...] = ("gemm", "pack")
+
+
+class CheckFacts(TypedDict):
+    limit: float  # on its relative error
+    worst: str  # the output and row that err most; empty for an op
+    rows: tuple[int, int] | None  # how many were compared, and how many there are
 
 
 @dataclass
@@ -79,6 +86,8 @@ class Measurement:
     columns: dict[str, Cell] = field(default_factory=dict)  # extra columns of its row in summary.csv
     rounds: list[Round] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
+    agreement_pct: float | None = None  # of its top labels or tokens with the reference's
+    cosine: float | None = None
 
     def rounds_without(self, turns: Collection[tuple[int, int]]) -> list[Round]:
         return [round_ for round_ in self.rounds if (round_.process, round_.index) not in turns]

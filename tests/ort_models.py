@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+from closeness import relative_error
 
 from compare.backends.ort.worker.derive import derive
 from compare.backends.ort.worker.node_map import write_node_map
 from compare.backends.ort.worker.runner import OrtRunner
 from compare.backends.ort.worker.session import Settings
-from compare.worker.model_runner import relative_error
 
 
 def normal(*shape, seed=0):

@@ -31,9 +31,16 @@ from compare.cli.types import SIZES
 @click.option(
     "--inputs",
     type=click.Path(path_type=Path),
+    multiple=True,
     metavar="FILE.npz",
-    help="Real inputs, by name.  [default: seeded, valid ones]",
+    help="Real inputs, by name: any number of samples. Repeatable.  [default: seeded, valid ones]",
 )
+@click.option(
+    "--text", type=click.Path(path_type=Path), metavar="FILE", help="Real text, a sample on each line."
+)
+@click.option("--tokenizer", metavar="FOLDER|ID", help="For --text.  [default: the model's own]")
+@click.option("--outputs", multiple=True, metavar="NAME", help="Compare only this output. Repeatable.")
+@click.option("--check-every-row", is_flag=True, help="Even where the reference is slow.")
 @click.option(
     "--random-weights", is_flag=True, help="Use seeded weights of the same architecture; download none."
 )
@@ -45,7 +52,11 @@ def command(
     seq: int | None,
     dims: dict[str, int],
     input_shapes: dict[str, list[int]],
-    inputs: Path | None,
+    inputs: tuple[Path, ...],
+    text: Path | None,
+    tokenizer: str | None,
+    outputs: tuple[str, ...],
+    check_every_row: bool,
     random_weights: bool,
     no_mask: bool,
     **flags: Unpack[SharedFlags],
@@ -58,5 +69,16 @@ def command(
     from compare.model.problem import ModelOptions
     from compare.model.workload import ModelWorkload
 
-    options = ModelOptions(seq, random_weights, not no_mask, dims, input_shapes, inputs)
+    options = ModelOptions(
+        seq,
+        random_weights,
+        not no_mask,
+        dims,
+        input_shapes,
+        inputs,
+        text,
+        tokenizer,
+        outputs,
+        check_every_row,
+    )
     return measure(ModelWorkload(name, [batch for given in batches for batch in given], options), flags)

@@ -38,6 +38,7 @@ class FileLimit:
 
 SETTINGS = FileLimit("a file of settings", 10 * MB, "Check that it is the right file.")
 TABLE = FileLimit("a table", 100 * MB, "Split it.", most_lines=1_000_000)
+TEXTS = FileLimit("a file of samples", 10 * MB, "Give fewer.")
 HISTORY_CSV = FileLimit("a history CSV", 2 * GB, "Import it in parts.", 10_000_000, memory_per_byte=1)
 LOG = FileLimit("a log or profile", 10 * GB, "Cut it down to the runs to compare, or profile fewer steps.")
 RECORDS = FileLimit("a run's records", 10 * GB, "Split the run.", memory_per_byte=2)

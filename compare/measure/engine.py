@@ -33,6 +33,7 @@ from compare.worker.serve import Requests
 
 Progress = Callable[[float, str], None]  # the share of the case that is done, and what is happening
 
+_MOST_LIMIT = 0.65  # under which an output that is no better than zeros still fails
 _LOADED = 0.2  # the share of a case's progress bar that loading and checking take
 
 
@@ -112,8 +113,7 @@ class _Attempt:
             _LOADED * (1 + self._sides.index(side) / len(self._sides)) / 2, f"checking {side.spec.label}"
         )
         check = side.ask(Requests.check) if side.spec.check else Check(checked="unchecked")
-        side.measurement.checked, side.measurement.rel_error = check.checked, check.rel_error
-        if fault := check.fault or self._excess_error(side):
+        if fault := side.record_check(check, self._error_limit(side)):
             side.mark("wrong", fault)
             return
         was_warm_up = (
@@ -122,17 +122,14 @@ class _Attempt:
         warm = side.ask(Requests.warm_up, call_s=check.call_s if was_warm_up else None)
         side.call_s, side.device_memory = warm.call_s, warm.device_memory
 
-    def _excess_error(self, side: Side) -> str:
-        error, baseline = side.measurement.rel_error, self._sides[0]
-        if error is None:
-            return ""
+    def _error_limit(self, side: Side) -> float:
         limit = side.error_limit(self._workload.error_floor(self._result.case, side.precision))
+        baseline = self._sides[0]
         comparable = side is not baseline and baseline.ok and baseline.precision == side.precision
-        if comparable and self._workload.judge_against_baseline and side.spec.error_floor is None:
-            limit = max(limit, 2 * (baseline.measurement.rel_error or 0.0))
-        if error <= limit:
-            return ""
-        return f"its relative error is {error:.3g}, over the limit of {limit:.3g} (check=NUMBER sets another)"
+        if not (comparable and self._workload.judge_against_baseline and side.spec.error_floor is None):
+            return limit
+        # A baseline that was let through by a limit of its own must not carry others along.
+        return max(limit, min(2 * (baseline.measurement.rel_error or 0.0), 2 * limit, _MOST_LIMIT))
 
     def _time_and_profile(self) -> None:
         pool, sides = self._pool, self._pool.sides

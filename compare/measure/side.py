@@ -8,8 +8,9 @@ from compare.errors import StepFailed, StepTimeout, Unsupported
 from compare.measure.backend import Job
 from compare.measure.spec import Spec
 from compare.measure.worker_process import Worker
-from compare.records import Measurement, Status
+from compare.records import CHECK_FACT, CheckFacts, Measurement, Status
 from compare.worker.messages import Arguments, Reply, request_for
+from compare.worker.runner import Check
 from compare.worker.serve import Requests
 
 SideMethod = Callable[Concatenate[Requests, str, Arguments], Reply]
@@ -43,6 +44,25 @@ class Side:
     def error_limit(self, workload_floor: float) -> float:
         """The user's own, or else the job's, or else the workload's."""
         return self.spec.error_floor or self.job.error_floor or workload_floor
+
+    def record_check(self, check: Check, limit: float) -> str:
+        """Returns why its output is wrong, if it is."""
+        measurement = self.measurement
+        measurement.checked, measurement.rel_error = check.checked, check.rel_error
+        measurement.agreement_pct, measurement.cosine = check.agreement_pct, check.cosine
+        self.note(*filter(None, [check.note]))
+        if check.fault or check.rel_error is None:
+            return check.fault
+        measurement.facts[CHECK_FACT] = CheckFacts(limit=limit, worst=check.worst, rows=check.rows)
+        if not check.rel_error <= limit:
+            where = f"; the worst is {check.worst}" if check.worst else ""
+            return (
+                f"its relative error is {check.rel_error:.3g}, over the limit of {limit:.3g} "
+                f"(check=NUMBER sets another){where}"
+            )
+        if not check.needs <= limit:
+            return f"{check.finding}: too much for the limit of {limit:.3g} (check={check.needs * 1.01:.3g} accepts it)"
+        return ""
 
     def send(
         self, method: SideMethod[Arguments, Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs

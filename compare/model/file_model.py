@@ -3,19 +3,16 @@
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.run_files import RunFiles
 from compare.model.files import identify
-from compare.model.loaded_model import LoadedModel
-from compare.model.problem import ModelFile, ModelOptions, OutputCheck
+from compare.model.opened_model import OpenedModel
+from compare.model.problem import ModelFile, ModelOptions
 from compare.records import Json
-from compare.worker.model_runner import load_arrays
 
 
-class FileModel(LoadedModel):
+class FileModel(OpenedModel):
     def __init__(self, path: Path, options: ModelOptions) -> None:
         super().__init__(options)
         for flag, given in (("--random-weights", options.random_weights), ("--no-mask", not options.mask)):
@@ -40,13 +37,11 @@ class FileModel(LoadedModel):
     def reference_key(self, context: Context) -> Json:
         return {"file": self.file.hash}
 
-    def reference_notes(self, check: OutputCheck) -> list[str]:
-        outputs = [output for output in load_arrays(check.reference).values() if output.size]
-        if any(np.isnan(output).any() for output in outputs):
-            return ["the model itself gives NaN on these inputs (--inputs gives real ones)"]
-        if all(output.size > 1 and output.min() == output.max() for output in outputs):
-            return ["each reference output is one value repeated, so the output check proves little"]
-        return []
+    def own_tokenizer(self) -> tuple[str, str | None] | None:
+        """Hub repositories keep it beside the file, or one folder up."""
+        folders = self.path.absolute().parents[:2]
+        marks = ("tokenizer.json", "tokenizer_config.json")
+        return next(((str(f), None) for f in folders if any((f / mark).is_file() for mark in marks)), None)
 
     def facts(self, context: Context) -> Json:
         return {"weights": self.identity}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from compare import cache
 from compare.errors import Unsupported
@@ -12,7 +13,13 @@ from compare.graphs.source_graph import read_graph
 from compare.graphs.table import FORMAT_VERSION, GRAPHS_FACT, SIDE_FACT, form_of
 from compare.measure.context import Context
 from compare.model.problem import ModelFile, ModelProblem
+from compare.plugins import WorkerModule
 from compare.records import CaseResult, Json
+
+if TYPE_CHECKING:
+    from compare.graphs import onnx_table
+else:
+    onnx_table = WorkerModule("compare.graphs.onnx_table")
 
 _FILE = "graph.json"
 _RECIPE = 2  # raise it when the same file would give another table
@@ -49,8 +56,7 @@ def _table(form: str, file: ModelFile, key: Json, context: Context) -> Json:
         if form == "program":
             rows = program_table(file.path, list(key["shapes"].values()))
         else:
-            entry = "compare.graphs.onnx_table:onnx_table"
-            rows = context.call(entry, path=str(file.path), input_shapes=key["shapes"])
+            rows = context.task(onnx_table.onnx_table)(path=str(file.path), input_shapes=key["shapes"])
         (folder / _FILE).write_text(json.dumps({"format": FORMAT_VERSION, "nodes": rows}), encoding="utf-8")
 
     return json.loads((cache.cached("graphs", key, build) / _FILE).read_text(encoding="utf-8"))

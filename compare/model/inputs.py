@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,15 +68,16 @@ def write_inputs(folder: Path, timed: Arrays) -> None:
         save_arrays(folder / PADDED, timed | {MASK: (np.arange(seq) < lengths[:, None]).astype(mask.dtype)})
 
 
+def write_batches(folder: Path, batches: Iterable[Arrays]) -> None:
+    """The first is the timed one."""
+    for index, batch in enumerate(batches):
+        save_arrays(folder / (f"data{index:05}.npz" if index else TIMED), batch)
+
+
 def describe(path: Path) -> Inputs:
     arrays = load_arrays(path)
     shapes = {name: list(array.shape) for name, array in arrays.items()}
     return Inputs(path, shapes, {name: str(array.dtype) for name, array in arrays.items()})
-
-
-def checked_rows(batch: int) -> list[int]:
-    """The first and the last, since faults in tiled kernels gather at the edges."""
-    return sorted({0, batch - 1})
 
 
 def _values(parameter: Parameter, shape: list[int], use: Use, rng: np.random.Generator) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,18 +15,17 @@ from compare.model.inputs import Use
 from compare.model.onnx_uses import find_uses
 from compare.model.problem import ModelFile, ModelOptions
 from compare.model.signature import Shapes, Signature
+from compare.model.worker.references import About, Jobs
+from compare.plugins import WorkerModule
+
+if TYPE_CHECKING:
+    from compare.model.worker import onnx_tasks
+else:
+    onnx_tasks = WorkerModule("compare.model.worker.onnx_tasks")
 
 _OLDEST_OPSET = 7  # that ONNX Runtime has kernels for
 _ALWAYS_READ = (22, 10)  # an opset and an IR version that every supported ONNX Runtime reads
-_TASKS = "compare.model.worker.onnx_tasks"
-_RANDOM = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")  # how such operators' names start
 
 
 class OnnxModel(FileModel):
@@ -49,8 +49,12 @@ class OnnxModel(FileModel):
             return self.file
 
         def build(folder: Path) -> None:
-            arguments = {"model": str(self.file.path), "target": str(folder / "model.onnx")}
-            context.call(f"{_TASKS}:write_converted", opset=opset, ir_version=ir_version, **arguments)
+            context.task(onnx_tasks.write_converted)(
+                model=str(self.file.path),
+                opset=opset,
+                ir_version=ir_version,
+                target=str(folder / "model.onnx"),
+            )
 
         entry = cache.cached("onnx", {"file": self.file.hash, "opset": opset, "ir": ir_version}, build)
         return ModelFile(entry / "model.onnx", cache.key_hash(entry.hashes), self.file.size_bytes)
@@ -73,8 +77,11 @@ class OnnxModel(FileModel):
             total += count * np.dtype(onnx_file.plain_dtype(output) or "uint8").itemsize
         return total, total
 
-    def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
-        context.call(f"{_TASKS}:write_references", self.helper, model=str(self.onnx(context).path), jobs=jobs)
+    def write_references(self, jobs: Jobs, context: Context) -> About:
+        may_draw = any(node.op_type.startswith(_RANDOM) for node in onnx_file.all_nodes(self._outline))
+        write = context.task(onnx_tasks.write_references, self.helper)
+        random = write(model=str(self.onnx(context).path), jobs=jobs, may_draw=may_draw)
+        return About(names=self.output_names, random=random, rows={})
 
     def notes(self, context: Context) -> list[str]:
         notes = []
@@ -86,10 +93,6 @@ class OnnxModel(FileModel):
             notes.append(
                 f"opset {self._opset} is too new for this ONNX Runtime; converted to {opset} if possible"
             )
-        if random := sorted(_RANDOM & {node.op_type for node in onnx_file.all_nodes(self._outline)}):
-            notes.append(
-                f"it draws random numbers ({', '.join(random)}), so its back ends may need check=off"
-            )
         return notes
 
     def _readable_versions(self, context: Context) -> tuple[int, int]:
@@ -98,6 +101,6 @@ class OnnxModel(FileModel):
         if opset <= _ALWAYS_READ[0] and ir_version <= _ALWAYS_READ[1]:
             return opset, ir_version
         if self._readable is None:
-            newest = _ALWAYS_READ if lacking(self.tools) else context.call(f"{_TASKS}:newest_versions")
+            newest = _ALWAYS_READ if lacking(self.tools) else context.task(onnx_tasks.newest_versions)()
             self._readable = min(opset, newest[0]), min(ir_version, newest[1])
         return self._readable

@@ -1,7 +1,7 @@
 """A model as the parent sees it, and the problem that it poses to a back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from compare.measure.context import Context
 from compare.model.files import ModelFile
 from compare.model.signature import Signature
 from compare.records import Case, Cell, Json
+from compare.worker.model_check import OutputCheck, OutputPair
 from compare.worker.model_runner import ModelConfig
 
 
@@ -22,12 +23,20 @@ class ModelOptions:
     mask: bool = True
     dims: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, list[int]] = field(default_factory=dict)
-    inputs: Path | None = None
+    inputs: Sequence[Path] = ()
+    text: Path | None = None
+    tokenizer: str | None = None
+    outputs: Sequence[str] = ()  # to compare; empty for all
+    check_every_row: bool = False
+
+    @property
+    def data_files(self) -> list[Path]:
+        return [self.text] if self.text else list(self.inputs)
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The seeded inputs of one case, as an .npz of arrays by input name, in the model's order."""
+    """The timed inputs of one case, as an .npz of arrays by input name, in the model's order."""
 
     path: Path
     shapes: dict[str, list[int]]
@@ -35,13 +44,12 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class OutputCheck:
-    """Inputs of the case's shape, and what the fp32 model makes of some of their rows."""
+class References:
+    """What a side's outputs are judged by. Empty under `check=off`."""
 
-    name: str  # "timed" for the inputs that are timed
-    inputs: str  # an .npz
-    reference: str  # an .npz of the outputs, in order
-    rows: list[int] | None  # the rows of the batch that the reference holds; None for all of it
+    checks: list[OutputCheck] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # of the reference's outputs
+    random: list[int] = field(default_factory=list)  # those that differ from one call to the next
 
 
 class Model(ABC):
@@ -75,15 +83,13 @@ class Model(ABC):
     def inputs(self, case: Case, context: Context) -> Inputs: ...
 
     @abstractmethod
-    def checks(self, case: Case, context: Context) -> list[OutputCheck]: ...
+    def references(self, case: Case, context: Context) -> References: ...
+
+    def find_output_names(self, context: Context) -> list[str]:
+        """Empty where the outputs have no names."""
+        return self.output_names
 
     def notes(self, context: Context) -> list[str]:
-        return []
-
-    def reference_notes(self, check: OutputCheck) -> list[str]:
-        return []
-
-    def input_notes(self, case: Case) -> list[str]:
         return []
 
     def facts(self, context: Context) -> Json:
@@ -99,8 +105,15 @@ class ModelProblem:
     precision: str  # the case's, or this side's `precision=`
     inputs: Inputs
     checks: list[OutputCheck]  # empty under `check=off`
+    outputs: list[OutputPair] = field(default_factory=list)
+    output_count: int = 0
 
     def runner_config(self) -> ModelConfig:
         """The part of a job's config that ModelRunner reads."""
-        checks = [vars(check) for check in self.checks]
-        return {"precision": self.precision, "inputs": str(self.inputs.path), "checks": checks}
+        return ModelConfig(
+            precision=self.precision,
+            inputs=str(self.inputs.path),
+            checks=self.checks,
+            outputs=self.outputs,
+            output_count=self.output_count,
+        )

@@ -6,6 +6,7 @@ import math
 import zipfile
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from compare import cache
 from compare.errors import InputError
@@ -18,10 +19,16 @@ from compare.model.files import require_content
 from compare.model.inputs import Use
 from compare.model.problem import ModelFile, ModelOptions
 from compare.model.signature import Dimension, Parameter, Shapes, Signature
+from compare.model.worker.references import About, Jobs
+from compare.plugins import WorkerModule
 from compare.records import Case, Cell, Json
 from compare.worker.model_runner import Arrays, load_arrays
 
-_TASKS = "compare.model.worker.program_tasks"
+if TYPE_CHECKING:
+    from compare.model.worker import program_tasks
+else:
+    program_tasks = WorkerModule("compare.model.worker.program_tasks")
+
 _SAVE = "Write it with torch.export.save(torch.export.export(model, inputs), FILE)."
 # The archive's numbers for types.
 _DTYPES = {
@@ -73,11 +80,8 @@ class ProgramModel(FileModel):
         def build(folder: Path) -> None:
             require(["onnxscript"], f"exporting {self.name}", self.helper)
             context.say(f"Exporting {self.name} to ONNX; later runs will reuse it.")
-            context.call(
-                f"{_TASKS}:export_onnx",
-                self.helper,
-                program=str(self.file.path),
-                target=str(folder / "model.onnx"),
+            context.task(program_tasks.export_onnx, self.helper)(
+                program=str(self.file.path), target=str(folder / "model.onnx")
             )
 
         entry = self.build_once("onnx", {"program": self.file.hash}, build)
@@ -86,8 +90,8 @@ class ProgramModel(FileModel):
     def find_uses(self, shapes: Shapes) -> dict[str, Use]:
         return {}
 
-    def input_notes(self, case: Case) -> list[str]:
-        return []
+    def input_notes(self, case: Case, context: Context) -> list[str]:
+        return super().input_notes(case, context) if self.data else []
 
     def generation_key(self, case: Case) -> Json:
         return {"examples": self.file.hash}
@@ -98,12 +102,8 @@ class ProgramModel(FileModel):
 
         def build(folder: Path) -> None:
             target = str(folder / "examples.npz")
-            context.call(
-                f"{_TASKS}:write_examples",
-                self.helper,
-                program=str(self.file.path),
-                names=names,
-                target=target,
+            context.task(program_tasks.write_examples, self.helper)(
+                program=str(self.file.path), names=names, target=target
             )
 
         examples = load_arrays(
@@ -116,8 +116,10 @@ class ProgramModel(FileModel):
             arrays[name] = example
         return arrays
 
-    def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
-        context.call(f"{_TASKS}:write_references", self.helper, program=str(self.file.path), jobs=jobs)
+    def write_references(self, jobs: Jobs, context: Context) -> About:
+        return context.task(program_tasks.write_references, self.helper)(
+            program=str(self.file.path), jobs=jobs
+        )
 
     def _read(self, stored: Json) -> None:
         module = stored["graph_module"]

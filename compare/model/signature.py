@@ -74,11 +74,32 @@ class Signature:
         }
         found |= {name: list(shape) for name, shape in shapes.items()}
         self._refuse_unknown(found, bound)
-        lengths = [symbol for symbol in self._symbols() if _SEQUENCE.fullmatch(symbol)]
+        lengths = self.lengths
         seq = bound[lengths[0]] if lengths else None
         shown = dict.fromkeys(symbols, batch) | dict.fromkeys(lengths, seq)
         others = {name: size for name, size in sorted(dims.items()) if shown.get(name) != size}
         return Sizes(batch, seq, {name: [size or 0 for size in found[name]] for name in self.names}, others)
+
+    def sample_axes(self, asked: bool) -> dict[str, int]:
+        """Along which a data set's samples lie: the free batch axes, or else a fixed size that leads every input."""
+        if axes := self._batch_axes(asked):
+            return {parameter.name: axis for parameter, axis in axes}
+        leading = {p.name: p.shape[0] for p in self.parameters if p.shape}
+        is_fixed = len(set(leading.values())) == 1 and all(isinstance(size, int) for size in leading.values())
+        return dict.fromkeys(leading, 0) if is_fixed else {}
+
+    def require_ranks(self, shapes: Shapes) -> None:
+        for parameter in self.parameters:
+            if parameter.shape is not None and len(parameter.shape) != len(shapes[parameter.name]):
+                self._bind_shape(parameter.name, shapes[parameter.name], {})
+
+    def batch_dimension(self, name: str, axis: int) -> Dimension:
+        return _declared(self.parameters[self.names.index(name)])[axis]
+
+    @property
+    def lengths(self) -> list[str]:
+        """The dimensions that --seq sets."""
+        return [symbol for symbol in self._symbols() if _SEQUENCE.fullmatch(symbol)]
 
     def _symbols(self) -> list[str]:
         dimensions = (dimension for parameter in self.parameters for dimension in _declared(parameter))
@@ -92,13 +113,12 @@ class Signature:
                 raise unknown("dimension", name, known)
         bound = dict(dims)
         if seq is not None:
-            lengths = [symbol for symbol in symbols if _SEQUENCE.fullmatch(symbol)]
-            if not lengths:
+            if not self.lengths:
                 raise InputError(
                     f"--seq does not apply: {self.model} has no free dimension named like a sequence length. "
                     f"Its inputs are {self._listing()}. Use --dim or --shape."
                 )
-            for symbol in lengths:
+            for symbol in self.lengths:
                 if bound.setdefault(symbol, seq) != seq:
                     raise InputError(f"--seq {seq} and --dim {symbol}={bound[symbol]} disagree. Keep one.")
         return bound

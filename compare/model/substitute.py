@@ -1,6 +1,5 @@
 """`model=`: another model, fed the inputs of the case's own and checked against its outputs."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from compare import cache
@@ -8,14 +7,15 @@ from compare.errors import InputError
 from compare.model import inputs as input_files
 from compare.model.files import identify
 from compare.model.given_inputs import convert
-from compare.model.loaded_model import LoadedModel
-from compare.model.problem import Inputs, OutputCheck
+from compare.model.opened_model import OpenedModel
+from compare.model.problem import Inputs
 from compare.model.signature import Shapes, fits, shape_text
+from compare.worker.model_check import OutputCheck
 from compare.worker.model_runner import load_arrays, save_arrays
 
 
 class Substitute:
-    def __init__(self, model: LoadedModel, original: LoadedModel) -> None:
+    def __init__(self, model: OpenedModel, original: OpenedModel) -> None:
         self.model = model
         self._original = original
         self._sources = _pair_inputs(model, original)
@@ -45,13 +45,9 @@ class Substitute:
     def checks(self, originals: list[OutputCheck]) -> list[OutputCheck]:
         has_mask = input_files.MASK in self._sources.values()
         return [
-            replace(
-                check,
-                inputs=str(self._adapt_inputs(Path(check.inputs))),
-                reference=str(self._adapt_reference(Path(check.reference))),
-            )
+            {**check, "inputs": str(self._adapt_inputs(Path(check["inputs"])))}
             for check in originals
-            if check.name == "timed" or has_mask
+            if check["name"] != "padded" or has_mask
         ]
 
     def _adapt_inputs(self, path: Path) -> Path:
@@ -70,22 +66,8 @@ class Substitute:
         key = {"from": identify(path).hash, "name": path.name, "as": wanted, "sources": self._sources}
         return cache.cached("inputs", key, build) / path.name
 
-    def _adapt_reference(self, path: Path) -> Path:
-        """Outputs are paired by name where the original has them all, and otherwise by position."""
-        ours, theirs = self.model.output_names, self._original.output_names
-        if not ours or ours == theirs or not set(ours) <= set(theirs):
-            return path
-        positions = [theirs.index(name) for name in ours]
 
-        def build(folder: Path) -> None:
-            outputs = list(load_arrays(path).values())
-            save_arrays(folder / path.name, {f"arr_{n}": outputs[i] for n, i in enumerate(positions)})
-
-        key = {"from": identify(path).hash, "name": path.name, "outputs": positions}
-        return cache.cached("references", key, build) / path.name
-
-
-def _pair_inputs(model: LoadedModel, original: LoadedModel) -> dict[str, str]:
+def _pair_inputs(model: OpenedModel, original: OpenedModel) -> dict[str, str]:
     """Each input's name in the original: the same name, or else the next one left over."""
     ours, theirs = model.signature.names, original.signature.names
     renamed = [name for name in ours if name not in theirs]

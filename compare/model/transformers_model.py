@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from compare import cache
 from compare.errors import InputError
@@ -14,12 +15,20 @@ from compare.measure.interpreters import module_version, require
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.model.catalogue import DECODER_IDS, PIXELS, CatalogueEntry
-from compare.model.inputs import MASK, Use, checked_rows
-from compare.model.loaded_model import LoadedModel
+from compare.model.data_set import GivenInputs
+from compare.model.inputs import MASK, Use
+from compare.model.opened_model import OpenedModel
 from compare.model.problem import ModelFile, ModelOptions
 from compare.model.signature import Parameter, Shapes, Signature
 from compare.model.weights import Weights, hub_weights, remember_download
-from compare.records import Case, Cell, Json
+from compare.model.worker.references import About, Jobs
+from compare.plugins import WorkerModule
+from compare.records import Cell, Json
+
+if TYPE_CHECKING:
+    from compare.model.worker import export
+else:
+    export = WorkerModule("compare.model.worker.export")
 
 # Raise it when the exported graph changes. Library versions are left out of the ONNX file's key on purpose: a new
 # export alone can move the time, so the file must outlive upgrades for results to stay comparable.
@@ -34,10 +43,10 @@ _WIDTH_KEYS = (
     "d_model",
     "d_ff",
 )
-_TASKS = "compare.model.worker.export"
+_REFERENCE_S = 12.0  # for a batch of generated inputs; the rows that it does not reach are not compared
 
 
-class TransformersModel(LoadedModel):
+class TransformersModel(OpenedModel):
     has_program = True
     tools = ("torch", "transformers")
 
@@ -59,13 +68,9 @@ class TransformersModel(LoadedModel):
             raise InputError(f"{self.name} has positions for {longest} tokens, not {seq}. Lower --seq.")
         if any(0 in shape for shape in self._sizes_of_a_row.shapes.values()):
             raise InputError(f"{self.name} cannot take an empty input. Give sizes of 1 or more.")
-        for name, use in self.find_uses({}).items():
-            values = self.given.get(name)
-            if values is not None and use.indices and not 0 <= values.min() <= values.max() < use.indices[1]:
-                raise InputError(
-                    f"{options.inputs}: {name!r} goes from {values.min()} to {values.max()}, but {self.name} takes "
-                    f"0 to {use.indices[1] - 1}. Use this model's own tokenizer."
-                )
+        if isinstance(self.data, GivenInputs):
+            for path, arrays in self.data.files.items():
+                self.require_known_tokens(arrays, str(path), self.find_uses({}))
 
     @cached_property
     def _weights(self) -> Weights:
@@ -137,20 +142,20 @@ class TransformersModel(LoadedModel):
         widths = [config[key] for key in _WIDTH_KEYS if isinstance(config.get(key), int)]
         return 0, tokens * sum(widths) * 4
 
-    def checked_rows(self, case: Case) -> list[int] | None:
-        return checked_rows(int(case.columns["batch"] or 1))
+    def write_references(self, jobs: Jobs, context: Context) -> About:
+        seconds = None if self.checks_every_row else _REFERENCE_S
+        return context.task(export.write_references, self.helper)(
+            recipe=self._recipe(context), jobs=jobs, seconds=seconds
+        )
 
-    def write_references(self, jobs: list[tuple[str, str]], rows: list[int] | None, context: Context) -> None:
-        recipe = self._recipe(context)
-        for inputs, target in jobs:
-            context.call(
-                f"{_TASKS}:write_reference",
-                self.helper,
-                recipe=recipe,
-                inputs=inputs,
-                rows=rows,
-                target=target,
-            )
+    def find_output_names(self, context: Context) -> list[str]:
+        return self.output_names or context.task(export.output_names, self.helper)(
+            recipe=self._recipe(context)
+        )
+
+    def own_tokenizer(self) -> tuple[str, str | None] | None:
+        hub, weights = self._entry.hub, self._weights
+        return (str(weights.folder), None) if weights.folder else (hub, weights.revision) if hub else None
 
     def reference_key(self, context: Context) -> Json:
         key = {
@@ -182,7 +187,8 @@ class TransformersModel(LoadedModel):
             require([*self.tools, *["onnxscript"] * (form == "onnx")], f"exporting {self.name}", exporter)
             recipe = self._recipe(context)
             context.say(f"Exporting {self.name} to {words}; later runs will reuse it.")
-            context.call(f"{_TASKS}:export_{form}", exporter, recipe=recipe, target=str(folder / file))
+            write = export.export_onnx if form == "onnx" else export.export_program
+            context.task(write, exporter)(recipe=recipe, target=str(folder / file))
 
         entry = self.build_once(form, self.reference_key(context) | key, build)
         size = sum((entry / name).stat().st_size for name in entry.hashes)
@@ -202,10 +208,10 @@ class TransformersModel(LoadedModel):
         if not (hub and weights.revision):
             return str(weights.folder or self._seeded(context).folder)
         if self._folder is None:
+            from compare.model.hub import download  # the client is slow to import
+
             context.say(f"Fetching {hub}.")
-            self._folder = context.call(
-                "compare.model.hub:download", repository=hub, revision=weights.revision
-            )
+            self._folder = context.task(download)(repository=hub, revision=weights.revision)
             remember_download(hub, self._entry.revision, weights.revision)
         return self._folder
 
@@ -225,8 +231,8 @@ class TransformersModel(LoadedModel):
         return self.build_once(
             "weights",
             self._architecture | {"recipe": _RECIPE},
-            lambda folder: context.call(
-                f"{_TASKS}:write_seeded_weights", self.helper, **self._architecture, target=str(folder)
+            lambda folder: context.task(export.write_seeded_weights, self.helper)(
+                **self._architecture, target=str(folder)
             ),
         )
 

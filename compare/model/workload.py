@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict
 
@@ -17,19 +16,22 @@ from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec, given_keys
 from compare.measure.workload import Workload
 from compare.model.catalogue import catalogue_names, load_entry, read_entry
+from compare.model.data_set import Sentences, tokenizer_files
 from compare.model.files import identify
 from compare.model.graph_facts import record_source_graphs
-from compare.model.loaded_model import LoadedModel
-from compare.model.problem import ModelOptions, ModelProblem
+from compare.model.opened_model import OpenedModel
+from compare.model.output_pairs import pair_outputs, require_outputs
+from compare.model.problem import ModelOptions, ModelProblem, References
 from compare.model.signature import Shapes
 from compare.model.substitute import Substitute
 from compare.model.transformers_model import TransformersModel
 from compare.records import Case, CaseResult, Json
 
 ERROR_FLOORS = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 1e-1, "int8": 0.5}
+_TOKENIZER = "--tokenizer"  # among the files of a spread run
 _BEYOND_ANY_GPU_BYTES = 1 << 40
 
-Opener = Callable[[str, ModelOptions], LoadedModel]
+Opener = Callable[[str, ModelOptions], OpenedModel]
 
 
 class ModelRecipe(TypedDict):
@@ -56,8 +58,10 @@ class ModelWorkload(Workload[ModelProblem]):
     ) -> None:
         self._open, self._given_name = opener or open_model, name
         self.model = self._open(name, options)
-        self._sent: dict[str, LoadedModel] = {}
+        self._sent: dict[str, OpenedModel] = {}
         self.name = self.model.name
+        if self.model.output_names:
+            require_outputs(options.outputs, self.model.output_names)
         self._batches = batches
         self._options = options
         self._substitutes: dict[str, Substitute] = {}  # by the text of `model=`
@@ -66,31 +70,42 @@ class ModelWorkload(Workload[ModelProblem]):
     def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> ModelRecipe:
         others = [value for text in backends for key, value in given_keys(text) if key == "model"]
         self._sent = {text: self._open_other(text, {}) for text in others} | {self._given_name: self.model}
-        inputs = self._options.inputs
-        if inputs:
-            run_files.add(str(inputs), inputs)
+        options = self._options
+        for path in options.data_files:
+            run_files.add(str(path), path)
+        files = {"inputs": list(map(str, options.inputs)), "text": options.text and str(options.text)}
         return {
             "name": self._given_name,
             "batches": self._batches,
-            "options": vars(self._options) | {"inputs": inputs and str(inputs)},
+            "options": vars(options) | files,
             "models": {name: model.recipe(name, run_files) for name, model in self._sent.items()},
         }
 
     @classmethod
     def from_recipe(cls, recipe: ModelRecipe, machine: Machine) -> "ModelWorkload":
-        def opener(name: str, options: ModelOptions) -> LoadedModel:
+        def opener(name: str, options: ModelOptions) -> OpenedModel:
             model = recipe["models"][name]
             if "file" in model:
                 return open_model(machine.moved[model["file"]], options)
             return TransformersModel.from_recipe(model, options, machine.moved)
 
-        inputs = recipe["options"]["inputs"]
-        options = replace(ModelOptions(**recipe["options"]), inputs=inputs and Path(machine.moved[inputs]))
-        return cls(recipe["name"], recipe["batches"], options, opener)
+        given, moved = recipe["options"], machine.moved
+        files = {
+            "inputs": [Path(moved[name]) for name in given["inputs"]],
+            "text": given["text"] and Path(moved[given["text"]]),
+        }
+        options = ModelOptions(**given | files)
+        workload = cls(recipe["name"], recipe["batches"], options, opener)
+        if isinstance(workload.model.data, Sentences) and _TOKENIZER in moved:
+            workload.model.data.folder = Path(moved[_TOKENIZER])
+        return workload
 
     def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
         for model in self._sent.values():
             model.pack_for_measuring(run_files, context)
+        if isinstance(self.model.data, Sentences):
+            folder = self.model.data.tokenizer_folder(context)
+            run_files.add(_TOKENIZER, folder, tokenizer_files(folder))
 
     def default_backends(self, machine: Machine) -> list[str]:
         has_program = self.model.has_program
@@ -134,11 +149,11 @@ class ModelWorkload(Workload[ModelProblem]):
 
     def settings(self) -> Json:
         others = {f"model={text}": other.model.identity for text, other in self._substitutes.items()}
-        inputs = self._options.inputs
-        return {
-            "model": self.model.identity,
-            **others,
-            "inputs": identify(inputs).hash if inputs else "generated",
+        options = self._options
+        inputs = "+".join(identify(path).hash for path in options.data_files) or "generated"
+        chosen = {"outputs": list(options.outputs), "tokenizer": options.tokenizer}
+        return {"model": self.model.identity, **others, "inputs": inputs} | {
+            k: v for k, v in chosen.items() if v
         }
 
     def side_precision(self, case: Case, spec: Spec) -> str:
@@ -153,11 +168,18 @@ class ModelWorkload(Workload[ModelProblem]):
         self._problems.pop(spec.label, None)
         inputs = self.model.inputs(case, context)
         backend = backend_for(spec.name, known_backends(self.kind, self.backends))
-        checks = self.model.checks(case, context) if spec.check and backend.checks_outputs else []
+        references = (
+            self.model.references(case, context) if spec.check and backend.checks_outputs else References()
+        )
+        checks, names = references.checks, references.names
         if spec.model is not None:
             substitute = self._substitutes[spec.model]
             inputs, checks = substitute.inputs(inputs), substitute.checks(checks)
-        problem = ModelProblem(self._model_of(spec), case, self.side_precision(case, spec), inputs, checks)
+            names = (checks and substitute.model.find_output_names(context)) or names
+        wanted = self._options.outputs if checks else ()
+        pairs = pair_outputs(references.names, names, wanted, references.random)
+        precision = self.side_precision(case, spec)
+        problem = ModelProblem(self._model_of(spec), case, precision, inputs, checks, pairs, len(names))
         self._problems[spec.label] = problem
         return problem
 
@@ -166,9 +188,9 @@ class ModelWorkload(Workload[ModelProblem]):
         return max(ERROR_FLOORS[precision], ERROR_FLOORS[self.model.stored_precision])
 
     def annotate(self, result: CaseResult, context: Context) -> None:
-        result.notes += [*self.model.notes(context), *self.model.input_notes(result.case)]
-        if checks := next((problem.checks for problem in self._problems.values() if problem.checks), None):
-            result.notes += self.model.reference_notes(next(c for c in checks if c.name == "timed"))
+        result.notes += [*self.model.notes(context), *self.model.input_notes(result.case, context)]
+        if any(problem.checks for problem in self._problems.values()):
+            result.notes += self.model.reference_notes(self.model.references(result.case, context))
         for text, other in self._substitutes.items():
             result.notes += [
                 f"model={text}: {note}" for note in (*other.notes(), *other.model.notes(context))
@@ -193,17 +215,19 @@ class ModelWorkload(Workload[ModelProblem]):
                 "Lower --batch or the other sizes."
             )
 
-    def _model_of(self, spec: Spec) -> LoadedModel:
+    def _model_of(self, spec: Spec) -> OpenedModel:
         model = self.model if spec.model is None else self._substitutes[spec.model].model
         if spec.python and _loads_programs(backend_for(spec.name, known_backends(self.kind, self.backends))):
             return model.loaded_by(spec)
         return model
 
-    def _open_other(self, text: str, shapes: Shapes) -> LoadedModel:
-        model = self._open(text, ModelOptions())
+    def _open_other(self, text: str, shapes: Shapes) -> OpenedModel:
+        model, options = self._open(text, ModelOptions()), self._options
         if isinstance(model, TransformersModel):  # an export is made for the sizes of the case
             shared = {name: shape for name, shape in shapes.items() if name in model.signature.names}
-            model = self._open(text, replace(self._options, seq=None, dims={}, shapes=shared, inputs=None))
+            model = self._open(
+                text, ModelOptions(random_weights=options.random_weights, mask=options.mask, shapes=shared)
+            )
         return model
 
     def _open_substitute(self, text: str, cases: list[Case]) -> Substitute:
@@ -217,7 +241,7 @@ def _loads_programs(backend: Backend[Any]) -> bool:
     return "torch" in backend.runtimes
 
 
-def open_model(name: str, options: ModelOptions) -> LoadedModel:
+def open_model(name: str, options: ModelOptions) -> OpenedModel:
     """A name in the catalogue, hf:ID, or a file. Each kind's reader is imported only for it, as some are slow."""
     if name.startswith("hf:"):
         from compare.model.hub_model import open_hub_model

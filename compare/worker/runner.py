@@ -32,6 +32,13 @@ class Check:
     fault: str = ""  # wrong whatever the error: another shape, non-finite values, a failed exact check
     checked: Checked = "checked"
     call_s: float | None = None  # how long the checked call took, where it can stand in for a warm-up
+    needs: float = 0.0  # the least limit under which every part of the output passes
+    finding: str = ""  # the part that needs it
+    worst: str = ""  # where the error is largest
+    agreement_pct: float | None = None  # of the top labels or tokens
+    cosine: float | None = None
+    rows: tuple[int, int] | None = None  # how many were compared, and how many there are
+    note: str = ""
 
 
 @dataclass

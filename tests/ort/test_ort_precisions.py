@@ -1,12 +1,12 @@
 import numpy as np
 import onnx
 import pytest
+from closeness import relative_error
 from onnx.reference import ReferenceEvaluator
 from ort_models import derive_file, normal, parse, run
 
 from compare.backends.ort.worker.quantize import quantize_columns
 from compare.errors import Unsupported
-from compare.worker.model_runner import relative_error
 
 X = {"x": normal(8, 32)}
 DENSE = "g (float[8,32] x) => (float[8,16] y) { h = MatMul(x, w) y = Relu(h) }"

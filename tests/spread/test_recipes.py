@@ -110,7 +110,7 @@ def test_a_file_with_linked_external_data_and_its_inputs(home):
     (home / "hub/net.onnx").symlink_to("blob")
     np.savez("real.npz", x=normal(3, 32))
     there = rebuilt(
-        ModelWorkload("hub/../hub/net.onnx", [], ModelOptions(inputs=Path("real.npz"))), home, "ort"
+        ModelWorkload("hub/../hub/net.onnx", [], ModelOptions(inputs=[Path("real.npz")])), home, "ort"
     )
     assert [case.name for case in there.cases] == ["net batch=3 fp32 inputs=real"]
     assert onnx.load(there.workload.model.path).graph.initializer[0].raw_data == normal(32, 32).tobytes()

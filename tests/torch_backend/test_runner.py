@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from closeness import relative_error
 from torch import nn
 from torch.nn import functional
 
@@ -15,7 +16,6 @@ from compare.errors import Unsupported
 from compare.measure.spec import parse_spec
 from compare.model.problem import ModelOptions, ModelProblem
 from compare.model.program_model import ProgramModel
-from compare.worker.model_runner import relative_error
 
 DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {
     "graph": True,

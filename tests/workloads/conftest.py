@@ -65,7 +65,7 @@ def fed(plan, context):
 
     def arrays(name, **flags):
         workload, case = plan(name, **flags)
-        assert workload.model.checks(case, context)
+        assert workload.model.references(case, context).checks
         return load_arrays(workload.model.inputs(case, context).path)
 
     return arrays

@@ -68,7 +68,7 @@ def test_masks_flags_counts_and_scalars(onnx_file, fed, plan):
     assert (arrays["pad_mask"] == 1).all() and (arrays["p"] > 0).all() and arrays["x"].min() < 0
     assert (arrays["flag"].shape, arrays["flag"].dtype, arrays["scale"].shape) == ((), bool, ())
     workload, case = plan(path)
-    assert workload.model.input_notes(case)[0].startswith("'flag', 'k' set to 1")
+    assert workload.model.input_notes(case, None)[0].startswith("'flag', 'k' set to 1")
 
 
 def test_any_name_survives_the_inputs_file(onnx_file, fed):
@@ -80,7 +80,10 @@ def test_any_name_survives_the_inputs_file(onnx_file, fed):
 def test_a_file_with_an_attention_mask_is_checked_padded_too(onnx_file, plan, context):
     path = onnx_file("g (float[batch, 8] attention_mask) => (float[] y) { y = Neg(attention_mask) }")
     workload, case = plan(path, batch=2)
-    sums = {c.name: load_arrays(c.reference)["arr_0"].sum() for c in workload.model.checks(case, context)}
+    sums = {
+        c["name"]: load_arrays(c["reference"])["arr_0"].sum()
+        for c in workload.model.references(case, context).checks
+    }
     assert sums == {"timed": -16, "padded": -7}
 
 
@@ -90,5 +93,5 @@ def test_a_file_with_an_attention_mask_is_checked_padded_too(onnx_file, plan, co
 )
 def test_a_reference_that_proves_little_gets_a_note(onnx_file, plan, context, body, words):
     workload, case = plan(onnx_file(f"g (float[50] x) => (float[50] y) {{ {body} }}"))
-    notes = workload.model.reference_notes(workload.model.checks(case, context)[0])
+    notes = workload.model.reference_notes(workload.model.references(case, context))
     assert all(word in note for word, note in zip(words, notes, strict=True))

@@ -129,7 +129,7 @@ def test_another_model_gets_the_same_values_in_its_own_order_names_and_types(onn
     problem = workload.problem(case, other, context)
     assert list(problem.inputs.dtypes.items()) == [("b", "int64"), ("c", "float32")]
     np.testing.assert_array_equal(load_arrays(problem.inputs.path)["c"], own["a"])
-    np.testing.assert_array_equal(load_arrays(problem.checks[0].reference)["arr_1"], -own["a"])
+    assert [(pair["name"], pair["position"]) for pair in problem.outputs] == [("f", 1), ("i", 0)]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_another_model_that_takes_other_inputs(onnx_file, plan, other, cause):
 def test_given_inputs_however_they_were_saved(onnx_file, fed, tmp_path, save):
     a, b = np.arange(6).reshape(3, 2) / 2, np.arange(6).reshape(3, 2)
     save(tmp_path / "real.npz", a, b)
-    arrays = fed(onnx_file(PAIR), inputs=tmp_path / "real.npz")
+    arrays = fed(onnx_file(PAIR), inputs=[tmp_path / "real.npz"])
     assert [(name, str(array.dtype), array.tolist()) for name, array in arrays.items()] == [
         ("a", "float32", a.tolist()),
         ("b", "int32", b.tolist()),
@@ -173,7 +173,7 @@ def test_given_inputs_however_they_were_saved(onnx_file, fed, tmp_path, save):
 def test_given_inputs_that_do_not_suit(onnx_file, plan, tmp_path, arrays, cause):
     np.savez(tmp_path / "real.npz", **arrays)
     with pytest.raises(InputError, match=cause):
-        plan(onnx_file(PAIR), inputs=tmp_path / "real.npz")
+        plan(onnx_file(PAIR), inputs=[tmp_path / "real.npz"])
 
 
 def test_two_files_from_the_command_line_and_no_resuming_after_a_change(onnx_file, cli, read_csv, tmp_path):
@@ -220,5 +220,7 @@ def test_a_file_that_onnx_runtime_cannot_run_has_a_reference_for_the_other_back_
     with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
         onnxruntime.InferenceSession(path)
     workload, case = plan(path)
-    (check,) = workload.model.checks(case, context)
-    np.testing.assert_allclose(load_arrays(check.reference)["arr_0"], 3 * load_arrays(check.inputs)["x"])
+    (check,) = workload.model.references(case, context).checks
+    np.testing.assert_allclose(
+        load_arrays(check["reference"])["arr_0"], 3 * load_arrays(check["inputs"])["x"]
+    )

@@ -41,13 +41,13 @@ def test_sizes_default_to_the_examples(saved, plan, context):
 def test_the_reference_and_the_onnx_form_agree_with_the_module(saved, plan, context):
     model, path = saved
     workload, case = plan(path, shapes={"ids": [7, 9]})
-    (check,) = workload.model.checks(case, context)
-    arrays = load_arrays(check.inputs)
+    (check,) = workload.model.references(case, context).checks
+    arrays = load_arrays(check["inputs"])
     assert arrays["extras_bias"].shape == (14, 2) and arrays["extras_bias"].any()
     ids, bias, scale = map(torch.from_numpy, arrays.values())
     expected = model(ids, {"bias": bias}, 2, scale=scale)["scores"].detach()
     session = onnxruntime.InferenceSession(workload.model.onnx(context).path)
-    for scores in (load_arrays(check.reference)["arr_0"], session.run(None, arrays)[0]):
+    for scores in (load_arrays(check["reference"])["arr_0"], session.run(None, arrays)[0]):
         np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 

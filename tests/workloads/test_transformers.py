@@ -100,11 +100,11 @@ def test_runs_at_once_share_one_build_and_a_damaged_file_is_built_again(plan, co
 
     def reference(_=None):
         workload, case = plan("bert-tiny", mask=False)
-        return load_arrays(workload.model.checks(case, context)[0].reference)["arr_0"]
+        return load_arrays(workload.model.references(case, context).checks[0]["reference"])["arr_0"]
 
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(reference, range(3))
-    assert context.calls == ["write_seeded_weights", "write_reference"]
+    assert context.calls == ["write_seeded_weights", "write_references"]
     next(cache.cache_root().glob("references/*/timed.npz")).write_bytes(b"PK")
     for outputs in (*others, reference()):
         np.testing.assert_array_equal(outputs, first)
@@ -186,7 +186,7 @@ def test_sizes_and_tokens_that_a_model_has_no_place_for(plan, tmp_path):
     ones = np.ones((2, 5), int)
     np.savez(tmp_path / "real.npz", input_ids=600 * ones, attention_mask=ones, token_type_ids=ones)
     with pytest.raises(InputError, match="takes 0 to 511"):
-        plan("bert-tiny", inputs=tmp_path / "real.npz")
+        plan("bert-tiny", inputs=[tmp_path / "real.npz"])
 
 
 @pytest.mark.parametrize(

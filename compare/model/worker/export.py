@@ -4,9 +4,11 @@ A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load, and
 of one row of each input.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,13 @@ from transformers import masking_utils
 
 from compare.errors import InputError
 from compare.model.worker.program_tasks import OPSET, save_onnx
+from compare.model.worker.references import About, Jobs, write_each
 from compare.records import Json
-from compare.worker.model_runner import load_arrays
+from compare.worker.model_runner import Arrays
 
 # The original BERT's value. The type's minimum, which transformers uses, becomes -inf in fp16.
 MASKED_SCORE = -10000.0
+_REFERENCE_ROWS = 4  # at once
 
 
 class _Positional(torch.nn.Module):
@@ -57,12 +61,36 @@ def write_seeded_weights(model_type: str, config: Json, target: str, architectur
     model.save_pretrained(target)
 
 
-def write_reference(recipe: Json, inputs: str, rows: Sequence[int], target: str) -> None:
-    """From the library's own model, so that a fault in an export shows as well."""
-    tensors = [torch.from_numpy(array[list(rows)]) for array in load_arrays(inputs).values()]
-    with torch.no_grad():
-        outputs = _Positional(recipe, "eager")(*tensors)
-    np.savez(target, *(output.numpy() for output in outputs))
+def write_references(recipe: Json, jobs: Jobs, seconds: float | None) -> About:
+    """From the library's own model, so that a fault in an export shows as well. `seconds` is for each batch."""
+    model = _Positional(recipe, "eager")
+    covered: list[list[int] | None] = []
+
+    def infer(inputs: Arrays) -> list[np.ndarray]:
+        batch = len(next(iter(inputs.values())))
+        order, started = _edges_first(batch), time.monotonic()
+        rows: list[int] = []
+        parts = []
+        while order and not (seconds and rows and time.monotonic() - started > seconds):
+            chunk, order = order[:_REFERENCE_ROWS], order[_REFERENCE_ROWS:]
+            with torch.no_grad():
+                parts.append(model(*(torch.from_numpy(array[chunk]) for array in inputs.values())))
+            rows += chunk
+        covered.append(sorted(rows) if order else None)
+        return [torch.cat(output).numpy()[np.argsort(rows)] for output in zip(*parts, strict=True)]
+
+    write_each(jobs, infer)
+    partial = {Path(target).name: rows for (_, target), rows in zip(jobs, covered, strict=True) if rows}
+    return About(names=output_names(recipe), random=[], rows=partial)
+
+
+def output_names(recipe: Json) -> list[str]:
+    return _Positional(recipe, "eager").output_names(_examples(recipe))
+
+
+def _edges_first(batch: int) -> list[int]:
+    """Faults in tiled kernels gather at the edges. The rest are shuffled, so that any stride of bad rows shows."""
+    return list(dict.fromkeys([0, batch - 1, *np.random.default_rng(0).permutation(batch).tolist()]))
 
 
 def export_program(recipe: Json, target: str) -> None:
@@ -76,7 +104,7 @@ def export_onnx(recipe: Json, target: str) -> None:
     exported = torch.onnx.export(
         program,
         input_names=recipe["inputs"],
-        output_names=_Positional(recipe, "eager").output_names(_examples(recipe)),
+        output_names=output_names(recipe),
         opset_version=OPSET,
         verbose=False,
     )

@@ -7,23 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from compare.errors import StepFailed
+from compare.errors import InputError, StepFailed
 from compare.logs.ort_errors import cause_of
-from compare.worker.model_runner import load_arrays
+from compare.model.worker.references import Jobs, write_each
+from compare.worker.model_runner import Arrays
 
 _WAY_OUT = "check=off times a back end without a reference"
 
 
-def write_references(model: str, jobs: list[tuple[str, str]]) -> None:
-    """For each (inputs, target), the outputs of the graph as it is written: no fusion can have touched them."""
+def write_references(model: str, jobs: Jobs, may_draw: bool) -> list[int]:
+    """The outputs of the graph as it is written: no fusion can have touched them."""
     try:
         session = _plain_session(model)
     except Exception as error:  # ONNX Runtime's errors share no base class
-        _write_with_evaluator(model, jobs, _cause(error))
-        return
-    for inputs, target in jobs:
+        return _write_with_evaluator(model, jobs, may_draw, _cause(error))
+
+    def infer(inputs: Arrays) -> list[np.ndarray]:
         try:
-            outputs = session.run(None, load_arrays(inputs))
+            outputs = session.run(None, inputs)
         except Exception as error:
             raise StepFailed(
                 f"the model does not run on these inputs: {_cause(error)} (check --dim and --shape, or give --inputs)"
@@ -33,7 +34,9 @@ def write_references(model: str, jobs: list[tuple[str, str]]) -> None:
                 raise StepFailed(
                     f"the output {declared.name!r} is a {declared.type}, which cannot be checked ({_WAY_OUT})"
                 )
-        np.savez(target, *outputs)
+        return outputs
+
+    return write_each(jobs, infer, lambda: may_draw)
 
 
 def newest_versions() -> tuple[int, int]:
@@ -84,8 +87,15 @@ def _reads(opset: int, ir_version: int) -> bool:
     return True
 
 
-def _write_with_evaluator(model: str, jobs: list[tuple[str, str]], refusal: str) -> None:
+def _write_with_evaluator(model: str, jobs: Jobs, may_draw: bool, refusal: str) -> list[int]:
     """ONNX's own evaluator is slow, but has every standard operator in every type."""
+
+    def infer(inputs: Arrays) -> list[np.ndarray]:
+        outputs: list[Any] = list(evaluator.run(None, inputs))
+        if not all(map(_is_numbers, outputs)):
+            raise TypeError("an output is no tensor of numbers")
+        return outputs
+
     try:
         import onnx
         from onnx.reference import ReferenceEvaluator
@@ -96,11 +106,9 @@ def _write_with_evaluator(model: str, jobs: list[tuple[str, str]], refusal: str)
         if (onnx_file.opset(loaded) or 0) > onnx.defs.onnx_opset_version():
             raise ValueError("the evaluator would take its operators for those of an older opset")
         evaluator = ReferenceEvaluator(loaded)
-        for inputs, target in jobs:
-            outputs = list(evaluator.run(None, load_arrays(inputs)))
-            if not all(map(_is_numbers, outputs)):
-                raise TypeError("an output is no tensor of numbers")
-            np.savez(target, *outputs)
+        return write_each(jobs, infer, lambda: may_draw)
+    except InputError:
+        raise
     except Exception as error:
         raise StepFailed(
             f"ONNX Runtime cannot load the model for its reference outputs: {refusal} ({_WAY_OUT})"

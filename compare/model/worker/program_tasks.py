@@ -11,7 +11,8 @@ from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from compare.errors import StepFailed
-from compare.worker.model_runner import load_arrays, save_arrays
+from compare.model.worker.references import About, Jobs, write_each
+from compare.worker.model_runner import Arrays, load_arrays, save_arrays
 
 OPSET = 18
 _ONNX_SINGLE_FILE_BYTES = 1_900_000_000
@@ -29,12 +30,13 @@ def write_examples(program: str, names: list[str], target: str) -> None:
     save_arrays(target, useful)
 
 
-def write_references(program: str, jobs: list[tuple[str, str]]) -> None:
+def write_references(program: str, jobs: Jobs) -> About:
     loaded = _load(program)
     module = loaded.module()
     fed = [spec.arg for spec in loaded.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
-    for inputs, target in jobs:
-        tensors = map(torch.from_numpy, load_arrays(inputs).values())
+
+    def infer(inputs: Arrays) -> list[np.ndarray]:
+        tensors = map(torch.from_numpy, inputs.values())
         leaves = [arg.value if isinstance(arg, ConstantArgument) else next(tensors) for arg in fed]
         args, kwargs = pytree.tree_unflatten(leaves, loaded.call_spec.in_spec)
         try:
@@ -44,7 +46,13 @@ def write_references(program: str, jobs: list[tuple[str, str]]) -> None:
             raise StepFailed(
                 f"the program does not run on these inputs: {_first_line(error)} (check --shape, or give --inputs)"
             ) from error
-        np.savez(target, *(_to_array(output) for output in outputs if isinstance(output, torch.Tensor)))
+        return [_to_array(output) for output in outputs if isinstance(output, torch.Tensor)]
+
+    state = torch.get_rng_state()
+    random = write_each(jobs, infer, lambda: not torch.equal(state, torch.get_rng_state()))
+    return About(
+        names=[f"output_{index}" for index in range(len(load_arrays(jobs[0][1])))], random=random, rows={}
+    )
 
 
 def export_onnx(program: str, target: str) -> None:
