@@ -90,7 +90,7 @@ class ModelWorkload(Workload[ModelProblem]):
             return TransformersModel.from_recipe(model, options, machine.moved)
 
         given, moved = recipe["options"], machine.moved
-        files = {
+        files: Json = {
             "inputs": [Path(moved[name]) for name in given["inputs"]],
             "text": given["text"] and Path(moved[given["text"]]),
         }
