@@ -74,7 +74,7 @@ def _onnxruntime(machine: Machine, probe: Probe) -> Iterator[Finding]:
     try:
         build = probe(probes.onnxruntime_build)
     except _NO_ANSWER as error:
-        yield Finding("ort", "missing", f"{_cause(error)}. Run {install_command(['onnxruntime'])}.")
+        yield Finding("ort", "missing", _how_to_get("onnxruntime", error))
         return
     yield Finding("ort", "ready", f"{build['version']}, with the providers {', '.join(build['providers'])}")
     if machine.has_gpu and not {"CUDA", "Tensorrt", "ROCM", "MIGraphX"} & set(build["providers"]):
@@ -90,7 +90,7 @@ def _torch(machine: Machine, probe: Probe) -> Iterator[Finding]:
     try:
         build = probe(probes.torch_build)
     except _NO_ANSWER as error:
-        yield Finding("torch", "missing", f"{_cause(error)}. Run `pip install torch`.")
+        yield Finding("torch", "missing", _how_to_get("torch", error))
         return
     devices = ", ".join(["the CPU", *dict.fromkeys(build["gpus"])])
     yield Finding("torch", "ready", f"{build['version']}, a {build['platform']} build, on {devices}")
@@ -116,8 +116,8 @@ def _torch(machine: Machine, probe: Probe) -> Iterator[Finding]:
 def _openvino(probe: Probe) -> Finding:
     try:
         build = probe(probes.openvino_build)
-    except _NO_ANSWER:
-        return Finding("openvino", "missing", "Run `pip install openvino`.")
+    except _NO_ANSWER as error:
+        return Finding("openvino", "missing", _how_to_get("openvino", error))
     return Finding("openvino", "ready", f"{build['version']}, on {', '.join(build['devices'])}")
 
 
@@ -147,6 +147,12 @@ def _rocm_providers(machine: Machine, probe: Probe) -> Iterator[Finding]:
         yield Finding("aiter", "missing" if needs_gpu else "ready", needs_gpu + "It is installed.")
     else:
         yield Finding("aiter", "missing", needs_gpu + "Install ROCm's aiter beside a ROCm build of torch.")
+
+
+def _how_to_get(module: str, error: Exception) -> str:
+    """With the cause, if it is installed but does not load."""
+    cause = "" if f"No module named '{module}'" in str(error) else f"{_cause(error)}. "
+    return f"{cause}Run {install_command([module])}."
 
 
 def _cause(error: Exception) -> str:

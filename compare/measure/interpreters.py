@@ -46,9 +46,10 @@ def lacking(modules: Sequence[str], spec: Spec | None = None) -> list[str]:
 def require(modules: Sequence[str], purpose: str, spec: Spec | None = None) -> None:
     if missing := lacking(modules, spec):
         where = spec and spec.python
+        ending = " there" if where else ", or name another interpreter with python=" if spec else ""
         raise InputError(
             f"{purpose} needs {' and '.join(missing)}, which {where or 'this environment'} lacks. "
-            f"Run {install_command(missing)}{' there' if where else ', or name another interpreter with python='}."
+            f"Run {install_command(missing)}{ending}."
         )
 
 

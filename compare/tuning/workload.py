@@ -84,7 +84,7 @@ class Tuning(Workload[Any]):
                 texts = [f"{name}:{preset}" for preset in first.backend.presets] or [name]
                 usable += [each for text in texts for each in _if_usable(text, known, machine)]
         on_gpu = [each for each in usable if each.backend.uses_gpu(each.spec, machine)]
-        return [each.spec.text for each in (on_gpu if machine.has_gpu and on_gpu else usable)]
+        return [each.spec.text for each in (on_gpu if machine.has_gpu and on_gpu else usable)] or ["torch"]
 
     def default_budget_s(self, on_gpu: bool) -> float:
         return max(self._op.default_budget_s(on_gpu), _LEAST_BUDGET_S)

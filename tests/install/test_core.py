@@ -111,6 +111,7 @@ def test_with_no_runtime_it_names_what_to_install_and_uses_another_interpreters(
     python, _ = environment(tmp_path / "theirs", ["onnxruntime"])
     for command, fix in [
         ("net.onnx", "pip install onnxruntime"),
+        ("tune gemm --shapes bert-base", "pip install torch"),
         (f"bert-tiny -b ort,python={python}", "pip install torch transformers"),
         (f"gemm -b torch,python={python}", f"{python} lacks. Run `pip install torch` there"),
     ]:
