@@ -37,7 +37,7 @@ def command_of(kind: str) -> click.Command:
 
 
 def help_of(op: Op, more: str = "") -> str:
-    backends = ", ".join(name for name in op.backends if name != "tuned")
+    backends = ", ".join(op.backends)
     on_gpu = op.problem_type.precisions().on_gpu
     precision = "fp32" if on_gpu == "fp32" else f"fp32 on a CPU and {on_gpu} on a GPU"
     return f"{op.__doc__}\n\nBack ends: {backends}. The default precision is {precision}. {more}"

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypedDict
+from typing import ClassVar, TypedDict
 
 import psutil
 
 from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.backend import Backend
 from compare.measure.context import Context
 from compare.measure.registry import backend_for, installed, known_backends
 from compare.measure.run_files import RunFiles
@@ -114,7 +113,7 @@ class ModelWorkload(Workload[ModelProblem]):
             side for backend in backends.values() if (side := backend.default_sides(machine, has_program))
         ]
         others = [
-            n for n, each in backends.items() if each.runtimes and (has_program or not _loads_programs(each))
+            n for n, each in backends.items() if each.runtimes and (has_program or not each.loads_programs)
         ]
         usable = (installed(sides, self.backends) for sides in (*offers, others))
         return next(filter(None, usable), offers[0])
@@ -217,7 +216,7 @@ class ModelWorkload(Workload[ModelProblem]):
 
     def _model_of(self, spec: Spec) -> OpenedModel:
         model = self.model if spec.model is None else self._substitutes[spec.model].model
-        if spec.python and _loads_programs(backend_for(spec.name, known_backends(self.kind, self.backends))):
+        if spec.python and backend_for(spec.name, known_backends(self.kind, self.backends)).loads_programs:
             return model.loaded_by(spec)
         return model
 
@@ -235,10 +234,6 @@ class ModelWorkload(Workload[ModelProblem]):
         for case in cases:
             substitute.require_fit(self.model.shapes(case))
         return substitute
-
-
-def _loads_programs(backend: Backend[Any]) -> bool:
-    return "torch" in backend.runtimes
 
 
 def open_model(name: str, options: ModelOptions) -> OpenedModel:

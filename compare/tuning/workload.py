@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 from compare.analysis.results import analyse_case
 from compare.devices.machine import Machine
@@ -15,6 +15,7 @@ from compare.measure.spec import Spec
 from compare.measure.workload import Workload
 from compare.ops.registry import workload_of
 from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.backend import Tuned
 from compare.ops.tuned.tuned_file import Entry, TunedFile
 from compare.ops.workload import OpWorkload
 from compare.records import Case, CaseResult, Json, Measurement
@@ -26,6 +27,13 @@ from compare.worker.runner import scratch_folder
 _LEAST_BUDGET_S = 0.2  # a sweep's share may be too short to part close finalists
 _TUNED_FILE = "the tuned file"
 _SEARCH_SHARE = 0.7  # of a case's progress bar
+
+
+class TuningRecipe(TypedDict):
+    kind: str
+    op: Json  # its own recipe
+    file_name: str
+    arguments: tuple[float, bool, bool, list[str]]  # the constructor's last
 
 
 class Tuning(Workload[Any]):
@@ -51,18 +59,18 @@ class Tuning(Workload[Any]):
         self._facts: Json = {}
         self.already_tuned: list[Entry] = []
 
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> TuningRecipe:
         if self.file.path.exists():
             run_files.add_snapshot(_TUNED_FILE, self.file.path)
         return {
             "kind": self.kind,
             "op": self._op.recipe(run_files, backends),
             "file_name": self.file.path.name,
-            "arguments": [self._tolerance_pct, self._retune, self._exhaustive, list(self._resumed)],
+            "arguments": (self._tolerance_pct, self._retune, self._exhaustive, list(self._resumed)),
         }
 
     @classmethod
-    def from_recipe(cls, recipe: Json, machine: Machine) -> "Tuning":
+    def from_recipe(cls, recipe: TuningRecipe, machine: Machine) -> "Tuning":
         """An agent only reads its copy of the file. The winners are written where the command runs."""
         op = workload_of(recipe["kind"]).from_recipe(recipe["op"], machine)
         path = machine.moved.get(_TUNED_FILE, scratch_folder() / recipe["file_name"])
@@ -101,14 +109,14 @@ class Tuning(Workload[Any]):
         return [case for case in cases if case.name not in done]
 
     def _require_recordable(self, spec: Spec, machine: Machine, on_gpu: bool) -> None:
-        if spec.name == "tuned":
+        backend = backend_for(spec.name, known_backends(self.kind, self.backends))
+        if isinstance(backend, Tuned):
             raise InputError(f"-b {spec.text} has nothing to search. Use --retune to challenge a tuned file.")
         if spec.precision or not spec.check:
             key = "precision=" if spec.precision else "check=off"
             raise InputError(
                 f"-b {spec.text}: with {key}, its row would not hold for the problem. Remove it."
             )
-        backend = backend_for(spec.name, known_backends(self.kind, self.backends))
         if backend.uses_gpu(spec, machine) != on_gpu:
             raise InputError(
                 f"-b {spec.text} runs on another device than the first -b. Tune one device at a time."

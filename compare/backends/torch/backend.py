@@ -33,6 +33,7 @@ _PRESETS_OF_KEY = {
 class TorchBackend(Backend[ModelProblem]):
     presets = ("vendor", "triton", "eager", "compile")
     runtimes = ("torch",)
+    loads_programs = True
     keys: ClassVar[Mapping[str, KeyParser]] = {
         "fuse": on_off,
         "max-k": positive_int,

@@ -12,7 +12,7 @@ from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.files.table import Row
 from compare.measure.context import Context
-from compare.measure.registry import Backends
+from compare.measure.registry import Backends, backend_for, known_backends
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.ops.gemm import backends, shapes, tools
@@ -88,7 +88,10 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         return super().default_backends(machine)
 
     def op_cases(self, precisions: Sequence[str]) -> list[Case]:
-        runs_in_torch = any(spec.name == "triton" for spec in self.specs)
+        known = known_backends(self.kind, self.backends)
+        runs_in_torch = any(
+            isinstance(backend_for(spec.name, known), backends.TritonGemm) for spec in self.specs
+        )
         counts: dict[GemmProblem, Counter[str]] = {}
         in_graph: Counter[GemmProblem] = Counter()
         for problem, shape, chosen in self.combinations(precisions, self.on_gpu):
