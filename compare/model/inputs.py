@@ -29,8 +29,10 @@ class Use:
     fraction: bool = False  # it goes into a logarithm, a root or the like
 
 
-def generate(parameters: Sequence[Parameter], shapes: Shapes, uses: Mapping[str, Use]) -> Arrays:
-    rng = np.random.default_rng(SEED)
+def generate(
+    parameters: Sequence[Parameter], shapes: Shapes, uses: Mapping[str, Use], seed: int = SEED
+) -> Arrays:
+    rng = np.random.default_rng(seed)
     return {
         p.name: np.asarray(_values(p, shapes[p.name], uses.get(p.name, Use()), rng)).astype(p.dtype)
         for p in parameters
@@ -61,11 +63,18 @@ def refuse_oversized(parameters: Sequence[Parameter], shapes: Shapes) -> None:
 def write_inputs(folder: Path, timed: Arrays) -> None:
     """The timed inputs and, where they have a mask of ones, padded ones on which a dropped mask shows."""
     save_arrays(folder / TIMED, timed)
-    mask = timed.get(MASK)
-    if mask is not None and mask.ndim == 2 and mask.shape[1] > 1 and mask.all():
-        batch, seq = mask.shape
-        lengths = np.linspace(max(seq // 8, 1), max(seq * 3 // 4, 1), batch).astype(int)
-        save_arrays(folder / PADDED, timed | {MASK: (np.arange(seq) < lengths[:, None]).astype(mask.dtype)})
+    if padded := with_padding(timed):
+        save_arrays(folder / PADDED, padded)
+
+
+def with_padding(arrays: Arrays, share: float = 1 / 8) -> Arrays | None:
+    """`share` of the first row is tokens, and three quarters of the last. None without a mask of ones."""
+    mask = arrays.get(MASK)
+    if mask is None or mask.ndim != 2 or mask.shape[1] <= 1 or not mask.all():
+        return None
+    batch, seq = mask.shape
+    lengths = np.linspace(max(int(seq * share), 1), max(seq * 3 // 4, 1), batch).astype(int)
+    return arrays | {MASK: (np.arange(seq) < lengths[:, None]).astype(mask.dtype)}
 
 
 def write_batches(folder: Path, batches: Iterable[Arrays]) -> None:

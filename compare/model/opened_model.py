@@ -1,6 +1,7 @@
 """What every kind of model does alike: from the size flags to a case, its inputs and its reference outputs."""
 
 import json
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from compare.measure.interpreters import interpreter_with, require
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.model import inputs as input_files
+from compare.model.calibration import Calibration, from_data
 from compare.model.data_set import DataSet, GivenInputs, Sentences
 from compare.model.inputs import Use
 from compare.model.problem import Inputs, Model, ModelOptions, References
@@ -24,14 +26,16 @@ from compare.model.signature import Shapes, Sizes, shape_text
 from compare.model.worker.references import About, Jobs
 from compare.records import Case, Cell, Json
 from compare.worker.model_check import OutputCheck
-from compare.worker.model_runner import Arrays, load_arrays
+from compare.worker.model_runner import Arrays, load_arrays, save_arrays
 
 _INPUT_RECIPE = 1  # raise it when the generated values change
 _ABOUT = "about.json"
+_CALIBRATION_SAMPLES = 8  # when they are generated
 
 
 class OpenedModel(Model):
     tools: ClassVar[Sequence[str]] = ()  # the modules that export it and make its references
+    has_examples: ClassVar[bool] = False  # which stand in for generated inputs, whatever the seed
 
     def __init__(self, options: ModelOptions) -> None:
         self.options = options
@@ -114,7 +118,7 @@ class OpenedModel(Model):
 
     def references(self, case: Case, context: Context) -> References:
         files = self._input_files(case, context)
-        names = [input_files.TIMED, *(name for name in files.hashes if name != input_files.TIMED)]
+        names = _batch_names(files)
         key = {
             "model": self.reference_key(context),
             "inputs": files.hashes,
@@ -144,6 +148,29 @@ class OpenedModel(Model):
             )
             checks.append(check)
         return References(checks, about["names"], about["random"])
+
+    def calibration(self, case: Case, context: Context) -> Calibration:
+        files, size = self._input_files(case, context), self.sizes(case).batch or 1
+        batches = [files / name for name in _batch_names(files)]
+        if self.data:
+            return from_data(batches, size, self.data.samples(size))
+        if self.has_examples:
+            return Calibration(batches, size, 0)
+        count = max(math.ceil(_CALIBRATION_SAMPLES / size), 2)
+
+        def build(folder: Path) -> None:
+            for index in range(count):
+                seed = input_files.SEED + 1 + index
+                arrays = input_files.generate(
+                    self.signature.parameters, self.shapes(case), self.uses(case), seed
+                )
+                padded = input_files.with_padding(arrays, index / count / 2) if index % 2 else None
+                save_arrays(folder / f"calibration{index}.npz", padded or arrays)
+
+        entry = cache.cached("inputs", {"like": files.folder.name, "calibration": count}, build)
+        return Calibration(
+            [entry / name for name in sorted(entry.hashes)], count * size, size, is_generated=True
+        )
 
     @property
     def checks_every_row(self) -> bool:
@@ -228,3 +255,7 @@ class OpenedModel(Model):
                 input_files.write_inputs(folder, self.generate(case, context))
 
         return cache.cached("inputs", key, build)
+
+
+def _batch_names(files: cache.Entry) -> list[str]:
+    return [input_files.TIMED, *(name for name in files.hashes if name != input_files.TIMED)]

@@ -1,12 +1,14 @@
 """A model as the parent sees it, and the problem that it poses to a back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from compare.errors import Unsupported
 from compare.measure.context import Context
+from compare.model.calibration import Calibration
 from compare.model.files import ModelFile
 from compare.model.signature import Signature
 from compare.records import Case, Cell, Json
@@ -107,13 +109,24 @@ class ModelProblem:
     checks: list[OutputCheck]  # empty under `check=off`
     outputs: list[OutputPair] = field(default_factory=list)
     output_count: int = 0
+    find_calibration: Callable[[], Calibration] | None = None
 
-    def runner_config(self) -> ModelConfig:
-        """The part of a job's config that ModelRunner reads."""
+    @cached_property
+    def calibration(self) -> Calibration:
+        """Batches in this side's own input names and types. They are made on first use."""
+        if self.find_calibration:
+            return self.find_calibration()
+        return Calibration([self.inputs.path], int(self.case.columns.get("batch") or 1), 0)
+
+    def runner_config(self, calibrated: bool = False) -> ModelConfig:
+        """The part of a job's config that ModelRunner reads. `calibrated` keeps those batches out of the error."""
+        checks = list(self.checks)
+        for index in self.calibration.taken if calibrated and checks else ():
+            checks[index] = {**checks[index], "calibrated_on": True}
         return ModelConfig(
             precision=self.precision,
             inputs=str(self.inputs.path),
-            checks=self.checks,
+            checks=checks,
             outputs=self.outputs,
             output_count=self.output_count,
         )

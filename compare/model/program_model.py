@@ -41,6 +41,7 @@ _ALWAYS_ALLOWED_BELOW = 2  # export records 2 as the least size of a dimension t
 
 class ProgramModel(FileModel):
     has_program = True
+    has_examples = True
     tools = ("torch",)
 
     def __init__(self, path: Path, options: ModelOptions) -> None:

@@ -1,10 +1,12 @@
 """`model=`: another model, fed the inputs of the case's own and checked against its outputs."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from compare import cache
 from compare.errors import InputError
 from compare.model import inputs as input_files
+from compare.model.calibration import Calibration
 from compare.model.files import identify
 from compare.model.given_inputs import convert
 from compare.model.opened_model import OpenedModel
@@ -49,6 +51,9 @@ class Substitute:
             for check in originals
             if check["name"] != "padded" or has_mask
         ]
+
+    def calibration(self, original: Calibration) -> Calibration:
+        return replace(original, batches=[self._adapt_inputs(batch) for batch in original.batches])
 
     def _adapt_inputs(self, path: Path) -> Path:
         wanted = [(p.name, p.dtype) for p in self.model.signature.parameters]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypedDict
 
@@ -14,6 +15,7 @@ from compare.measure.registry import backend_for, installed, known_backends
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec, given_keys
 from compare.measure.workload import Workload
+from compare.model.calibration import Calibration
 from compare.model.catalogue import catalogue_names, load_entry, read_entry
 from compare.model.data_set import Sentences, tokenizer_files
 from compare.model.files import identify
@@ -178,7 +180,10 @@ class ModelWorkload(Workload[ModelProblem]):
         wanted = self._options.outputs if checks else ()
         pairs = pair_outputs(references.names, names, wanted, references.random)
         precision = self.side_precision(case, spec)
-        problem = ModelProblem(self._model_of(spec), case, precision, inputs, checks, pairs, len(names))
+        calibration = partial(self._calibration, case, spec, context)
+        problem = ModelProblem(
+            self._model_of(spec), case, precision, inputs, checks, pairs, len(names), calibration
+        )
         self._problems[spec.label] = problem
         return problem
 
@@ -203,6 +208,10 @@ class ModelWorkload(Workload[ModelProblem]):
                 side.notes.append(f"runs in {problem.precision}, as its file is stored")
         result.facts |= self.model.facts(context)
         record_source_graphs(result, self._problems, context)
+
+    def _calibration(self, case: Case, spec: Spec, context: Context) -> Calibration:
+        own = self.model.calibration(case, context)
+        return own if spec.model is None else self._substitutes[spec.model].calibration(own)
 
     def _refuse_oversized(self, case: Case, on_gpu: bool) -> None:
         outputs, held = self.model.least_bytes(self.model.shapes(case))

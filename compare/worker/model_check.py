@@ -15,7 +15,11 @@ MASK_NAMES = ("attention_mask", "input_mask", "attn_mask")  # in all of which 1 
 _POOLED_VALUES = 1 << 24
 
 
-class OutputCheck(TypedDict):
+class _Seen(TypedDict, total=False):
+    calibrated_on: bool
+
+
+class OutputCheck(_Seen):
     """One batch of inputs, and what the fp32 model makes of it."""
 
     name: Literal["timed", "data", "padded"]  # "data" is a further batch of the user's

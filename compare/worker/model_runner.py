@@ -42,15 +42,20 @@ class ModelRunner(Runner):
     def check(self) -> Check:
         checks, pairs = self.config["checks"], self.config["outputs"]
         given, padded = Tally(pairs), Tally(pairs, " on the padded inputs")
+        seen = Tally(pairs, " on the calibration samples")
         try:
             # The timed inputs go last, so that their run leaves the runner warm for them.
             for check in sorted(checks, key=lambda check: check["name"] == "timed"):
-                call_s = self._run_check(check, padded if check["name"] == "padded" else given)
+                tally = padded if check["name"] == "padded" else seen if check.get("calibrated_on") else given
+                call_s = self._run_check(check, tally)
         except WrongOutput as fault:
             return Check(fault=str(fault))
-        result, also = given.result(), padded.result()
-        if also.needs > result.needs:
-            result.needs, result.finding = also.needs, also.finding
+        result, also, flattered = given.result(), padded.result(), seen.result()
+        # Samples that calibration saw give no figure, but can still show a fault.
+        if (error := flattered.rel_error or 0) > flattered.needs:
+            flattered.needs, flattered.finding = error, f"on the calibration samples it errs by {error:.3g}"
+        worst = max(result, also, flattered, key=lambda check: check.needs)
+        result.needs, result.finding = worst.needs, worst.finding
         if (also.rel_error or 0) > (result.rel_error or 0):
             result.rel_error, result.worst = also.rel_error, also.worst
         own = [check for check in checks if check["name"] != "padded"]
