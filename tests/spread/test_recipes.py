@@ -127,8 +127,8 @@ def test_pretrained_weights_are_fetched_once_for_nodes_without_a_network(home, m
     class Downloading:
         say = print
 
-        def call(self, entry, repository, revision):
-            return str(save_weights(home / "snapshots" / revision))
+        def task(self, function):
+            return lambda repository, revision: str(save_weights(home / "snapshots" / revision))
 
     monkeypatch.setattr(
         transformers_model, "hub_weights", lambda name, _: Weights(f"{name}@abc", revision="abc")
