@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict
 
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
@@ -18,7 +18,7 @@ from compare.ops.ceilings import Ceilings
 from compare.ops.shape_files import Shape
 from compare.ops.tuned.tuned_file import Format
 from compare.ops.worker.runner import Problem
-from compare.records import Case, CaseResult, Json
+from compare.records import Case, CaseResult
 
 if TYPE_CHECKING:
     from compare.render.views import View
@@ -29,6 +29,11 @@ Choices = Mapping[str, Sequence[Any]]
 # Timing time for a whole sweep, and the least and most for one of its cases. A GPU's times scatter far less.
 _SWEEP_S = {True: 20.0, False: 80.0}
 _CASE_S = {True: (0.04, 0.5), False: (0.16, 2.0)}
+
+
+class OpRecipe(TypedDict):
+    shapes: Sequence[Shape]
+    choices: Choices
 
 
 class OpWorkload(Workload[Problem], Generic[Problem]):
@@ -82,11 +87,12 @@ class OpWorkload(Workload[Problem], Generic[Problem]):
         axes = [*(cls.problem_type.grid_sizes() or cls.problem_type.sizes())][:3]
         return SweepView(axes, [name for name in cls.problem_type.axes() if name not in (*axes, "precision")])
 
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
-        return {"shapes": self.shapes, "choices": self.choices}
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> OpRecipe:
+        return OpRecipe(shapes=self.shapes, choices=self.choices)
 
     @classmethod
-    def from_recipe(cls, recipe: Json, machine: Machine) -> Self:
+    def from_recipe(cls, recipe: Any, machine: Machine) -> Self:
+        """A recipe holds the constructor's arguments."""
         return cls(**recipe)
 
     def default_backends(self, machine: Machine) -> list[str]:

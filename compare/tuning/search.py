@@ -1,4 +1,4 @@
-"""Which of a provider's solutions are tried, and in what order. It sees only ids and times.
+"""Which of a back end's solutions are tried, and in what order. It sees only ids and times.
 
 An id is FAMILY[+PART]... Within a family each part adds its own share to the time, so the parts can be varied
 one at a time: n + m timings in place of n * m.

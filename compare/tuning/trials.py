@@ -28,7 +28,7 @@ _LEAST_TIMING_S = 0.004
 
 @dataclass
 class Trial:
-    """A row of search.csv. Without a `sol_id`, it says why the provider has no solution at all."""
+    """A row of search.csv. Without a `sol_id`, it says why the back end has no solution at all."""
 
     backend: str
     sol_type: str
@@ -39,18 +39,18 @@ class Trial:
     note: str = ""
 
 
-def sol_type(provider: ChosenBackend) -> str:
-    return ":".join(filter(None, [provider.spec.name, provider.spec.preset]))
+def sol_type(searched: ChosenBackend) -> str:
+    return ":".join(filter(None, [searched.spec.name, searched.spec.preset]))
 
 
-def pinned(provider: ChosenBackend, solution: str) -> ChosenBackend:
-    """The provider as `-b PROVIDER,sol=ID` gives it."""
-    spec = provider.spec
-    if "sol" in spec.options or "sol" not in provider.backend.keys:
-        return provider
+def pinned(searched: ChosenBackend, solution: str) -> ChosenBackend:
+    """The back end as `-b BACKEND,sol=ID` gives it."""
+    spec = searched.spec
+    if "sol" in spec.options or "sol" not in searched.backend.keys:
+        return searched
     label, text = (f"{words},sol={solution}" for words in (spec.label, spec.text))
     return replace(
-        provider, spec=replace(spec, label=label, text=text, options={**spec.options, "sol": solution})
+        searched, spec=replace(spec, label=label, text=text, options={**spec.options, "sol": solution})
     )
 
 
@@ -64,40 +64,40 @@ class Screening:
 
     def run(self, exhaustive: bool, recorded: tuple[str, str] | None) -> None:
         """`recorded` is the tuned file's sol_type and sol_id, which is tried whether or not it is offered."""
-        for position, provider in enumerate(self._engine.backends):
+        for position, searched in enumerate(self._engine.backends):
             report = partial(self._report, position)
-            report(0.0, f"listing the solutions of {provider.spec.label}")
-            solutions = self._solutions(provider)
+            report(0.0, f"listing the solutions of {searched.spec.label}")
+            solutions = self._solutions(searched)
             if not solutions:
                 continue
             self.offered += len(solutions)
-            report(0.0, f"compiling {provider.spec.label}")
-            self._compile(pinned(provider, solutions[0]), solutions)
-            search(solutions, partial(self._time_of, provider, solutions, report), exhaustive)
-            if recorded and recorded[0] == sol_type(provider):
-                self._trial(provider, recorded[1])
+            report(0.0, f"compiling {searched.spec.label}")
+            self._compile(pinned(searched, solutions[0]), solutions)
+            search(solutions, partial(self._time_of, searched, solutions, report), exhaustive)
+            if recorded and recorded[0] == sol_type(searched):
+                self._trial(searched, recorded[1])
 
     def _report(self, position: int, share: float, doing: str) -> None:
         self._progress((position + share) / len(self._engine.backends), doing)
 
     def _time_of(
         self,
-        provider: ChosenBackend,
+        searched: ChosenBackend,
         solutions: list[str],
         report: Callable[[float, str], None],
         solution: str,
     ) -> float | None:
-        report(solutions.index(solution) / len(solutions), f"trying {provider.spec.label}")
-        return self._trial(provider, solution).time_ms
+        report(solutions.index(solution) / len(solutions), f"trying {searched.spec.label}")
+        return self._trial(searched, solution).time_ms
 
-    def _solutions(self, provider: ChosenBackend) -> list[str]:
-        side, solutions = self._side(provider), [provider.spec.options.get("sol", ONLY_SOLUTION)]
-        if side.ok and pinned(provider, "") is not provider:
+    def _solutions(self, searched: ChosenBackend) -> list[str]:
+        side, solutions = self._side(searched), [searched.spec.options.get("sol", ONLY_SOLUTION)]
+        if side.ok and pinned(searched, "") is not searched:
             with side.guarded():
                 solutions = self._call(side, partial(tasks.list_solutions))
         if side.ok:
             return solutions
-        self.trials.append(_trial_of(side, provider, ""))
+        self.trials.append(_trial_of(side, searched, ""))
         return []
 
     def _compile(self, first: ChosenBackend, solutions: list[str]) -> None:
@@ -106,8 +106,8 @@ class Screening:
             with contextlib.suppress(StepFailed, Unsupported):
                 self._call(side, partial(tasks.compile_solutions, solutions=solutions))
 
-    def _trial(self, provider: ChosenBackend, solution: str) -> Trial:
-        chosen = pinned(provider, solution)
+    def _trial(self, searched: ChosenBackend, solution: str) -> Trial:
+        chosen = pinned(searched, solution)
         label = chosen.spec.label
         if label not in self.tried:
             side, times = self._side(chosen), list[float]()
@@ -119,7 +119,7 @@ class Screening:
                     # It may have written over the shared operands, or left a graph half captured.
                     if not side.ok and side.measurement.checked != "unchecked":
                         worker.close()
-            trial = _trial_of(side, provider, solution)
+            trial = _trial_of(side, searched, solution)
             trial.time_ms = median(times) if side.ok else None
             self.trials.append(trial)
             self.tried[label] = chosen
@@ -167,9 +167,9 @@ class Screening:
                 worker.pause()
 
 
-def _trial_of(side: Side, provider: ChosenBackend, solution: str) -> Trial:
+def _trial_of(side: Side, searched: ChosenBackend, solution: str) -> Trial:
     measured = side.measurement
     note = "" if side.ok else measured.notes[0]
     return Trial(
-        side.spec.label, sol_type(provider), solution, measured.status, None, measured.rel_error, note
+        side.spec.label, sol_type(searched), solution, measured.status, None, measured.rel_error, note
     )

@@ -9,8 +9,8 @@ _FASTEST = 3
 
 
 def finalists(trials: Sequence[Trial], recorded: tuple[str, str] | None) -> list[Trial]:
-    """The baseline, the fastest few, and each provider's best. The baseline is the solution that the tuned file
-    holds, or else the first provider's default."""
+    """The baseline, the fastest few, and each back end's best. The baseline is the solution that the tuned file
+    holds, or else the first back end's default."""
     working = [trial for trial in trials if trial.status == "ok"]
     ranked = sorted(working, key=lambda trial: trial.time_ms or 0.0)
     baseline = [trial for trial in working if (trial.sol_type, trial.sol_id) == recorded] or working

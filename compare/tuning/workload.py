@@ -17,7 +17,7 @@ from compare.ops.registry import workload_of
 from compare.ops.tuned.arch import arch_of
 from compare.ops.tuned.backend import Tuned
 from compare.ops.tuned.tuned_file import Entry, TunedFile
-from compare.ops.workload import OpWorkload
+from compare.ops.workload import OpRecipe, OpWorkload
 from compare.records import Case, CaseResult, Json, Measurement
 from compare.store.record_sink import RecordSink
 from compare.tuning.trials import Screening, Trial
@@ -31,7 +31,7 @@ _SEARCH_SHARE = 0.7  # of a case's progress bar
 
 class TuningRecipe(TypedDict):
     kind: str
-    op: Json  # its own recipe
+    op: OpRecipe
     file_name: str
     arguments: tuple[float, bool, bool, list[str]]  # the constructor's last
 
@@ -85,7 +85,7 @@ class Tuning(Workload[Any]):
         self.already_tuned = [self._recorded[name] for name in found["already_tuned"]]
 
     def default_backends(self, machine: Machine) -> list[str]:
-        """Every provider, with each of its presets, that can run on the best device here."""
+        """Every back end, with each of its presets, that can run on the best device here."""
         known, usable = known_backends(self.kind, self.backends), []
         for name in dict.fromkeys([*self.backends, *known]):
             for first in _if_usable(name, known, machine):
@@ -175,7 +175,7 @@ def _if_usable(text: str, known: Backends, machine: Machine) -> list[ChosenBacke
 
 
 def _failures(trials: Sequence[Trial]) -> list[Measurement]:
-    """One for each provider: its first failure, or else its first refusal."""
+    """One for each back end: its first failure, or else its first refusal."""
     telling: dict[str, Trial] = {}
     for trial in sorted(trials, key=lambda trial: trial.status == "skipped"):
         telling.setdefault(trial.sol_type, trial)

@@ -79,7 +79,7 @@ def test_an_id_outside_the_layer_adds_nothing(solution, tokens):
     kept[:, 0] = 0
     runner._fused(solution)(operands.x, ids, kept, expected := torch.empty_like(operands.out))
     ids[:, 0], ids[0, 0] = -1, 5
-    runner.call(solution, ids)()
+    runner.layer_call(solution, ids)()
     assert expected.abs().sum() > 0 and torch.equal(operands.out, expected)
 
 

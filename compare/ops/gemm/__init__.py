@@ -1,1 +1,1 @@
-"""Matrix products: the sweep, its providers and the dispatch rule."""
+"""Matrix products: the sweep, its back ends and the dispatch rule."""

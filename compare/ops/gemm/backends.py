@@ -1,4 +1,4 @@
-"""The GEMM providers that run inside a worker, from the parent's side."""
+"""The GEMM back ends that run inside a worker, from the parent's side."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar

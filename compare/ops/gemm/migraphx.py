@@ -1,4 +1,4 @@
-"""The `migraphx` provider of `compare gemm`: one MatMul, as a model of its own."""
+"""The `migraphx` back end of `compare gemm`: one MatMul, as a model of its own."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""One matrix product, as every provider is handed it. Workers use it too."""
+"""One matrix product, as every back end is handed it. Workers use it too."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from compare.ops.problem import FLOATS, ITEM_BYTES, Choice, OpProblem, Precision
 DEFAULT_SIZES = (64, 256, 384, 768, 1024, 2048, 2304, 3072)
 # How A and B are stored, row-major. n: as multiplied, A [M,K] or B [K,N]. t: transposed, [K,M] or [N,K].
 LAYOUTS = ("nn", "nt", "tn", "tt")
-BEST_LAYOUT = "best"  # each provider chooses
+BEST_LAYOUT = "best"  # each back end chooses
 # Both GELUs come after a bias, as in a linear layer. The tanh form is the one that vendor libraries fuse.
 EPILOGUES = ("none", "bias", "gelu", "gelu-tanh")
 ROCM_LIBRARIES = ("rocblas", "hipblaslt", "ck")  # that PyTorch can be told to use
@@ -50,7 +50,7 @@ class GemmProblem(OpProblem):
     profile: bool = field(default=True, compare=False)  # whether to list its GPU kernels
 
     def layout_or(self, best: str) -> str:
-        """The layout that the user fixed, or else the provider's own best."""
+        """The layout that the user fixed, or else the back end's own best."""
         return best if self.layout == BEST_LAYOUT else self.layout
 
     @property

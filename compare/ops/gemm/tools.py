@@ -1,4 +1,4 @@
-"""ROCm's own benchmark programs as GEMM providers: their command lines. tool_runner.py launches them."""
+"""ROCm's own benchmark programs as GEMM back ends: their command lines. tool_runner.py launches them."""
 
 from collections.abc import Mapping
 from typing import ClassVar

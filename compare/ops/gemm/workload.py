@@ -20,12 +20,17 @@ from compare.ops.gemm.migraphx import MigraphxGemm
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.shape_files import Shape
 from compare.ops.tuned.backend import Tuned
-from compare.ops.workload import Choices, OpWorkload
+from compare.ops.workload import Choices, OpRecipe, OpWorkload
 from compare.records import Case, CaseResult, Json
 from compare.triton_kernels.gemm_rule import Rule, tree_from, tree_json
 
 if TYPE_CHECKING:
     from compare.render.views import View
+
+
+class GemmRecipe(OpRecipe):
+    profile: bool
+    rule: Json | None
 
 
 class GemmWorkload(OpWorkload[GemmProblem]):
@@ -71,16 +76,21 @@ class GemmWorkload(OpWorkload[GemmProblem]):
 
         return GemmView(("m", "n", "k"), ("b", "layout", "epilogue"))
 
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
-        rule = self._rule
-        stored = rule and vars(rule) | {"trees": {name: tree_json(tree) for name, tree in rule.trees.items()}}
-        return super().recipe(run_files, backends) | {"profile": self._profile, "rule": stored}
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> GemmRecipe:
+        rule = None
+        if self._rule:
+            rule = vars(self._rule) | {
+                "trees": {name: tree_json(tree) for name, tree in self._rule.trees.items()}
+            }
+        return GemmRecipe(shapes=self.shapes, choices=self.choices, profile=self._profile, rule=rule)
 
     @classmethod
-    def from_recipe(cls, recipe: Json, machine: Machine) -> Self:
-        if rule := recipe["rule"]:
-            rule = Rule(**rule | {"trees": {name: tree_from(tree) for name, tree in rule["trees"].items()}})
-        return cls(**recipe | {"rule": rule})
+    def from_recipe(cls, recipe: GemmRecipe, machine: Machine) -> Self:
+        rule = None
+        if stored := recipe["rule"]:
+            trees: Json = {"trees": {name: tree_from(tree) for name, tree in stored["trees"].items()}}
+            rule = Rule(**stored | trees)
+        return cls(recipe["shapes"], recipe["choices"], recipe["profile"], rule)
 
     def default_backends(self, machine: Machine) -> list[str]:
         if machine.has_amd_gpu and driver_path():

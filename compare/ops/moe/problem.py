@@ -1,4 +1,4 @@
-"""One expert layer, as every provider is handed it. Workers use it too."""
+"""One expert layer, as every back end is handed it. Workers use it too."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Self
@@ -100,7 +100,7 @@ class MoeProblem(OpProblem):
 
     @property
     def refusal(self) -> str:
-        """Why no provider runs it; empty if one may."""
+        """Why no back end runs it; empty if one may."""
         if self.quant_type not in QUANTS:
             return f"the quant type {self.quant_type} is none of {', '.join(QUANTS)}"
         if self.activation not in ACTIVATIONS:
@@ -168,7 +168,7 @@ class MoeProblem(OpProblem):
         return self.bytes(len(routes_of(self).touched))
 
     def memory_bytes(self, on_gpu: bool) -> int:
-        """About what measuring it takes: the weights, a provider's own form of them, and the fp32 reference."""
+        """About what measuring it takes: the weights, a back end's own form of them, and the fp32 reference."""
         if on_gpu:
             own_form = self.experts * (2 * self.expert_weights + self.expert_bytes) * bool(self.quant.weights)
         else:  # experts without tokens are never written, and so take no memory

@@ -17,8 +17,8 @@ from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.worker.routing import routes_of
 from compare.ops.shape_files import Shape
 from compare.ops.tuned.backend import Tuned
-from compare.ops.workload import Choices, OpWorkload
-from compare.records import Case, CaseResult, Json
+from compare.ops.workload import Choices, OpRecipe, OpWorkload
+from compare.records import Case, CaseResult
 
 if TYPE_CHECKING:
     from compare.render.views import View
@@ -39,6 +39,10 @@ def room_bytes(machine: Machine, on_gpu: bool) -> int | None:
         return free_memory_bytes()
     sizes = [re.match(r"(\d+) MiB", gpu["memory"]) for gpu in machine.nvidia_gpus]
     return max((int(size[1]) << 20 for size in sizes if size), default=None)
+
+
+class MoeRecipe(OpRecipe):
+    must_fit: bool
 
 
 class MoeWorkload(OpWorkload[MoeProblem]):
@@ -77,8 +81,8 @@ class MoeWorkload(OpWorkload[MoeProblem]):
 
         return MoeView()
 
-    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> Json:
-        return super().recipe(run_files, backends) | {"must_fit": self._must_fit}
+    def recipe(self, run_files: RunFiles, backends: Sequence[str]) -> MoeRecipe:
+        return MoeRecipe(shapes=self.shapes, choices=self.choices, must_fit=self._must_fit)
 
     def shape_count(self) -> int:
         return len(self.problems((), on_gpu=True))

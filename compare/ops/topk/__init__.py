@@ -1,1 +1,1 @@
-"""Row-wise top-k: its problem, exact check, providers and Triton kernels."""
+"""Row-wise top-k: its problem, exact check, back ends and Triton kernels."""

@@ -1,4 +1,4 @@
-"""One row-wise top-k, as every provider is handed it. Workers use it too."""
+"""One row-wise top-k, as every back end is handed it. Workers use it too."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -48,7 +48,7 @@ class TopkProblem(OpProblem):
 
     @property
     def input_bytes(self) -> int:
-        """Reading these once is the floor. Results are left out, as providers' indices differ in width."""
+        """Reading these once is the floor. Results are left out, as back ends' indices differ in width."""
         return self.rows * self.cols * ITEM_BYTES[self.precision]
 
     least_bytes = input_bytes

@@ -9,7 +9,7 @@ from compare.render.csv_files import Row
 from compare.render.summary_markdown import literal
 from compare.render.text import ratio, significant
 
-_PLAIN_PROVIDERS = ("aiter", "torch", "triton")
+_PLAIN_BACKENDS = ("aiter", "torch", "triton")
 _PLAIN_SIZES = {"batch_size": "rows", "hiddensize": "cols", "topk": "k"}
 
 
@@ -19,23 +19,23 @@ def floor_multiple(summary: Summary) -> float | None:
 
 
 def plain_rows(analysis: Analysis) -> Iterator[Row]:
-    """A provider that was given twice is shown by its first use."""
+    """A back end that was given twice is shown by its first use."""
     specs = analysis.info.settings.get("backends") or [side.backend for side in analysis.cases[0].summaries]
     names = [backend_name(spec) for spec in specs]
     # The old columns cannot tell such cases apart.
     needs_names = bool(_varying(analysis))
     for case in analysis.cases:
-        sides = {name: case.summaries[names.index(name)] for name in _PLAIN_PROVIDERS if name in names}
+        sides = {name: case.summaries[names.index(name)] for name in _PLAIN_BACKENDS if name in names}
         times = {name: 1e3 * side.time.value for name, side in sides.items() if side.time}
         yield {
             **{old: case.result.case.columns[new] for old, new in _PLAIN_SIZES.items()},
             "error": _error(case),
-            **{f"time_us ({name})": times.get(name) for name in _PLAIN_PROVIDERS},
+            **{f"time_us ({name})": times.get(name) for name in _PLAIN_BACKENDS},
             **{
                 f"speedup (aiter vs {name})": times[name] / times["aiter"]
                 if {name, "aiter"} <= set(times)
                 else None
-                for name in _PLAIN_PROVIDERS[1:]
+                for name in _PLAIN_BACKENDS[1:]
             },
             **({"case": case.result.case.name} if needs_names else {}),
         }

@@ -80,6 +80,9 @@ class TopkWorkload(OpWorkload[TopkProblem]):
 
         return TopkView(("cols", "k", "rows"), ("largest", "sorted", "data"))
 
+    def shape_count(self) -> int:
+        return len(self.shapes)
+
     def precision_advice(self) -> str:
         return super().precision_advice().replace("topk", "top-k")
 

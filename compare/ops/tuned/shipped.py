@@ -1,4 +1,4 @@
-"""The tuned tables in kernels/tuned/, which a provider uses where it is given no solution."""
+"""The tuned tables in kernels/tuned/, which a back end uses where it is given no solution."""
 
 from functools import cache
 
@@ -11,7 +11,7 @@ from compare.records import Case
 
 
 def shipped_solution(case: Case, sol_type: str, machine: Machine) -> str | None:
-    """The id that won on exactly this problem and this model of GPU, if it is that provider's."""
+    """The id that won on exactly this problem and this model of GPU, if it is that back end's."""
     entry = _entries(case.kind, machine).get(case.name)
     return entry.sol_id if entry and entry.sol_type == sol_type else None
 

@@ -1,7 +1,7 @@
 """Seeded operands for ops, in enough copies to outgrow the cache. Worker side.
 
 A sweep has hundreds of cases, so operands are not made for each one: they are views of a few long-lived pools
-of random numbers. Views of one role share memory, in all the providers of a worker.
+of random numbers. Views of one role share memory, in all the back ends of a worker.
 """
 
 import contextlib
@@ -77,7 +77,7 @@ class Arrays:
         return array.astype(np.float64)
 
     def matmul(self, left: Array, right: Array) -> Array:
-        # Not through BLAS, whose threads would go on spinning beside the provider that is timed next.
+        # Not through BLAS, whose threads would go on spinning beside the back end that is timed next.
         return np.einsum("...mk,...nk->...mn", left, np.ascontiguousarray(right.swapaxes(-1, -2)))
 
     def gelu(self, array: Array, tanh_form: bool = False) -> Array:

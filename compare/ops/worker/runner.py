@@ -75,7 +75,7 @@ class OpRunner(Runner, Generic[Problem]):
     operands: Any
     long_call_s = 0.004  # with rotated operands, there is little to warm
     graph_per_round = True
-    allocates = False  # its calls return their outputs, and leave those of the operands alone
+    allocates = False  # its calls return their outputs, which need not be those of the operands
 
     def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
@@ -103,7 +103,7 @@ class OpRunner(Runner, Generic[Problem]):
 
     def check(self) -> Check:
         """Poison the first copy's outputs, run it and judge the result."""
-        outputs = wanted = list(self.operands.outputs(0).values())
+        outputs = wanted = self.outputs()
         for output in outputs:
             self.poison(output)
         started = time.perf_counter()
@@ -114,9 +114,15 @@ class OpRunner(Runner, Generic[Problem]):
             shapes = [tuple(getattr(output, "shape", ())) for output in outputs]
             if shapes != [tuple(output.shape) for output in wanted]:
                 return Check(fault=f"its output has the shape {', '.join(map(str, shapes))}")
-        check = unwritten(self.arrays, outputs[0]) or self.operands.judge(*outputs)
+        check = unwritten(self.arrays, outputs[0]) or self.judge(*outputs)
         check.call_s = call_s
         return check
+
+    def outputs(self) -> list[Array]:
+        return list(self.operands.outputs(0).values())
+
+    def judge(self, *outputs: Array) -> Check:
+        return self.operands.judge(*outputs)
 
     def poison(self, output: Array) -> None:
         self.arrays.poison(output)

@@ -40,7 +40,7 @@ class TorchArrays(Arrays):
             self.types["fp8"] = torch.float8_e4m3fnuz
 
     def random(self, count: int, dtype: str, seed: int) -> Array:
-        if not self.on_gpu:  # numpy's, so that providers without torch get the same values
+        if not self.on_gpu:  # numpy's, so that back ends without torch get the same values
             values = super().random(count, dtype if "int" in dtype else "fp32", seed)
             return torch.from_numpy(values).to(self.types[dtype])
         generator = torch.Generator(self.device).manual_seed(seed)
@@ -86,6 +86,7 @@ class TorchRunner(OpRunner[Problem]):
     """On a GPU its calls are captured, so they must not synchronise."""
 
     arrays: TorchArrays
+    skips_without_room = True  # or else running out of GPU memory is a failure
 
     def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
@@ -101,6 +102,8 @@ class TorchRunner(OpRunner[Problem]):
             super().prepare()
             self.first_call()
         except torch.OutOfMemoryError as error:
+            if not self.skips_without_room:
+                raise
             gigabytes = self.problem.operand_bytes / 1e9
             raise Unsupported(
                 f"the GPU has no room for its {gigabytes:,.1f} GB and its work space"
@@ -112,8 +115,9 @@ class TorchRunner(OpRunner[Problem]):
             self.run(0)
 
     def poison(self, output: Array) -> None:
-        # The allocator hands a freed block out again, as the output of a call that allocates.
-        super().poison(torch.empty_like(output) if self.allocates else output)
+        super().poison(output)
+        if self.allocates:  # the allocator hands this block out again, as the call's output
+            super().poison(torch.empty_like(output))
 
     def profile(self, calls: int) -> list[Kernel]:
         return profile_kernels(self.run, calls, self.copies) if self.arrays.on_gpu else []

@@ -1,4 +1,4 @@
-"""The `aiter` GEMM provider: its 16-bit GEMM, and Composable Kernel's 8-bit one. Worker side."""
+"""The `aiter` GEMM back end: its 16-bit GEMM, and Composable Kernel's 8-bit one. Worker side."""
 
 from functools import partial
 

@@ -101,5 +101,5 @@ class Operands:
 
 @lru_cache(maxsize=1)
 def shared_operands(arrays: Arrays, problem: GemmProblem, layout: str, copies: int) -> Operands:
-    """The providers of a case come one after another, so keeping the last makes its reference once."""
+    """The back ends of a case come one after another, so keeping the last makes its reference once."""
     return Operands(arrays, problem, layout, copies)

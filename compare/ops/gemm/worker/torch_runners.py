@@ -1,4 +1,4 @@
-"""The GEMM providers that run on PyTorch's tensors. Worker side."""
+"""The GEMM back ends that run on PyTorch's tensors. Worker side."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -29,6 +29,8 @@ _REFUSALS = (
 
 
 class TensorGemmRunner(GemmRunner, TorchRunner[GemmProblem]):
+    skips_without_room = False
+
     @abstractmethod
     def multiply(self, a: Tensor, b: Tensor, out: Tensor) -> Call: ...
 

@@ -1,4 +1,4 @@
-"""The `aiter` MoE provider. Worker side.
+"""The `aiter` MoE back end. Worker side.
 
 aiter's `fused_moe` takes no back end: its own tables choose among CK, ASM and others. So a solution is an entry
 point: `auto`, `auto-mN` with a row tile of N, or `asm` for the one-stage assembly kernels.
@@ -6,13 +6,11 @@ point: `auto`, `auto-mN` with a row tile of N, or `asm` for the one-stage assemb
 
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from compare.errors import Unsupported
 from compare.ops.moe.worker.torch_runners import TensorMoeRunner
 from compare.ops.worker.runner import Call, OpConfig, from_aiter
-from compare.worker.runner import Check
 
 _QUANT_TYPES = {
     "no_quant": "No", "int8_w8a8_channel": "per_Token", "f8_w8a8_channel": "per_Token", "f8_w8a8_block": "per_1x128",
@@ -21,6 +19,8 @@ _ROW_TILES = (32, 64, 128)
 
 
 class AiterMoeRunner(TensorMoeRunner):
+    allocates = True
+
     def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         self._fused_moe = from_aiter("aiter.fused_moe:fused_moe")
@@ -40,11 +40,6 @@ class AiterMoeRunner(TensorMoeRunner):
         has_asm = (is_plain or problem.quant.scaling == "channel") and not problem.weight_first
         return ["auto", *(f"auto-m{rows}" for rows in _ROW_TILES), *["asm"] * has_asm]
 
-    def check(self) -> Check:
-        # aiter allocates its output, and the allocator hands this block out again.
-        self.arrays.poison(torch.empty_like(self.operands.out))
-        return super().check()
-
     def layer_call(self, solution: str, ids: Tensor) -> Call:
         problem, operands, layer = self.problem, self.operands, self.operands.layer
         shuffle = from_aiter("aiter.ops.shuffle:shuffle_weight")
@@ -56,9 +51,7 @@ class AiterMoeRunner(TensorMoeRunner):
         activation = getattr(from_aiter("aiter:ActivationType"), problem.activation.capitalize())
         if solution == "asm":
             asm_moe = from_aiter("aiter.fused_moe_bf16_asm:asm_moe")
-            return self.keeping(
-                partial(asm_moe, *tensors, layer.w1.scales, layer.w2.scales, activation=activation)
-            )
+            return partial(asm_moe, *tensors, layer.w1.scales, layer.w2.scales, activation=activation)
         options = {
             "activation": activation,
             "quant_type": getattr(from_aiter("aiter:QuantType"), _QUANT_TYPES[problem.quant_type]),
@@ -67,4 +60,4 @@ class AiterMoeRunner(TensorMoeRunner):
             "w2_scale": layer.w2.scales,
             "block_size_M": None if solution == "auto" else int(solution.removeprefix("auto-m")),
         }
-        return self.keeping(partial(self._fused_moe, *tensors, **options))
+        return partial(self._fused_moe, *tensors, **options)

@@ -66,7 +66,7 @@ class Operands:
 
 
 class _Latest:
-    """Providers of a case, and cases of a layer, come one after another, so the last of each is kept."""
+    """Back ends of a case, and cases of a layer, come one after another, so the last of each is kept."""
 
     operands: Operands | None = None
 

@@ -1,4 +1,4 @@
-"""The `ort` MoE provider, on ONNX Runtime's CPU kernels. Worker side."""
+"""The `ort` MoE back end, on ONNX Runtime's CPU kernels. Worker side."""
 
 from functools import cache, partial
 
@@ -49,7 +49,6 @@ class OrtMoeRunner(MoeRunner, OrtRunner[MoeProblem]):
             inputs |= {"ids": ids, "route_weights": operands.route_weights}
             for name, matrices in {"w1": self._matrices("w1", layer.w1), "w2": w2}.items():
                 inputs |= {f"{name}.{expert}": matrix for expert, matrix in enumerate(matrices)}
-        self.arrays.poison(self._out)
         return self.bound(self.config["models"][solution], inputs, {"out": self._out})
 
     def _matrices(self, name: str, projection: Projection, interleaved: bool = False) -> np.ndarray:
@@ -66,8 +65,8 @@ class OrtMoeRunner(MoeRunner, OrtRunner[MoeProblem]):
         )
         return form.holding(self.operands.experts)
 
-    def output(self) -> np.ndarray:
-        return self._out
+    def outputs(self) -> list[np.ndarray]:
+        return [self._out]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Seeded routes, the same for every provider and device. Workers use it too."""
+"""Seeded routes, the same for every back end and device. Workers use it too."""
 
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,15 +1,12 @@
-"""What the runners of every MoE provider share, and all that a tuner needs of one. Worker side."""
+"""What the runners of every MoE back end share, and all that a tuner needs of one. Worker side."""
 
-import time
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 
 from compare.errors import Unsupported
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.worker.operands import Operands, shared_operands
 from compare.ops.worker.arrays import Array
-from compare.ops.worker.check import unwritten
 from compare.ops.worker.runner import Call, OpConfig, OpRunner
 from compare.worker.runner import Check
 
@@ -34,7 +31,7 @@ class MoeRunner(OpRunner[MoeProblem]):
 
     @abstractmethod
     def layer_call(self, solution: str, ids: Array) -> Call:
-        """One whole layer on those routes. See `output`."""
+        """One whole layer on those routes."""
 
     def precompile(self, solutions: Sequence[str]) -> None:
         """After `prepare`: build their kernels side by side, so that `select` need not. Failures are left to it."""
@@ -67,19 +64,11 @@ class MoeRunner(OpRunner[MoeProblem]):
         self.calls = [self.call(copy) for copy in range(self.copies)]
         self.description.columns |= {"sol_id": solution, "copies": self.copies}
 
-    def check(self) -> Check:
-        limit = self.config["error_floor"] or self.problem.error_floor
-        self.arrays.poison(self.operands.out)
-        started = time.perf_counter()
-        self.run(0)
-        call_s, output = time.perf_counter() - started, self.output()
-        if tuple(output.shape) != tuple(self.operands.out.shape):
-            return Check(fault=f"its output has the shape {tuple(output.shape)}")
-        return replace(unwritten(self.arrays, output) or self.operands.judge(output, limit), call_s=call_s)
+    def outputs(self) -> list[Array]:
+        return [self.operands.out]
 
-    def output(self) -> Array:
-        """Of the last call. A library that allocates its own is not made to copy it."""
-        return self.operands.out
+    def judge(self, *outputs: Array) -> Check:
+        return self.operands.judge(outputs[0], self.config["error_floor"] or self.problem.error_floor)
 
     def close(self) -> None:
         super().close()

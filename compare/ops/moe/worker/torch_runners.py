@@ -1,8 +1,8 @@
-"""The `torch` provider, and what all providers on PyTorch's tensors share. Worker side."""
+"""The `torch` back end, and what all back ends on PyTorch's tensors share. Worker side."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -27,8 +27,6 @@ STAGES: dict[str, Category] = {
 
 
 class TensorMoeRunner(MoeRunner, TorchRunner[MoeProblem]):
-    _result: Tensor | None = None
-
     def make_room(self) -> None:
         if self.arrays.on_gpu:
             torch.cuda.empty_cache()
@@ -41,27 +39,14 @@ class TensorMoeRunner(MoeRunner, TorchRunner[MoeProblem]):
     def stored(self, projection: Projection) -> Tensor:
         return projection.values.holding(self.held_experts())
 
-    def keeping(self, layer: Callable[[], Tensor]) -> Call:
-        """For a library that allocates its own output."""
-
-        def call() -> None:
-            self._result = layer()
-
-        return call
-
-    def output(self) -> Tensor:
-        return self.operands.out if self._result is None else self._result
-
-    def close(self) -> None:
-        self._result = None
-        super().close()
-
     def held_experts(self) -> list[int]:
         return list(range(self.problem.experts)) if self.arrays.on_gpu else self.operands.experts
 
 
 class TorchMoeRunner(TensorMoeRunner):
     """A solution is `PRODUCT+SUM`."""
+
+    allocates = True
 
     def solutions(self) -> list[str]:
         if not self.arrays.on_gpu:
@@ -118,7 +103,7 @@ class TorchMoeRunner(TensorMoeRunner):
 
     def layer_call(self, solution: str, ids: Tensor) -> Call:
         operands = self.operands
-        return self.keeping(partial(self._layer, operands.x, ids, operands.route_weights, operands.out))
+        return partial(self._layer, operands.x, ids, operands.route_weights, operands.out)
 
     def profile(self, calls: int) -> list[Kernel]:
         try:

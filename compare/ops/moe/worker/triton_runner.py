@@ -1,4 +1,4 @@
-"""The `triton` MoE provider. Worker side."""
+"""The `triton` MoE back end. Worker side."""
 
 import contextlib
 import os

@@ -103,7 +103,7 @@ class Layer:
         self._forms: dict[str, Any] = {}
 
     def form(self, name: str, make: Callable[[], Any]) -> Any:
-        """A provider's own layout of the weights, made once, as it is when a model is loaded."""
+        """A back end's own layout of the weights, made once, as it is when a model is loaded."""
         if name not in self._forms:
             self._forms[name] = make()
         return self._forms[name]

@@ -59,7 +59,7 @@ class Inputs:
         return {"ascending": rungs, "descending": self.flip(rungs), "equal": 1}[data]
 
     def best(self, k: int, largest: bool) -> Array:
-        """The k values that each row should give, ascending. From a full sort, which no provider is."""
+        """The k values that each row should give, ascending. From a full sort, which no back end is."""
         if largest not in self._best or self._best[largest].shape[1] < k:
             matrix, count = (
                 self.copies[0],
@@ -97,7 +97,7 @@ def _end(ascending: Array, count: int, largest: bool) -> Array:
 
 
 def shared_inputs(kind: Callable[..., Inputs], arrays: Arrays, problem: TopkProblem, copies: int) -> Inputs:
-    """A sweep goes through every k and provider before it changes the matrix, so the last one is kept."""
+    """A sweep goes through every k and back end before it changes the matrix, so the last one is kept."""
     return _last_inputs(kind, arrays, problem.rows, problem.cols, problem.precision, problem.data, copies)
 
 

@@ -12,7 +12,7 @@ Tensor = torch.Tensor
 
 
 class TorchInputs(Inputs):
-    """On a CPU the draws are numpy's, so that providers without torch get the same rows."""
+    """On a CPU the draws are numpy's, so that back ends without torch get the same rows."""
 
     arrays: TorchArrays
 

@@ -1,4 +1,4 @@
-"""The top-k providers that run on PyTorch's tensors. Worker side."""
+"""The top-k back ends that run on PyTorch's tensors. Worker side."""
 
 import sys
 from functools import partial
