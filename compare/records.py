@@ -88,6 +88,14 @@ class Measurement:
     profiles: list[Profile] = field(default_factory=list)
     agreement_pct: float | None = None  # of its top labels or tokens with the reference's
     cosine: float | None = None
+    # What makes its time no answer to the baseline's question: other sizes, device or cache policy, an impossible
+    # rate. Each is a clause, such as "its batch size (64) is not the baseline's (1)", and is shown as a warning.
+    # With any on either side, the verdict is undecided and no gate passes. What a user compares on purpose, such
+    # as two tools, is a note instead.
+    unlike: list[str] = field(default_factory=list)
+    # Why its times are only those that survived: repeats that crashed, a run that was killed. Clauses too, and
+    # shown as notes. The verdict stands, but no gate passes.
+    incomplete: list[str] = field(default_factory=list)
 
     def rounds_without(self, turns: Collection[tuple[int, int]]) -> list[Round]:
         return [round_ for round_ in self.rounds if (round_.process, round_.index) not in turns]

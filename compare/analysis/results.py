@@ -69,7 +69,9 @@ class Comparison:
         for measurement in reversed(self._measurements):
             if measurement.status != "ok":
                 return measurement.status
-        return "undecided" if self.speedup is None else statistics.verdict(self.speedup, self.tolerance_pct)
+        if self.speedup is None or any(measurement.unlike for measurement in self._measurements):
+            return "undecided"
+        return statistics.verdict(self.speedup, self.tolerance_pct)
 
     @cached_property
     def groups(self) -> list[GroupDiff]:
@@ -135,7 +137,12 @@ def _summarise(measurement: Measurement, result: CaseResult) -> Summary:
     if measurement.status != "ok":
         return Summary(measurement, None, [], measurement.notes)
     time = statistics.time_ms(measurement.rounds) if measurement.rounds else None
-    notes = [*measurement.notes, *_unlike_baseline(measurement, result.measurements[0])]
+    notes = [
+        *(f"warning: {clause}" for clause in measurement.unlike),
+        *measurement.notes,
+        *measurement.incomplete,
+        *_unlike_baseline(measurement, result.measurements[0]),
+    ]
     if time and not measurement.profiles and (sole := measurement.facts.get("sole_kernel")):
         kernel = Kernel(**sole, calls=1, time_ms=time.value)
         places = places_of(replace(measurement, profiles=[Profile(0, 0, [kernel])]))
