@@ -12,8 +12,14 @@ from compare.errors import InputError
 
 @click.command()
 @click.argument("files", metavar="A B [C]...", nargs=-1, type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "--kernels",
+    type=click.IntRange(0),
+    metavar="N",
+    help="List the N largest changes in kernels.  [default: 3]",
+)
 @output_flags
-def command(files: tuple[Path, ...], **flags: Unpack[OutputFlags]) -> int:
+def command(files: tuple[Path, ...], kernels: int | None, **flags: Unpack[OutputFlags]) -> int:
     """Compare saved logs, profiles or run folders. A is the baseline. No GPU is needed.
 
     Each file is recognised by its content: the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench,
@@ -36,9 +42,8 @@ def command(files: tuple[Path, ...], **flags: Unpack[OutputFlags]) -> int:
             "diff needs two things to compare. Give the baseline's file and then the others: diff A B"
         )
     results = pair_files(labels, sides)
-    info = new_run_info(
-        {"backends": labels, "tolerance_pct": flags["tolerance"], "case_count": len(results)}, Machine()
-    )
+    settings = {"backends": labels, "tolerance_pct": flags["tolerance"], "case_count": len(results)}
+    info = new_run_info(settings | ({} if kernels is None else {"kernels_shown": kernels}), Machine())
     with RunFolder.create(flags["out"], info, "diff") as folder:
         for result in results:
             folder.save(result)

@@ -13,6 +13,7 @@ KERNEL_DIFF_COLUMNS = (
 )  # fmt: skip
 EXPANDED_COLUMNS = ("candidate", "folded_into", *KERNEL_DIFF_COLUMNS[1:])
 
+KERNELS_SHOWN = 3
 _SEPARATOR = "; "
 _LONGEST_CELL = 32_000  # characters; spreadsheets break a row at 32,767
 
@@ -29,7 +30,12 @@ def expanded_rows(analysis: Analysis) -> Iterator[Row]:
                 yield _row(comparison, member) | {"folded_into": group.group}
 
 
-def top_groups(comparison: Comparison, count: int = 3) -> list[GroupDiff]:
+def kernels_shown(analysis: Analysis) -> int:
+    count = analysis.info.settings.get("kernels_shown")
+    return count if isinstance(count, int) else KERNELS_SHOWN
+
+
+def top_groups(comparison: Comparison, count: int = KERNELS_SHOWN) -> list[GroupDiff]:
     """The largest changes, less those shown to be none."""
     groups = (group for group in comparison.groups if group.group != UNATTRIBUTED)
     return [group for group in groups if group.verdict != "same" and group.diff_ms][:count]

@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Comparison, Summary
 from compare.graphs.table import SIDE_FACT
 from compare.records import Json
-from compare.render.sentences import conclusion, contention_warning, output_error
+from compare.render.sentences import conclusion, contention_warning, lacks_repeats, output_error
 from compare.render.text import command_line, duration, ratio
 
 FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candidate does
@@ -27,6 +27,7 @@ class Finding:
     verdict: str
     subject: str  # its case, where the run has several
     text: str
+    measured: str = ""  # leads in place of a verdict that only lacks repeats
 
 
 def title(analysis: Analysis) -> str:
@@ -45,7 +46,7 @@ def findings(analysis: Analysis) -> list[Finding]:
     budget_s, found = analysis.info.settings.get("budget_s"), []
     for case in analysis.cases:
         subject = case.result.case.name if len(analysis.cases) > 1 else ""
-        found += [Finding(c.verdict, subject, _sentence(c, budget_s)) for c in case.comparisons]
+        found += [Finding(c.verdict, subject, _sentence(c, budget_s), _measured(c)) for c in case.comparisons]
         if not case.comparisons:
             found += [Finding(s.measurement.status, subject, _alone(s)) for s in case.summaries]
     return found
@@ -179,6 +180,10 @@ def _sentence(comparison: Comparison, budget_s: float | None) -> str:
         if side.measurement.status != "ok" and side.notes:
             return f"{sentence} Cause: {side.notes[0]}"
     return sentence
+
+
+def _measured(comparison: Comparison) -> str:
+    return ratio(comparison.speedup.value) if comparison.speedup and lacks_repeats(comparison) else ""
 
 
 def _alone(summary: Summary) -> str:

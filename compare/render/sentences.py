@@ -18,6 +18,7 @@ _NO_TIME = {
 }
 _DISTORTED_PROFILE = 1.5
 _STARVED = 0.2
+_PLAIN_CHANGE = 0.1  # worth explaining even without an interval
 _WHEN_STARVED = "Measure again on an idle machine, or with fewer threads."
 _CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
 
@@ -40,6 +41,16 @@ def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
     return " ".join(part for part in parts if part)
 
 
+def lacks_repeats(comparison: Comparison) -> bool:
+    """Whether saved logs of the same work give a ratio, but hold too few runs for a verdict."""
+    return (
+        comparison.result.design == "independent"
+        and comparison.speedup is not None
+        and comparison.speedup.rounds < statistics.MIN_ROUNDS
+        and not (comparison.baseline.measurement.unlike or comparison.candidate.measurement.unlike)
+    )
+
+
 def output_error(summary: Summary) -> str:
     measurement = summary.measurement
     if measurement.rel_error is not None:
@@ -53,7 +64,7 @@ def profile_warning(summary: Summary) -> str:
     if summary.time is None or total_ms <= _DISTORTED_PROFILE * summary.time.value:
         return ""
     return (
-        f"its kernel times add up to {ratio(total_ms / summary.time.value)} its time; "
+        f"its kernel times ({duration(total_ms)}) add up to {ratio(total_ms / summary.time.value)} its time; "
         "profiling or other work on the machine inflated them, or they overlap"
     )
 
@@ -82,7 +93,20 @@ def _verdict(comparison: Comparison, speedup: Estimate, budget_s: float | None) 
         )
     if comparison.verdict == "same":
         return f"{candidate} is as fast as {baseline}, to within {comparison.tolerance_pct:g}% ({_sureness(speedup)})."
-    opening = f"Undecided: {candidate} ran at {ratio(speedup.value)} the speed of {baseline}"
+    measured = f"{candidate} ran at {ratio(speedup.value)} the speed of {baseline}"
+    if lacks_repeats(comparison):
+        few = (
+            "One run a side gives no interval"
+            if speedup.rounds == 1
+            else f"{speedup.rounds} runs are too few"
+        )
+        return (
+            f"{measured}. {few}: for a verdict, run each command {statistics.MIN_ROUNDS} times or more "
+            "into its one log."
+        )
+    opening = f"Undecided: {measured}"
+    if comparison.baseline.measurement.unlike or comparison.candidate.measurement.unlike:
+        return f"{opening}, but they did not do the same work; see the warnings."
     if speedup.rounds < statistics.MIN_ROUNDS:
         return f"{opening}, but a verdict needs {statistics.MIN_ROUNDS} runs a side, not {speedup.rounds}."
     return f"{opening} ({_sureness(speedup)}). {_way_to_decide(comparison, speedup, budget_s)}".strip()
@@ -112,7 +136,10 @@ def _way_to_decide(comparison: Comparison, speedup: Estimate, budget_s: float | 
 
 def _cause(comparison: Comparison) -> str:
     diff_ms = comparison.diff_ms
-    if comparison.verdict not in ("faster", "slower") or not comparison.categories or diff_ms is None:
+    has_changed = comparison.verdict in ("faster", "slower") or (
+        lacks_repeats(comparison) and abs(diff_ms or 0) > _PLAIN_CHANGE * min(comparison.totals_ms or (0,))
+    )
+    if not has_changed or not comparison.categories or diff_ms is None:
         return ""
     changes = _changes_by_category(comparison)
     category, largest_ms = max(changes.items(), key=lambda item: item[1] * math.copysign(1, diff_ms))

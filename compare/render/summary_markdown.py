@@ -7,7 +7,7 @@ from pathlib import Path
 from compare.analysis.results import Analysis, CaseAnalysis
 from compare.files.whole import write_whole
 from compare.render import report_content as content
-from compare.render.kernel_diff import top_groups
+from compare.render.kernel_diff import kernels_shown, top_groups
 from compare.render.text import (
     duration,
     plus_minus,
@@ -58,23 +58,23 @@ def _blocks(analysis: Analysis, own_findings: Sequence[str]) -> Iterator[str]:
         yield f"**{warning}**"
     for finding in content.findings(analysis):
         subject = f" {literal(finding.subject)}:" if finding.subject else ""
-        yield f"**{finding.verdict}** ·{subject} {literal(finding.text)}"
+        yield f"**{finding.measured or finding.verdict}** ·{subject} {literal(finding.text)}"
     yield from map(literal, own_findings)
     if len(analysis.cases) > content.FEW_CASES:
         yield from _sweep(analysis)
     else:
         for case in analysis.cases:
-            yield from _case(case, with_heading=len(analysis.cases) > 1)
+            yield from _case(case, len(analysis.cases) > 1, kernels_shown(analysis))
     if environment := content.environment(analysis):
         yield _folded("Environment", _list(f"{name}: {value}" for name, value in environment.items()))
 
 
-def _case(case: CaseAnalysis, with_heading: bool) -> Iterator[str]:
+def _case(case: CaseAnalysis, with_heading: bool, kernel_count: int) -> Iterator[str]:
     if with_heading:
         yield f"#### {literal(case.result.case.name, _LONGEST_CELL)}"
     yield _table(["Back end"], _SIDE_HEADINGS, _side_rows(case))
     for comparison in case.comparisons:
-        if groups := top_groups(comparison):
+        if groups := top_groups(comparison, kernel_count):
             rows = (
                 [
                     group.group,

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from compare.analysis.groups import GroupDiff
 from compare.analysis.results import CaseAnalysis, Comparison, Summary
-from compare.render.kernel_diff import kernels_only_in, top_groups
+from compare.render.kernel_diff import KERNELS_SHOWN, kernels_only_in, top_groups
 from compare.render.report_content import output_error, sides
 from compare.render.sentences import conclusion, profile_warning
 from compare.render.text import (
@@ -42,7 +42,9 @@ def say(console: Console, text: str, style: str = "") -> None:
     console.print(Text(printable(text), style), soft_wrap=True)
 
 
-def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> None:
+def print_case(
+    console: Console, case: CaseAnalysis, budget_s: float | None, kernel_count: int = KERNELS_SHOWN
+) -> None:
     result = case.result
     console.print()
     say(console, result.case.name + (f" on {result.device}" if result.device else ""), "bold")
@@ -59,19 +61,19 @@ def print_case(console: Console, case: CaseAnalysis, budget_s: float | None) -> 
     for summary in case.summaries:
         for note in summary.notes:
             say(console, f"note: {summary.backend}: {note}", "yellow")
-        if result.case.kind == "model" and (warning := profile_warning(summary)):
+        if result.case.kind in ("model", "log") and (warning := profile_warning(summary)):
             say(console, f"note: {summary.backend}: {warning}", "yellow")
     for comparison in case.comparisons:
         console.print()
-        _print_groups(console, comparison)
+        _print_groups(console, comparison, kernel_count)
         if result.design == "independent":
             _print_unshared_kernels(console, comparison)
         say(console, conclusion(comparison, budget_s))
 
 
-def _print_groups(console: Console, comparison: Comparison) -> None:
+def _print_groups(console: Console, comparison: Comparison, count: int) -> None:
     """Two lines for each, as a table would leave a group's name no room in 80 columns."""
-    groups = top_groups(comparison)
+    groups = top_groups(comparison, count)
     if not groups:
         return
     say(console, f"Largest changes from {comparison.baseline.backend} to {comparison.candidate.backend}:")

@@ -6,6 +6,7 @@ from rich.console import Console
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.render import csv_files, terminal
+from compare.render.kernel_diff import kernels_shown
 
 
 class View:
@@ -26,4 +27,6 @@ class View:
 
     def print(self, console: Console, analysis: Analysis) -> None:
         for case in analysis.cases:
-            terminal.print_case(console, case, analysis.info.settings.get("budget_s"))
+            terminal.print_case(
+                console, case, analysis.info.settings.get("budget_s"), kernels_shown(analysis)
+            )

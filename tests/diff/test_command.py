@@ -156,3 +156,15 @@ def test_files_of_many_runs_are_summed_up_and_drawn_on_one_page(cli, read_csv, t
     assert "first 3 of 30 cases" in shown and "batch=30" in shown and len(shown.splitlines()) < 50
     assert [path.name for path in (tmp_path / "out").glob("*.png")] == ["latency.png"]
     assert len(read_csv(tmp_path / "out/diff.csv")) == 30
+
+
+def test_one_run_a_side_leads_with_the_change_and_lists_the_kernels_asked_for(cli, tmp_path):
+    for name, scale in (("a", 1.0), ("b", 0.5)):
+        rows = [(f"gpu::code_object::step{at}_kernel", scale * (9 - at), 1) for at in range(6)]
+        (tmp_path / f"{name}.log").write_text(perf_log(20 * scale, rows))
+    shown = cli("diff", "a.log", "b.log", "--kernels", 5, "--out", "out").stdout
+    assert "\nb ran at 2.00x the speed of a. One run a side gives no interval: for a verdict, run" in shown
+    assert "its kernel times (39.0 ms) add up to 1.95x its time" in shown
+    summary = (tmp_path / "out/summary.md").read_text()
+    assert "**2.00x** · " in summary and "**undecided**" not in summary
+    assert all("step4" in text and "step5" not in text for text in (shown, summary))
