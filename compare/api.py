@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +20,7 @@ __all__ = ["InputError", "Results", "load", "run"]
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """The four tables of a run, with the columns of their CSV files. What was not measured is NaN."""
+    """The tables of a run, with the columns of their CSV files. What was not measured is NaN."""
 
     folder: Path
     summary: pd.DataFrame
@@ -28,6 +28,7 @@ class Results:
     kernels: pd.DataFrame
     kernel_diff: pd.DataFrame
     exit_status: int | None = None  # of the command; None from `load`
+    metrics: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def run(*arguments: object, out: str | os.PathLike[str] | None = None) -> Results:
@@ -61,7 +62,7 @@ def _results(folder: Path, exit_status: int | None) -> Results:
     analysis = analyse(read_run(folder))
     tables = run_tables(analysis, view_of(analysis))
     frames = {}
-    for name in ("summary", "diff", "kernels", "kernel_diff"):
+    for name in ("summary", "diff", "kernels", "kernel_diff", "metrics"):
         columns, rows = tables[name]
         frame = pd.DataFrame([{key: cell for key, cell in row.items() if cell is not None} for row in rows])
         frames[name] = frame.reindex(columns=list(dict.fromkeys([*columns, *frame.columns])))

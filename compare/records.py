@@ -20,6 +20,7 @@ CORE_WAIT_FACT = "core_wait"
 GPU_FACT = "gpu_state"
 # In the machine of a run on a cluster, which is one of its nodes: the host on which the command ran.
 LAUNCHER_FACT = "launched_from"
+REGIME_FACT = "regime"  # in a measurement's facts: "rested" or "sustained", where we paced a GPU
 CHECK_FACT = "check"  # in a measurement's facts
 GEMM_CATEGORIES: tuple[Category, ...] = ("gemm", "pack")
 
@@ -96,6 +97,8 @@ class Measurement:
     # Why its times are only those that survived: repeats that crashed, a run that was killed. Clauses too, and
     # shown as notes. The verdict stands, but no gate passes.
     incomplete: list[str] = field(default_factory=list)
+    # Besides the time: by the name of a metric in analysis/metrics.py, its samples, each with its process and round.
+    metrics: dict[str, list[tuple[int, int, float]]] = field(default_factory=dict)
 
     def rounds_without(self, turns: Collection[tuple[int, int]]) -> list[Round]:
         return [round_ for round_ in self.rounds if (round_.process, round_.index) not in turns]

@@ -5,10 +5,11 @@ from functools import cached_property
 
 from compare.analysis import statistics
 from compare.analysis.groups import GroupDiff, category_diffs, group_diffs
+from compare.analysis.metrics import MetricDiff, metric_diffs
 from compare.analysis.places import Places, places_of
 from compare.analysis.statistics import Estimate
 from compare.logs.kernel_sums import add_up
-from compare.records import GEMM_CATEGORIES, CaseResult, Kernel, Measurement, Profile, Run, RunInfo
+from compare.records import GEMM_CATEGORIES, Case, CaseResult, Kernel, Measurement, Profile, Run, RunInfo
 
 DEFAULT_TOLERANCE_PCT = 1.0
 FAILURES = ("wrong", "failed", "timeout")  # of the statuses without a time, those that are not by design
@@ -74,6 +75,10 @@ class Comparison:
         return statistics.verdict(self.speedup, self.tolerance_pct)
 
     @cached_property
+    def metrics(self) -> list[MetricDiff]:
+        return metric_diffs(*self._measurements, self.tolerance_pct) if self._both_ok else []
+
+    @cached_property
     def groups(self) -> list[GroupDiff]:
         if not self._both_ok:
             return []
@@ -122,6 +127,12 @@ def analyse_case(result: CaseResult, tolerance_pct: float) -> CaseAnalysis:
     summaries = [_summarise(measurement, result) for measurement in result.measurements]
     comparisons = [Comparison(result, summaries[0], summary, tolerance_pct) for summary in summaries[1:]]
     return CaseAnalysis(result, summaries, comparisons)
+
+
+def samples_per_s(case: Case, summary: Summary) -> float | None:
+    """A model's throughput, with one batch in flight at a time."""
+    batch = case.columns.get("batch") if case.kind == "model" else None
+    return 1e3 * batch / summary.time.value if summary.time and isinstance(batch, int) else None
 
 
 def mean_kernels(measurement: Measurement) -> list[Kernel]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, median
 
 from scipy.special import stdtrit
@@ -120,6 +120,16 @@ def welch_half_width(
 def corrected_confidence(comparisons: int) -> float:
     """The confidence for each of several intervals, so that all of them hold together 95% of the time."""
     return 1 - (1 - CONFIDENCE) / max(comparisons, 1)
+
+
+def estimate(logs: Sequence[tuple[int, float]], offset: float, confidence: float = CONFIDENCE) -> Estimate:
+    """From (process, logarithm) pairs. One or two samples say nothing of their scatter, so `offset` stands in."""
+    found = _estimate(logs, offset, confidence)
+    if len(logs) >= MIN_PROCESSES:
+        return found
+    apart = max(log for _, log in logs) - min(log for _, log in logs)
+    width = NormalDist().inv_cdf(0.5 + confidence / 2) * max(offset, apart) / math.sqrt(len(logs))
+    return replace(found, log_half_width=width, widened=True)
 
 
 def _estimate(logs: Sequence[tuple[int, float]], offset: float, confidence: float) -> Estimate:

@@ -47,6 +47,7 @@ class PrecisionFlags(TypedDict, total=False):
 class SharedFlags(OutputFlags, SpreadingFlags, PrecisionFlags):
     backends: tuple[str, ...]
     budget: float | None
+    regime: NotRequired[str]
     timeout: float
     resume: bool
     only_cases: tuple[str, ...]
@@ -96,7 +97,15 @@ _MEASURING_FLAGS: list[_Decorator] = [
         "--budget",
         type=SECONDS,
         metavar="SECONDS",
-        help="How long to time each case.  [default: 6 for a model; for an op, 2 or less]",
+        help="How long to time each case.  [default: 6 for a model, and up to 60 while its interval is over 5% wide; "
+        "for an op, 2 or less]",
+    ),
+    click.option(
+        "--regime",
+        type=click.Choice(["rested", "sustained"], case_sensitive=False),
+        default="rested",
+        show_default=True,
+        help="On a GPU: at its boost clock between rests, or under steady load at its power limit.",
     ),
     click.option(
         "--timeout",
@@ -169,6 +178,7 @@ def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
         resume=flags["resume"],
         tags=run_tags(flags["label"], flags["commit"]),
         only_cases=flags["only_cases"],
+        regime=flags.get("regime", "rested"),
         added_backends=flags.get("added_backends", ()),
     )
     placement = Placement(flags["mp"], flags["devices"] or (), flags["ray"])

@@ -26,6 +26,14 @@ class Sensors(ABC):
     @abstractmethod
     def clock(self) -> ClockReading | None: ...
 
+    def power_w(self) -> float | None:
+        """Of the whole board, as near to now as the driver has it."""
+        return None
+
+    def held_bytes(self, pid: int) -> int | None:
+        """All the device memory of that process, whichever library took it."""
+        return None
+
     @abstractmethod
     def processes(self) -> list[int]:
         """Those that compute on it. In a container, their ids may be the host's."""
@@ -61,11 +69,27 @@ class NvidiaSensors(Sensors):
         # The driver also reports the power limit for a single step below the top clock.
         return ClockReading(mhz, cause if mhz < _NEAR_TOP_CLOCK * self._top_mhz else "")
 
-    def processes(self) -> list[int]:
+    def power_w(self) -> float | None:
+        """The plain reading is an average over a second, which is longer than a round."""
+        nvml = self._nvml
         try:
-            return [process.pid for process in self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)]
+            (field,) = nvml.nvmlDeviceGetFieldValues(self._handle, [nvml.NVML_FI_DEV_POWER_INSTANT])
+        except nvml.NVMLError:
+            return None
+        return field.value.uiVal / 1e3 if field.nvmlReturn == nvml.NVML_SUCCESS else None
+
+    def held_bytes(self, pid: int) -> int | None:
+        return self._users().get(pid)
+
+    def processes(self) -> list[int]:
+        return list(self._users())
+
+    def _users(self) -> dict[int, int | None]:
+        try:
+            listed = self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
         except self._nvml.NVMLError:
-            return []
+            return {}
+        return {process.pid: process.usedGpuMemory for process in listed}
 
 
 class AmdSensors(Sensors):
@@ -98,6 +122,14 @@ class AmdSensors(Sensors):
         elif 0 < _NEAR_POWER_CAP * read("power1_cap") <= (read("power1_input") or read("power1_average")):
             cause = POWER
         return ClockReading(round(hertz / 1e6), cause)
+
+    def power_w(self) -> float | None:
+        return (
+            _number_in(self._monitor / "power1_input") or _number_in(self._monitor / "power1_average")
+        ) / 1e6 or None
+
+    def held_bytes(self, pid: int) -> int | None:
+        return _number_in(SYSFS / f"kfd/kfd/proc/{pid}" / self._vram_file) or None
 
     def processes(self) -> list[int]:
         held = (SYSFS / "kfd/kfd/proc").glob(f"*/{self._vram_file}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from compare.devices.sensors import ClockReading, Sensors
+from compare.devices.sensors import POWER, ClockReading, Sensors
 from compare.records import Json
 
 _EVERY_S = 0.05
@@ -25,20 +25,9 @@ class GpuWatch:
     @contextlib.contextmanager
     def watching(self, own_pids: Callable[[], Collection[int]]) -> Iterator[None]:
         """Clocks are read on a thread, since between two rounds the GPU may already have recovered."""
-        over = threading.Event()
-
-        def read_clocks() -> None:
-            while not over.wait(_EVERY_S):
-                self._read_clock()
-
-        reader = threading.Thread(target=read_clocks, daemon=True)
         self._look_for_others(own_pids())
-        reader.start()
-        try:
+        with _repeating(self._read_clock):
             yield
-        finally:
-            over.set()
-            reader.join()
         self._read_clock()
         self._look_for_others(own_pids())
 
@@ -51,13 +40,14 @@ class GpuWatch:
             "other_processes": self._other_count,
         }
 
-    def warnings(self) -> list[str]:
+    def warnings(self, expects_power_limit: bool = False) -> list[str]:
         found = []
         if count := self._other_count:
             names = f" ({', '.join(sorted(self._other_names))})" if self._other_names else ""
             subject = "another process was" if count == 1 else f"{count} other processes were"
             found.append(f"{subject} on the GPU during timing{names}; measure again once it is free")
-        if throttled := [reading for reading in self._readings if reading.held_back_by]:
+        expected = ("", POWER) if expects_power_limit else ("",)
+        if throttled := [reading for reading in self._readings if reading.held_back_by not in expected]:
             causes = " and ".join(sorted({reading.held_back_by for reading in throttled}))
             found.append(
                 f"the GPU was throttled by {causes} in {len(throttled) / len(self._readings):.0%} of the timing, "
@@ -78,6 +68,31 @@ class GpuWatch:
         else:
             self._other_names |= set(map(_name_of, others))
         self._other_count = max(self._other_count, count)
+
+
+@contextlib.contextmanager
+def power_readings(sensors: Sensors | None) -> Iterator[list[float]]:
+    """Watts, taken while the block runs."""
+    watts: list[float] = []
+    with _repeating(lambda: watts.extend(filter(None, [sensors.power_w() if sensors else None]))):
+        yield watts
+
+
+@contextlib.contextmanager
+def _repeating(read: Callable[[], None]) -> Iterator[None]:
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(_EVERY_S):
+            read()
+
+    reader = threading.Thread(target=repeat, daemon=True)
+    reader.start()
+    try:
+        yield
+    finally:
+        over.set()
+        reader.join()
 
 
 def _has_open(pid: int, file: str) -> bool:

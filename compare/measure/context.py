@@ -60,6 +60,10 @@ class Context:
         return self._workers[key]
 
     @property
+    def uses_gpu(self) -> bool:
+        return any(device.kind != "cpu" for device in self.devices)
+
+    @property
     def pids(self) -> set[int]:
         return {worker.pid for worker in self._workers.values() if worker.alive}
 

@@ -4,15 +4,21 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from compare import privacy
+from compare.analysis.metrics import Readings, add_samples
 from compare.analysis.statistics import MIN_PROCESSES
+from compare.devices.device import Device
+from compare.devices.sensors import Sensors
 from compare.devices.watch import GpuWatch
 from compare.errors import StepFailed
 from compare.measure import schedule
 from compare.measure.contention import Contention
 from compare.measure.context import Context
+from compare.measure.regimes import REGIMES, Pacing, Rested, Sustained, sample_sustained
 from compare.measure.registry import ChosenBackend
 from compare.measure.side import SharedWorkerLost, Side
 from compare.measure.worker_pool import WorkerPool
@@ -20,6 +26,7 @@ from compare.measure.workload import Workload
 from compare.records import (
     CORE_WAIT_FACT,
     GPU_FACT,
+    REGIME_FACT,
     Case,
     CaseResult,
     Kernel,
@@ -45,7 +52,12 @@ class Engine:
         context: Context,
         budget_s: float,
         tolerance_pct: float,
+        regime: str = Rested.regime,
+        patience_s: float = 0.0,
     ) -> None:
+        """`patience_s` is how long timing may go on past the budget, while an interval is too wide to be of use."""
+        self.regime = regime
+        self.patience_s = patience_s
         self.workload = workload
         self.backends = backends
         self.context = context
@@ -81,6 +93,7 @@ class _Attempt:
         self._pool = WorkerPool(self._context, self._sides, self._workload.fresh_processes, alone)
         self._orders_rng = random.Random()
         self._contention = Contention()
+        self._pacing = REGIMES[engine.regime]() if self._context.uses_gpu else Pacing()
 
     def run(self) -> CaseResult:
         self._plan_jobs()
@@ -119,7 +132,13 @@ class _Attempt:
         was_warm_up = (
             side.measurement.facts["timer"] == "host" and (check.call_s or 0) > schedule.SLOW_CALL_S / 10
         )
-        warm = side.ask(Requests.warm_up, call_s=check.call_s if was_warm_up else None)
+        fresh = self._workload.fresh_processes
+        warm = side.ask(
+            Requests.warm_up,
+            call_s=check.call_s if was_warm_up else None,
+            is_unused=fresh and not side.spec.check,
+            keeps_calls=fresh,
+        )
         side.call_s, side.device_memory = warm.call_s, warm.device_memory
 
     def _error_limit(self, side: Side) -> float:
@@ -144,19 +163,77 @@ class _Attempt:
                 "the back ends do not fit in memory together, so each was loaded for its turn"
             )
         plan = schedule.plan(self._engine.budget_s, [side.call_s for side in sides], fresh)
-        rounds = None
+        for side in sides:
+            # Another program runs its own loop, at whatever clock that comes to.
+            if self._pacing.regime and not side.is_external and self._device_of(side).kind != "cpu":
+                side.measurement.facts[REGIME_FACT] = self._pacing.regime
+        rounds, started = None, time.perf_counter()
         gpus = {device_id: GpuWatch(sensors) for device_id, sensors in self._context.sensors.items()}
-        for process in range(plan.processes):
+        for process in count():
             if process:
                 pool.replace_processes()
+            self._heat()
             with ExitStack() as watches:
                 for gpu in gpus.values():
                     watches.enter_context(gpu.watching(lambda: self._context.pids))
                 rounds = self._time(plan, process, rounds)
+            if self._workload.fresh_processes and not pool.taking_turns:
+                self._read_costs(process)
+                if process == 0:
+                    self._sample_sustained()
             self._profile(plan, process)
-            if not pool.sides or (process + 1 >= MIN_PROCESSES and self._is_precise(self._result.design)):
+            if not self._needs_another_process(plan, process + 1, fresh, time.perf_counter() - started):
                 break
         self._record_disturbances(gpus)
+
+    def _needs_another_process(self, plan: schedule.Schedule, done: int, fresh: bool, spent_s: float) -> bool:
+        design, patience_s = self._result.design, self._engine.patience_s
+        if not self._pool.sides:
+            return False
+        if done < plan.processes:
+            return done < MIN_PROCESSES or not self._is_precise(design)
+        has_time = fresh and spent_s * (done + 0.5) / done < patience_s
+        return has_time and not self._is_precise(design, 2 * schedule.USEFUL_WIDTH_PCT)
+
+    def _heat(self) -> None:
+        for side in [] if self._pool.taking_turns else self._pool.sides[:1]:
+            with side.guarded(), self._pool.turn(side):
+                self._pacing.begin(side)
+
+    def _read_costs(self, process: int) -> None:
+        """Before any profiler adds its own. Another program's costs are not those of our worker."""
+        for side in (side for side in self._pool.sides if not side.is_external):
+            with side.guarded(), self._pool.turn(side):
+                readings = Readings(**vars(side.ask(Requests.costs)))
+                if self._device_of(side).kind != "cpu":
+                    readings = replace(readings, peak_bytes=self._device_bytes(side))
+                add_samples(side.measurement, (process, 0), readings)
+
+    def _device_bytes(self, side: Side) -> int | None:
+        """Runtimes keep their pools, so it is also the peak. A container may hide our ids from the driver."""
+        sensors = self._sensors_of(side)
+        by_driver = sensors.held_bytes(side.worker.pid) if sensors else None
+        return by_driver or (side.device_memory[0] if side.device_memory else None)
+
+    def _sample_sustained(self) -> None:
+        """Before any profiler is started, which would slow later launches."""
+        if isinstance(self._pacing, Rested) and self._engine.budget_s >= schedule.SUSTAINED_FROM_BUDGET_S:
+            sensors = {
+                side: self._sensors_of(side)
+                for side in self._pool.sides
+                if REGIME_FACT in side.measurement.facts
+            }
+            self._progress(_LOADED, "timing under sustained load")
+            sample_sustained(sensors, self._pool, self._orders_rng)
+            self._pacing.rest_after(busy_s=0.3)
+
+    def _device_of(self, side: Side) -> Device:
+        """A tuner's finalists outnumber the run's sides, and share its device."""
+        devices = self._context.devices
+        return devices[self._sides.index(side) if len(devices) == len(self._sides) else 0]
+
+    def _sensors_of(self, side: Side) -> Sensors | None:
+        return self._context.sensors.get(self._device_of(side).id) if self._context.uses_gpu else None
 
     def _record_disturbances(self, gpus: dict[str, GpuWatch]) -> None:
         if shares := self._contention.shares():
@@ -164,7 +241,7 @@ class _Attempt:
         self._result.notes += filter(None, [self._contention.note()])
         for device_id, gpu in gpus.items():
             self._result.facts.setdefault(GPU_FACT, {})[device_id] = gpu.facts()
-            self._result.notes += gpu.warnings()
+            self._result.notes += gpu.warnings(expects_power_limit=isinstance(self._pacing, Sustained))
 
     def _time(self, plan: schedule.Schedule, process: int, rounds: int | None) -> int | None:
         """The first undisturbed process finds how many rounds are needed. The others repeat it, to weigh alike."""
@@ -195,13 +272,14 @@ class _Attempt:
             return
         turn = (index if self._each_round_is_a_process else process), index
         is_watched = side.measurement.facts["timer"] == "host" and not self._pool.taking_turns
-        with side.guarded(), self._pool.turn(side):
+        seconds = self._pacing.round_s(plan.round_s)
+        with side.guarded(), self._pool.turn(side), self._pacing.turn(side, seconds):
             with (
                 self._contention.watching(side.spec.label, side.worker.pid, turn)
                 if is_watched
                 else nullcontext()
             ):
-                round_ = Round(*turn, side.ask(Requests.round, seconds=plan.round_s))
+                round_ = Round(*turn, self._pacing.time_round(side, seconds, self._sensors_of(side), turn))
             side.measurement.rounds.append(round_)
             self._writer.add(side.spec.label, round_)
 
@@ -224,8 +302,9 @@ class _Attempt:
         if not side.ok:
             return
         with side.guarded(), self._pool.turn(side, profiling=True):
-            calls = schedule.profiled_calls(plan.round_s, side.call_s)
-            self._keep_profile(side, process, index, side.ask(Requests.profile, calls))
+            calls = self._pacing.profiled_calls(plan.round_s, side.call_s)
+            with self._pacing.turn(side, 2 * calls * side.call_s):
+                self._keep_profile(side, process, index, side.ask(Requests.profile, calls))
             deferred = side.ask(Requests.deferred_profiles) if is_last or self._pool.taking_turns else []
             for earlier, kernels in enumerate(deferred, index + 1 - len(deferred)):
                 self._keep_profile(side, process, earlier, kernels)
@@ -244,10 +323,10 @@ class _Attempt:
         side.measurement.facts |= description.facts
         side.measurement.columns |= description.columns
 
-    def _is_precise(self, design: str) -> bool:
+    def _is_precise(self, design: str, tolerance_pct: float | None = None) -> bool:
         aside = self._contention.to_set_aside()
         rounds = [side.measurement.rounds_without(aside) for side in self._pool.sides]
-        return not rounds or schedule.is_precise(rounds, self._engine.tolerance_pct, design)
+        return not rounds or schedule.is_precise(rounds, tolerance_pct or self._engine.tolerance_pct, design)
 
     def _report(self, plan: schedule.Schedule, process: int, share: float, doing: str) -> None:
-        self._progress(_LOADED + (1 - _LOADED) * (process + share) / plan.processes, doing)
+        self._progress(_LOADED + (1 - _LOADED) * min((process + share) / plan.processes, 0.99), doing)

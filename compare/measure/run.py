@@ -20,7 +20,9 @@ from compare.files.limits import refuse_too_many
 from compare.measure.context import Context
 from compare.measure.device_session import DeviceSession
 from compare.measure.engine import Engine
+from compare.measure.regimes import Rested
 from compare.measure.registry import choose_backends, installed, known_backends
+from compare.measure.schedule import PATIENCE_S
 from compare.measure.workload import Workload
 from compare.records import Case, Json, RunInfo
 from compare.store.run_folder import RunFolder
@@ -43,6 +45,7 @@ class Options:
     tags: dict[str, str] = field(default_factory=dict)
     only_cases: Sequence[str] = ()
     added_backends: Sequence[str] = ()  # after `backends`, or after the default ones
+    regime: str = Rested.regime
 
     def __post_init__(self) -> None:
         if self.resume and self.out is None:
@@ -125,6 +128,7 @@ class PlannedRun(BaseRun):
             "case_count": len(self.cases),
             "cases_hash": key_hash([vars(case) for case in self.cases]),
             "hardware": ", ".join(dict.fromkeys(names)),
+            **({"regime": self.options.regime} if self.uses_gpu else {}),
         }
 
     def new_info(self) -> RunInfo:
@@ -132,8 +136,17 @@ class PlannedRun(BaseRun):
 
     def new_session(self, logs: Path, say: Say, log_prefix: str = "") -> DeviceSession:
         context = Context(self.machine, logs, self.options.timeout_s, say, self.devices, log_prefix)
+        options, patience_s = self.options, 0.0 if self.options.budget_s else PATIENCE_S
         return DeviceSession(
-            Engine(self.workload, self.backends, context, self.budget_s, self.options.tolerance_pct)
+            Engine(
+                self.workload,
+                self.backends,
+                context,
+                self.budget_s,
+                options.tolerance_pct,
+                options.regime,
+                patience_s,
+            )
         )
 
     def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:

@@ -9,6 +9,9 @@ from compare.analysis import statistics
 from compare.records import Round
 
 SLOW_CALL_S = 2.0
+USEFUL_WIDTH_PCT = 5.0  # of half an interval
+PATIENCE_S = 60.0
+SUSTAINED_FROM_BUDGET_S = 3.0  # under a smaller budget, that phase would be most of the timing
 _MAX_PROCESSES = 12
 _ROUNDS_BEFORE_STOPPING = 6  # fewer can look narrow by luck
 _ROUND_S = (0.02, 0.1)  # short, because machines drift within seconds

@@ -59,22 +59,27 @@ class WorkerPool:
                 self._start_side(side, warm_up)
 
     def replace_processes(self) -> None:
-        """Replace every side's process with a fresh one. What they tuned is cached, so they start together."""
+        """Replace every side's process with a fresh one. What they tuned is cached, so they load together."""
         self._unload([key for key in self._loaded if key[1] == self._process])
         self._process += 1
         if not self.taking_turns:
             self._load([(side, self._process) for side in self.sides])
             for side in self.sides:
                 side.worker = self._loaded[side, self._process]
-            self.ask_all(Requests.prepare)
-            self.ask_all(Requests.warm_up)
+            # On a CPU they would share its cores, and the first call's time would say more of that than of them.
+            self.ask_all(Requests.prepare, at_once=self._context.uses_gpu)
+            for side in self.sides:
+                with side.guarded(), self.turn(side):
+                    side.ask(Requests.warm_up, is_unused=True, keeps_calls=True)
 
-    def ask_all(self, method: SideMethod[[], object]) -> None:
+    def ask_all(self, method: SideMethod[[], object], at_once: bool = True) -> None:
         """An untimed request to every side, at once where each has a process of its own."""
-        if not self._fresh:
+        if not (self._fresh and at_once):
             for side in self.sides:
                 with side.guarded():
                     side.ask(method)
+                if self._fresh:
+                    side.worker.pause()
             return
         for side in self.sides:
             side.send(method)

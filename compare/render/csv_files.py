@@ -6,19 +6,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
+from compare.analysis.metrics import metric_values
+from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary, samples_per_s
 from compare.files.whole import write_whole
-from compare.records import Cell
+from compare.records import REGIME_FACT, Cell
 
 Row = dict[str, Cell]
 
 SUMMARY_COLUMNS = (
     "backend", "status", "time_ms", "time_low_ms", "time_high_ms", "gemm_ms", "checked", "rel_error", "note",
-    "rounds", "processes", "device", "timer", "cache", "host", "device_id",
+    "rounds", "processes", "device", "timer", "cache", "host", "device_id", "regime",
 )  # fmt: skip
 DIFF_COLUMNS = (
     "baseline", "candidate", "baseline_ms", "candidate_ms", "diff_ms", "speedup", "speedup_low", "speedup_high",
     "verdict",
+)  # fmt: skip
+METRIC_COLUMNS = (
+    "baseline", "candidate", "metric", "unit", "baseline_value", "candidate_value", "ratio", "ratio_low",
+    "ratio_high", "verdict",
 )  # fmt: skip
 KERNEL_COLUMNS = ("backend", "kernel", "category", "provider", "calls", "time_ms")
 
@@ -43,12 +48,14 @@ def summary_row(case: CaseAnalysis, summary: Summary) -> Row:
         "processes": time.processes if time else None,
         **{
             key: facts[key]
-            for key in ("device", "timer", "cache", "quantization", "int8_gemms")
+            for key in ("device", "timer", "cache", REGIME_FACT, "quantization", "int8_gemms")
             if key in facts
         },
         "host": case.result.host or None,
         "device_id": case.result.device_id or None,
         **measurement.columns,
+        **({"samples_per_s": rate} if (rate := samples_per_s(case.result.case, summary)) else {}),
+        **{name: found.value for name, found in metric_values(measurement).items()},
     }
 
 
@@ -68,6 +75,16 @@ def diff_rows(analysis: Analysis) -> Iterator[Row]:
                 "speedup_high": speedup.high if speedup else None,
                 "verdict": comparison.verdict,
             }
+
+
+def metric_rows(analysis: Analysis) -> Iterator[Row]:
+    for comparison in analysis.comparisons:
+        for diff in comparison.metrics:
+            sides, ratio = (comparison.baseline.backend, comparison.candidate.backend), diff.ratio()
+            cells = (diff.metric.name, diff.metric.unit, *diff.values, ratio.value, ratio.low, ratio.high)
+            yield case_cells(comparison) | dict(
+                zip(METRIC_COLUMNS, (*sides, *cells, diff.verdict), strict=True)
+            )
 
 
 def kernel_rows(analysis: Analysis) -> Iterator[Row]:

@@ -15,6 +15,7 @@ def run_tables(analysis: Analysis, view: View) -> dict[str, tuple[list[str], Ite
     return {
         "summary": ([*of_cases, *csv_files.SUMMARY_COLUMNS], summaries),
         "diff": ([*of_cases, *csv_files.DIFF_COLUMNS], csv_files.diff_rows(analysis)),
+        "metrics": (["case", *csv_files.METRIC_COLUMNS], csv_files.metric_rows(analysis)),
         "kernels": ([*of_cases, *csv_files.KERNEL_COLUMNS], csv_files.kernel_rows(analysis)),
         "kernel_diff": ([*of_cases, *KERNEL_DIFF_COLUMNS], kernel_diff_rows(analysis)),
         "kernel_diff_expanded": ([*of_cases, *EXPANDED_COLUMNS], expanded_rows(analysis)),

@@ -6,8 +6,9 @@ from rich.table import Table
 from rich.text import Text
 
 from compare.analysis.groups import GroupDiff
-from compare.analysis.results import CaseAnalysis, Comparison, Summary
+from compare.analysis.results import CaseAnalysis, Comparison, Summary, samples_per_s
 from compare.render.kernel_diff import KERNELS_SHOWN, kernels_only_in, top_groups
+from compare.render.metric_text import metric_changes
 from compare.render.report_content import output_error, sides
 from compare.render.sentences import conclusion, profile_warning
 from compare.render.text import (
@@ -50,11 +51,13 @@ def print_case(
     say(console, result.case.name + (f" on {result.device}" if result.device else ""), "bold")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("back end", overflow="fold")
-    for heading in ("time", "95%", "GEMM", "error", "speed-up"):
+    rates = [samples_per_s(result.case, summary) for summary in case.summaries]
+    for heading in ("time", "95%", *["samples/s"] * any(rates), "GEMM", "error", "speed-up"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("verdict", no_wrap=True)
-    for side in sides(case):
-        table.add_row(*_cells(*side))
+    for side, rate in zip(sides(case), rates, strict=True):
+        cells = _cells(*side)
+        table.add_row(*cells[:3], *[significant(rate) if rate else ""] * any(rates), *cells[3:])
     console.print(table)
     for note in result.notes:
         say(console, f"note: {note}", "yellow")
@@ -68,6 +71,8 @@ def print_case(
         _print_groups(console, comparison, kernel_count)
         if result.design == "independent":
             _print_unshared_kernels(console, comparison)
+        if changes := metric_changes(comparison):
+            say(console, changes)
         say(console, conclusion(comparison, budget_s))
 
 

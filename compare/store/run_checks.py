@@ -46,6 +46,12 @@ def _are_samples(times: list[Any]) -> bool:
     )
 
 
+def _is_metric_sample(sample: Any) -> bool:
+    process, index, value = sample
+    return isinstance(process, int) and isinstance(index, int) and is_time(value)
+
+
+_MetricSample = Annotated[object, _is_metric_sample]
 _check_node = type_check(get_type_hints(SourceNode) | {"flops": Amount})
 _Node = Annotated[list, lambda row: _check_node(SourceNode(*row)._asdict())]
 _Graph: Any = _holding({"format": int, "nodes": list[_Node]}, "format", "nodes")
@@ -70,7 +76,13 @@ _OVERRIDES: dict[type, Json] = {
         "timing_s": Amount,
     },
     Case: {},
-    Measurement: {"facts": _holding(_SIDE_FACTS), "columns": dict, "rounds": Any, "profiles": Any},
+    Measurement: {
+        "facts": _holding(_SIDE_FACTS),
+        "columns": dict,
+        "rounds": Any,
+        "profiles": Any,
+        "metrics": dict[str, list[_MetricSample]],
+    },
     Round: {"samples_ms": Annotated[list, _are_samples]},
     Profile: {"kernels": Any},
     Kernel: {"category": str, "calls": Amount | None, "time_ms": Duration, "shape": ShapeText},

@@ -109,6 +109,11 @@ class Tuner(Generic[Config]):
             self._read_bytes = file.tell()
 
 
+def cache_folders() -> list[Path]:
+    """Of the winners, and of the compiled kernels."""
+    return [disk.cache_root() / "tuning", Path(triton.knobs.cache.dir)]
+
+
 def fastest(call: Tunable[Config], configs: Sequence[Config]) -> Config:
     graphs = capture_each(call, configs)
     if not graphs.runnable:

@@ -149,7 +149,7 @@ class Tuning(Workload[Any]):
             folder.save(result)
             return result
         chosen = [screening.tried[trial.backend] for trial in self._finalists]
-        confirming = Engine(self, chosen, context, engine.budget_s, engine.tolerance_pct)
+        confirming = Engine(self, chosen, context, engine.budget_s, engine.tolerance_pct, engine.regime)
         return confirming.measure(
             case, folder, lambda share, _: progress(_SEARCH_SHARE + (1 - _SEARCH_SHARE) * share, "confirming")
         )

@@ -44,6 +44,8 @@ class EventTimer(Timer):
         # These re-warm clocks and caches, and keep the device busy while the timed steps are queued.
         lead = math.ceil(steps / 4) if self.call_s < _SELF_WARMING_S else 0
         samples = time_steps(self.step, steps // batch, batch, lead)
+        if self.calls_ms is not None and batch == self.calls_per_step == 1:
+            self.calls_ms += samples
         return [sample / self.calls_per_step for sample in samples]
 
 

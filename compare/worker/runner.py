@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,6 +62,7 @@ class Runner(ABC):
     long_call_s: float = 0.05
     # For a side that gets no fresh processes, in which each capture of a graph would be a new one anyway.
     graph_per_round = False
+    first_call_s: float | None = None  # set by `time_first_call`
 
     def __init__(self, config: Any) -> None:
         """Load what is needed. Runs beside other runners' constructors, so it must measure nothing.
@@ -75,6 +77,20 @@ class Runner(ABC):
     @abstractmethod
     def run(self, copy: int) -> None:
         """One call, on that copy of the inputs."""
+
+    def wait(self) -> None:
+        """Until the device has done what `run` queued."""
+
+    def time_first_call(self) -> None:
+        """For a `prepare` that has to make a call, other than to compile or tune."""
+        started = time.perf_counter()
+        self.run(0)
+        self.wait()
+        self.first_call_s = time.perf_counter() - started
+
+    def build_caches(self) -> list[Path]:
+        """The folders in which its build keeps work for the next. It counts as cold only if they are empty."""
+        return []
 
     def launch(self, seconds: float) -> list[float]:
         """For the external timer: start the program once, aiming at `seconds` of timing; return its ms per call."""

@@ -12,12 +12,13 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from compare.errors import InputError, StepFailed, StepTimeout, Unsupported, is_full_disk
 from compare.plugins import resolve
 from compare.records import Kernel
+from compare.worker.costs import Costs, forget_peak, peak_resident_bytes, unhindered_s
 from compare.worker.messages import Message, News, Service, answer
 from compare.worker.runner import Check, Description, Runner, TimerName
 from compare.worker.timers import Timer, timer_for
@@ -51,30 +52,54 @@ class Requests(Service):
         super().__init__(tell)
         self._runners: dict[str, Runner] = {}
         self._timers: dict[str, Timer] = {}
+        self._costs: dict[str, Costs] = {}
 
     def call(self, entry: str, arguments: Mapping[str, Any]) -> Any:
         return resolve(entry)(**arguments)
 
     def load(self, label: str, runner: str, config: Mapping[str, Any]) -> None:
-        self._runners[label] = resolve(runner)(config)
+        kind = resolve(runner)  # importing a runtime is no part of the build
+        started = unhindered_s()
+        self._runners[label] = kind(config)
+        self._costs[label] = Costs(cold_build_s=unhindered_s() - started)
 
     def prepare(self, label: str) -> Prepared:
-        runner = self._runners[label]
+        runner, costs = self._runners[label], self._costs[label]
+        is_cold = not any(folder.is_dir() and any(folder.iterdir()) for folder in runner.build_caches())
+        started = unhindered_s()
         runner.prepare()
+        prepared_s = max(unhindered_s() - started - (runner.first_call_s or 0), 0)
+        costs.cold_build_s = (costs.cold_build_s or 0) + prepared_s if is_cold else None
         self._timers[label] = timer_for(runner)
         return Prepared(runner.device_name(), runner.timer, runner.cache)
 
     def check(self, label: str) -> Check:
-        return self._runners[label].check()
+        """The memory of its references is ours, and not the back end's."""
+        self._costs[label].peak_bytes = peak_resident_bytes()
+        check = self._runners[label].check()
+        forget_peak()
+        return check
 
-    def warm_up(self, label: str, call_s: float | None = None) -> WarmedUp:
-        """With `call_s`, the checked call was the warm-up."""
-        timer = self._timers[label]
+    def warm_up(
+        self, label: str, call_s: float | None = None, is_unused: bool = False, keeps_calls: bool = False
+    ) -> WarmedUp:
+        """With `call_s`, the checked call was the warm-up. `is_unused`: nothing has run since `prepare`."""
+        timer, runner = self._timers[label], self._runners[label]
+        timer.calls_ms = self._costs[label].calls_ms if keeps_calls else None
+        if is_unused and runner.first_call_s is None and runner.timer != "external":
+            runner.time_first_call()
+            timer.call_s = runner.first_call_s or 0.0
         if call_s is None:
             timer.warm_up()
         else:
             timer.call_s = call_s
-        return WarmedUp(timer.call_s, timer.runner.device_memory())
+        return WarmedUp(timer.call_s, runner.device_memory())
+
+    def costs(self, label: str) -> Costs:
+        """They are the side's only in a process that runs nothing else."""
+        costs = self._costs[label]
+        peak_bytes = max(costs.peak_bytes or 0, peak_resident_bytes())
+        return replace(costs, first_call_s=self._runners[label].first_call_s, peak_bytes=peak_bytes)
 
     def round(self, label: str, seconds: float) -> list[float]:
         gc.disable()

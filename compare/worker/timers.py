@@ -15,10 +15,11 @@ class Timer(ABC):
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.call_s = 0.0
+        self.calls_ms: list[float] | None = None  # where it is a list, each call that is timed alone joins it
 
     @abstractmethod
     def warm_up(self) -> None:
-        """Run until the first-call costs are paid, and set `call_s`."""
+        """Run until the first-call costs are paid, and set `call_s`. That may hold the first call's time already."""
 
     @abstractmethod
     def round(self, seconds: float) -> list[float]:
@@ -31,7 +32,7 @@ class HostTimer(Timer):
         self._copy = 0
 
     def warm_up(self) -> None:
-        self.call_s = self._time(1)
+        self.call_s = self.call_s or self._time(1)
         if self.call_s < self.runner.long_call_s:
             self.call_s = min(self._time(1), self._time(1))
 
@@ -43,10 +44,17 @@ class HostTimer(Timer):
         if self.call_s < self.runner.long_call_s:
             self._time(math.ceil(seconds / 10 / self.call_s))
         deadline = time.perf_counter() + seconds
-        samples = [self._time(batch)]
+        time_batch = self._time if self.calls_ms is None else self._time_each
+        samples = [time_batch(batch)]
         while time.perf_counter() + samples[-1] * batch / 2 < deadline and len(samples) < MAX_SAMPLES:
-            samples.append(self._time(batch))
+            samples.append(time_batch(batch))
         return [sample * 1e3 for sample in samples]
+
+    def _time_each(self, calls: int) -> float:
+        assert self.calls_ms is not None
+        times_s = [self._time(1) for _ in range(calls)]
+        self.calls_ms += [1e3 * time_s for time_s in times_s]
+        return sum(times_s) / calls
 
     def _time(self, calls: int) -> float:
         run, copies = self.runner.run, self.runner.copies

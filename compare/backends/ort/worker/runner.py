@@ -142,7 +142,7 @@ class OrtRunner(ModelRunner):
     def _plan_memory(self) -> None:
         """The run that records a memory pattern does not warm up the runs that use it."""
         if self._settings.memory_pattern:
-            self.run(0)
+            self.time_first_call()
 
     def _bind(self) -> None:
         """Inputs and outputs stay on the device. The call returns when the device is done."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -57,9 +58,25 @@ class TorchRunner(ModelRunner):
         self._gemm_ms: Counter[str] = Counter()
 
     def prepare(self) -> None:
-        # Tunes and compiles, which cannot be done under capture and must not pass for the time of a call.
-        if self._on_gpu or self._preset == "compile":
+        # Tuning and compiling cannot be done under capture, and must not pass for the time of a call.
+        if self.build_caches():
             self.run(0)
+            self.wait()
+        elif self._on_gpu:
+            self.time_first_call()
+
+    def build_caches(self) -> list[Path]:
+        if self._preset == "compile":
+            from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+            return [Path(cache_dir()), *map(Path, filter(None, [os.environ.get("TRITON_CACHE_DIR")]))]
+        if self._on_gpu and self._uses_triton:
+            from compare.triton_kernels.tuner import cache_folders
+
+            return cache_folders()
+        return []
+
+    def wait(self) -> None:
         if self._on_gpu:
             torch.cuda.synchronize()
 

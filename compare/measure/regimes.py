@@ -1,0 +1,121 @@
+"""A GPU has two true speeds, and rounds taken as they come would mix them. docs/method.md gives the reasoning."""
+
+import math
+import random
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+
+from compare.analysis.metrics import Readings, add_samples
+from compare.analysis.statistics import MIN_ROUNDS
+from compare.devices.sensors import Sensors
+from compare.devices.watch import power_readings
+from compare.measure import schedule
+from compare.measure.contention import Turn
+from compare.measure.side import Side
+from compare.measure.worker_pool import WorkerPool
+from compare.records import REGIME_FACT
+from compare.worker.serve import Requests
+
+_BURST_S = 0.01  # of a rested round
+_REST_SHARE = 1.5  # of the work before it
+_LONGEST_REST_S = 2.0
+_HEAT_S = 1.0
+_SUSTAINED_LEAD_S, _SUSTAINED_ROUND_S = 0.25, 0.25  # the clock takes a while to follow a change of load
+_MOST_PROFILED_CALLS = 50
+
+
+class Pacing:
+    """Rounds as they come, which is right for a CPU."""
+
+    regime = ""
+
+    def round_s(self, planned_s: float) -> float:
+        return planned_s
+
+    def profiled_calls(self, round_s: float, call_s: float) -> int:
+        return schedule.profiled_calls(self.round_s(round_s), call_s)
+
+    def begin(self, side: Side) -> None:
+        """After a pause of unknown length."""
+
+    @contextmanager
+    def turn(self, side: Side, seconds: float) -> Iterator[None]:
+        """Inside, `side` works for about `seconds`."""
+        yield
+
+    def time_round(self, side: Side, seconds: float, sensors: Sensors | None, turn: Turn) -> list[float]:
+        return side.ask(Requests.round, seconds)
+
+
+class Rested(Pacing):
+    """Short bursts between rests, so that the GPU stays under its power limit and at its boost clock."""
+
+    regime = "rested"
+
+    def __init__(self) -> None:
+        self._ready_at = 0.0
+
+    def round_s(self, planned_s: float) -> float:
+        return min(planned_s, _BURST_S)
+
+    def rest_after(self, busy_s: float, idle_s: float = 0.0) -> None:
+        self._ready_at = time.perf_counter() + min(_REST_SHARE * busy_s - idle_s, _LONGEST_REST_S)
+
+    @contextmanager
+    def turn(self, side: Side, seconds: float) -> Iterator[None]:
+        time.sleep(max(self._ready_at - time.perf_counter(), 0))
+        started = time.perf_counter()
+        yield
+        took_s = time.perf_counter() - started
+        # The rest of that time went to the host, as in capturing a graph, and the GPU had it off.
+        busy_s = min(took_s, 1.25 * seconds + 2 * side.call_s)
+        self.rest_after(busy_s, took_s - busy_s)
+
+
+class Sustained(Pacing):
+    """Heated first, and each round behind untimed work of the same side, so that it runs at its own limited clock."""
+
+    regime = "sustained"
+
+    def round_s(self, planned_s: float) -> float:
+        return _SUSTAINED_ROUND_S
+
+    def profiled_calls(self, round_s: float, call_s: float) -> int:
+        return min(math.ceil(_HEAT_S / 2 / call_s), _MOST_PROFILED_CALLS) if call_s else 1
+
+    def begin(self, side: Side) -> None:
+        if not side.is_external:
+            side.ask(Requests.round, _HEAT_S)
+
+    @contextmanager
+    def turn(self, side: Side, seconds: float) -> Iterator[None]:
+        if not side.is_external:
+            side.ask(Requests.round, _SUSTAINED_LEAD_S * 0.8)  # a round adds a quarter of its own
+        yield
+
+    def time_round(self, side: Side, seconds: float, sensors: Sensors | None, turn: Turn) -> list[float]:
+        """The power is steady only here, and a driver reads it too slowly for a single burst."""
+        with power_readings(None if side.is_external else sensors) as watts:
+            samples_ms = side.ask(Requests.round, seconds)
+        if REGIME_FACT in side.measurement.facts:
+            add_samples(side.measurement, turn, Readings(sustained_ms=samples_ms, watts=watts))
+        return samples_ms
+
+
+REGIMES: dict[str, type[Pacing]] = {Rested.regime: Rested, Sustained.regime: Sustained}
+
+
+def sample_sustained(sensors: Mapping[Side, Sensors | None], pool: WorkerPool, rng: random.Random) -> None:
+    """The short phase of a rested run, which gives the metrics that need steady load."""
+    sides, pacing = list(sensors), Sustained()
+    if not sides or max(side.call_s for side in sides) > _SUSTAINED_ROUND_S:
+        return  # one such call is sustained load already
+    for index, order in enumerate(islice(schedule.balanced_orders(len(sides), rng), MIN_ROUNDS)):
+        for side in (sides[position] for position in order if sides[position].ok):
+            with side.guarded(), pool.turn(side):
+                if index == 0 and side is sides[order[0]]:
+                    pacing.begin(side)
+                with pacing.turn(side, _SUSTAINED_ROUND_S):
+                    pacing.time_round(side, _SUSTAINED_ROUND_S, sensors[side], (0, index))

@@ -1,0 +1,52 @@
+import random
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from compare.measure import regimes
+from compare.measure.side import Side
+from compare.records import REGIME_FACT
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time that passes only when it is slept or spent."""
+    time = SimpleNamespace(now=0.0, rests=[])
+    time.perf_counter = lambda: time.now
+
+    def sleep(seconds):
+        time.rests.append(seconds)
+        time.now += seconds
+
+    time.sleep = sleep
+    monkeypatch.setattr(regimes, "time", time)
+    return time
+
+
+def gpu_side(label, call_s, asked):
+    side = Side(SimpleNamespace(label=label), "fp16")
+    side.call_s = call_s
+    side.measurement.facts[REGIME_FACT] = "rested"
+    side.ask = lambda request, seconds: asked.append(label) or [1e3 * call_s]
+    return side
+
+
+def test_a_rest_follows_the_gpus_work_and_counts_the_time_it_already_had_off(clock):
+    pacing, side = regimes.Rested(), gpu_side("a", 0.02, [])
+    for took_s in (0.04, 1.0, 0.04):
+        with pacing.turn(side, 0.01):
+            clock.now += took_s
+    assert clock.rests[0] == clock.rests[2] == 0
+    assert clock.rests[1] > 0.04
+
+
+def test_each_sustained_round_follows_load_of_its_own_side():
+    asked = []
+    sides = [gpu_side("a", 0.01, asked), gpu_side("b", 0.02, asked)]
+    pool = SimpleNamespace(turn=lambda side: nullcontext())
+    regimes.sample_sustained(dict.fromkeys(sides), pool, random.Random(0))
+    assert asked[1::2] == asked[2::2]
+    for side in sides:
+        assert [value for *_, value in side.measurement.metrics["sustained_ms"]] == [1e3 * side.call_s] * 4
+        assert "energy_j" not in side.measurement.metrics
