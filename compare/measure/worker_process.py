@@ -40,6 +40,8 @@ serve(sys.argv[2], *map(int, sys.argv[3:]))
 """
 # No telemetry, and no kernel code from the hub. Each is read when its library loads.
 NO_CALLS_HOME = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "USE_HUB_KERNELS": "NO"}
+# After a reference is multiplied, numpy's threads would spin for a tenth of a second beside what is timed next.
+_QUIET_BLAS = {"OPENBLAS_THREAD_TIMEOUT": "20"}  # 2**20 cycles
 
 
 class Worker:
@@ -78,7 +80,13 @@ class Worker:
                 stdout=output_write,
                 stderr=output_write,
                 pass_fds=(request_read, reply_write),
-                env={**os.environ, **NO_CALLS_HOME, **env, SCRATCH_VARIABLE: str(self._scratch.path)},
+                env={
+                    **_QUIET_BLAS,
+                    **os.environ,
+                    **NO_CALLS_HOME,
+                    **env,
+                    SCRATCH_VARIABLE: str(self._scratch.path),
+                },
                 start_new_session=True,  # its own group, so that one signal reaches all that it starts
             )
         except OSError as error:

@@ -61,7 +61,7 @@ class OpBackend(Backend[Problem]):
             raise Unsupported(reason)
         machine = context.machine
         on_gpu, solution = self.uses_gpu(spec, machine), self.solution(spec, problem, machine)
-        config = op_config(problem, on_gpu, thread_count(spec, machine), solution, spec.error_floor)
+        config = op_config(problem, on_gpu, thread_count(spec, machine), solution)
         job = self.runner_job(problem, config)
         if self.checks_host_memory and not on_gpu:
             _require_host_memory(problem.operand_bytes)

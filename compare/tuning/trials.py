@@ -127,13 +127,9 @@ class Screening:
 
     def _check_and_time(self, side: Side) -> list[float]:
         check = side.ask(Requests.check)
-        side.measurement.checked = check.checked
-        side.measurement.rel_error = error = check.rel_error
         limit = side.error_limit(self._engine.workload.error_floor(self._case, side.precision))
-        if check.fault:
-            side.mark("wrong", check.fault)
-        elif error is not None and not error <= limit:
-            side.mark("wrong", f"its relative error is {error:.3g}, over the limit of {limit:.3g}")
+        if fault := side.record_check(check, limit):
+            side.mark("wrong", fault)
         elif check.checked == "unchecked":
             side.mark("skipped", "; ".join(["an output that is not checked cannot win", *side.job.notes]))
         if not side.ok:

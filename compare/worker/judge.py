@@ -19,12 +19,23 @@ Array = Any  # numpy's or torch's
 LOST = 0.75
 _LOST_ALLOWANCE = 1.5
 # How many times the limit a part may err. A row of a few values, such as two logits, can flip in a sound model.
-_ROW_ALLOWANCE, _NARROW_ROW_ALLOWANCE, _SLICE_ALLOWANCE = 2, 5, 10
+_ROW_ALLOWANCE, _NARROW_ROW_ALLOWANCE = 2, 5
 _NARROW, _WIDE = 8, 32
 _STANDS_OUT = 10  # times the error of the median slice
 _DEAD = 0.25  # the least error of a part that is all zeros, for it not to be one that was near zero anyway
-# One bad value among millions moves no norm. No rounding is as large as this share of a value.
-_STRAY, _STRAY_ALLOWANCE = 0.25, 15
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """For the parts that are smaller than a row."""
+
+    slice: float = 10  # times the limit
+    value: float = 15
+    # One bad value among millions moves no norm. No rounding is as large as this share of a value.
+    stray: float = 0.25
+
+
+_IN_A_MODEL = Leeway()
 
 
 @dataclass(frozen=True)
@@ -41,9 +52,15 @@ class Errors:
     worst_row_error: float
 
 
-def judge(output: Array, reference: Array, least_rms: float = 0.0, first_row: int = 0) -> Check:
-    """For a block of an op's output. `least_rms` keeps a few values that cancel from inflating the error."""
-    found = errors(output, reference, least_rms, range(first_row, first_row + len(reference)))
+def judge(output: Array, reference: Array, floor: float, least_rms: float = 0.0, first_row: int = 0) -> Check:
+    """For a block of an op's output, whose usual limit is `floor`.
+
+    `least_rms` keeps a few values that cancel from inflating the error.
+    """
+    rows = range(first_row, first_row + len(reference))
+    # One op rounds evenly, while a model's layers amplify the errors of a few values.
+    leeway = Leeway(slice=4, value=8, stray=min(_IN_A_MODEL.stray, 8 * floor))
+    found = errors(output, reference, least_rms, rows, leeway=leeway)
     if not math.isfinite(found.whole):
         return Check(fault="its output is not finite")
     worst = worst_of(found.parts)
@@ -63,7 +80,12 @@ def worst_of(findings: Iterable[Finding]) -> Finding:
 
 
 def errors(
-    output: Array, reference: Array, least_rms: float, rows: Sequence[int], rows_may_flip: bool = False
+    output: Array,
+    reference: Array,
+    least_rms: float,
+    rows: Sequence[int],
+    rows_may_flip: bool = False,
+    leeway: Leeway = _IN_A_MODEL,
 ) -> Errors:
     """`rows` are the numbers by which the user knows those of the first axis."""
     if reference.ndim < 2:
@@ -89,14 +111,14 @@ def errors(
 
     for axis, size in enumerate(reference.shape):
         if axis and size > 1 and count // size >= _NARROW:
-            (index,), error, needed = _worst_slice(squares.along(axis) / (count // size), usual)
+            (index,), error, needed = _worst_slice(squares.along(axis) / (count // size), usual, leeway)
             parts.append(Finding(needed, f"index {index} of axis {axis} errs by {error:.3g}"))
     if reference.ndim > 2 and reference.shape[-1] >= _WIDE:
-        (row, *others), error, needed = _worst_slice(squares.vectors / reference.shape[-1], usual)
+        (row, *others), error, needed = _worst_slice(squares.vectors / reference.shape[-1], usual, leeway)
         parts.append(Finding(needed, f"the vector at {[rows[row], *others]} errs by {error:.3g}"))
     # No value errs by more than its vector does in all, which spares most outputs this pass.
-    if squares.vectors[0].max() > _STRAY**2 * usual and count >= _WIDE:
-        parts += _strays(difference, reference, squares, usual, rows)
+    if squares.vectors[0].max() > leeway.stray**2 * usual and count >= _WIDE:
+        parts += _strays(difference, reference, squares, usual, rows, leeway)
     return Errors(whole, parts, rows[worst], float(row_errors[worst]))
 
 
@@ -104,8 +126,11 @@ class _Squares:
     """Sums of the squared differences, references and outputs, in that order, on the host."""
 
     def __init__(self, *squares: Array) -> None:
-        self.vectors = np.stack([_on_host(square.sum(-1)) for square in squares])
-        self.columns = np.stack([_on_host(s.reshape(-1, s.shape[-1]).sum(0)) for s in squares])
+        by_vector = [square.sum(-1).reshape(-1) for square in squares]
+        by_column = [square.reshape(-1, square.shape[-1]).sum(0) for square in squares]
+        sums, count = _on_host([*by_vector, *by_column]), 3 * len(by_vector[0])
+        self.vectors = sums[:count].reshape(3, *squares[0].shape[:-1])
+        self.columns = sums[count:].reshape(3, -1)
         self.reference = squares[1]
 
     def along(self, axis: int) -> np.ndarray:
@@ -115,31 +140,34 @@ class _Squares:
         return np.moveaxis(self.vectors, axis + 1, 1).reshape(3, self.vectors.shape[axis + 1], -1).sum(2)
 
 
-def _worst_slice(means: np.ndarray, usual: float) -> tuple[list[int], float, float]:
+def _worst_slice(means: np.ndarray, usual: float, leeway: Leeway) -> tuple[list[int], float, float]:
     """Its index, its error and the limit that it needs."""
     wrong, sizes, _ = means
     found = np.sqrt(wrong / sizes.clip(usual / 2))
     index = np.unravel_index(found.argmax(), found.shape)
     error = float(found[index])
     is_lost = error > max(LOST, _STANDS_OUT * float(np.median(found[sizes > 0])) if sizes.any() else 0)
-    return list(map(int, index)), error, error / (_LOST_ALLOWANCE if is_lost else _SLICE_ALLOWANCE)
+    return list(map(int, index)), error, error / (_LOST_ALLOWANCE if is_lost else leeway.slice)
 
 
 def _strays(
-    difference: Array, reference: Array, squares: _Squares, usual: float, rows: Sequence[int]
+    difference: Array, reference: Array, squares: _Squares, usual: float, rows: Sequence[int], leeway: Leeway
 ) -> list[Finding]:
     """A value may err as much as those of its vector and of its column are large."""
     vector = squares.reference.mean(-1)[..., None]
     column = squares.reference.reshape(-1, reference.shape[-1]).mean(0)
     shares = abs(difference) / (abs(reference) + vector.clip(usual).clip(column) ** 0.5)
     share = float(shares.max())
-    if share <= _STRAY:
+    if share <= leeway.stray:
         return []
     row, *others = map(int, np.unravel_index(int(shares.argmax()), tuple(shares.shape)))
-    return [
-        Finding(share / _STRAY_ALLOWANCE, f"the value at {[rows[row], *others]} is far from the reference")
-    ]
+    return [Finding(share / leeway.value, f"the value at {[rows[row], *others]} is far from the reference")]
 
 
-def _on_host(sums: Array) -> np.ndarray:
-    return np.asarray(sums if isinstance(sums, np.ndarray) else sums.cpu(), dtype=np.float64)
+def _on_host(vectors: Sequence[Array]) -> np.ndarray:
+    """End to end, so that a GPU is waited for once."""
+    if isinstance(vectors[0], np.ndarray):
+        return np.concatenate(vectors, dtype=np.float64)
+    import torch
+
+    return torch.cat(list(vectors)).cpu().numpy().astype(np.float64)

@@ -14,13 +14,13 @@ from compare.measure.spec import parse_spec
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.workload import OpWorkload
-from compare.records import CaseResult, Measurement, Round
+from compare.records import CORE_WAIT_FACT, CaseResult, Measurement, Round
 from compare.store.rule_file import load_rule
 from compare.store.run_folder import RunFolder
 from compare.triton_kernels.gemm_rule import Rule
 
 
-def saved_sweep(folder, times):
+def saved_sweep(folder, times, starved=()):
     """`times` holds (case, baseline's time, candidate's); None is a failure."""
 
     def side(name, case, time_ms):
@@ -36,8 +36,21 @@ def saved_sweep(folder, times):
             sides = [
                 side(name, case, time_ms) for name, time_ms in zip(("vendor", "triton"), pair, strict=True)
             ]
-            run.save(CaseResult(case, sides, design="shared", notes=["the GPU was hot"]))
+            facts = {CORE_WAIT_FACT: {"vendor": 0.6}} if case in starved else {}
+            run.save(CaseResult(case, sides, design="shared", notes=["the GPU was hot"], facts=facts))
     return conclude(folder)
+
+
+@pytest.mark.parametrize("clean", [9, 12])
+def test_starved_cases_do_not_feed_the_rule(tmp_path, capsys, monkeypatch, clean):
+    monkeypatch.setattr("compare.render.sweep_view.SweepView.write_files", lambda *_: [])
+    cases = [GemmProblem(1, 64, 64, 64 * k, "fp16").case() for k in range(1, 25)]
+    saved_sweep(tmp_path, [(c, 9.0 if c in cases[clean:] else 1.0, 2.0) for c in cases], cases[clean:])
+    assert f"no rule uses the {24 - clean} cases" in capsys.readouterr().out
+    if clean < 10:
+        assert not (tmp_path / "rule.json").exists()
+    else:
+        assert load_rule(tmp_path / "rule.json").trees == {"fp16": False}
 
 
 def test_a_sweep_is_a_few_lines_its_plots_and_a_rule(tmp_path, capsys, read_csv):

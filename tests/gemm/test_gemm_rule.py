@@ -43,10 +43,25 @@ def test_the_loss_is_on_shapes_that_the_fit_did_not_see():
     rng = random.Random(1)
     points = [Point(sizes, 1.0, math.exp(rng.gauss(0, 0.2))) for sizes in rng.sample(GRID, 40)]
     found = dispatch.derive(points)
-    seen = dispatch.loss(points, [decide(found.tree, *point.sizes) for point in points])
+    tree = dispatch.fit(points, dispatch.TREE_DEPTH)
+    seen = dispatch.loss(points, [decide(tree, *point.sizes) for point in points])
     assert found.losses["tree"].mean_pct > 2 * seen.mean_pct
     # The same shape in another layout must not leak into the fit.
     assert dispatch.derive(points * 3).losses["tree"].mean_pct == pytest.approx(found.losses["tree"].mean_pct)
+
+
+def test_a_tree_that_learnt_the_noise_gives_way_to_one_back_end():
+    rejected = []
+    for seed in range(4):
+        rng = random.Random(seed)
+        points = [Point(sizes, 1.0, math.exp(rng.gauss(0.1, 0.2))) for sizes in rng.sample(GRID, 16)]
+        found = dispatch.derive(points)
+        best = min(found.losses[name].mean_pct for name in ("always_baseline", "always_candidate"))
+        assert max(found.losses["tree"].mean_pct, found.losses["threshold"].mean_pct) <= best
+        if {"rejected_tree", "rejected_threshold"} <= set(found.losses):
+            assert isinstance(dispatch.fit(points, dispatch.TREE_DEPTH), Split)
+            rejected.append((found.tree, found.threshold))
+    assert rejected and set(rejected) == {(False, False)}
 
 
 def test_a_rule_carries_over_to_more_rows_than_were_swept():

@@ -24,7 +24,7 @@ from compare.ops.worker.arrays import Arrays
 from compare.ops.worker.runner import op_config
 
 SMALL = GemmProblem(1, 33, 48, 80, "fp32")
-LARGE = GemmProblem(1, 300, 200, 400, "fp32")  # too large for a whole reference on a CPU
+LARGE = GemmProblem(1, 300, 200, 400, "fp32")
 
 
 def prepared(runner_class, problem, on_gpu=False):
@@ -36,7 +36,7 @@ def prepared(runner_class, problem, on_gpu=False):
 
 def is_right(runner):
     check = runner.check()
-    return not check.fault and check.rel_error <= runner.problem.error_floor
+    return not check.fault and max(check.rel_error, check.needs) <= runner.problem.error_floor
 
 
 @pytest.fixture(autouse=True)

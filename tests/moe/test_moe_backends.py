@@ -35,7 +35,7 @@ def assert_all_right(runner):
     for solution in runner.solutions():
         runner.select(solution)
         check = runner.check()
-        assert not check.fault and check.rel_error < runner.problem.error_floor, solution
+        assert not check.fault and max(check.rel_error, check.needs) < runner.problem.error_floor, solution
         runner.run(runner.copies - 1)
 
 

@@ -51,10 +51,10 @@ def test_a_right_output_passes_and_each_fault_fails(quant_type):
     limit, right = operands.problem.error_floor, token_by_token(operands)
 
     def passes(output):
-        check = operands.judge(output, limit)
-        return not check.fault and check.rel_error <= limit
+        check = operands.judge(output)
+        return not check.fault and max(check.rel_error, check.needs) <= limit
 
-    assert operands.judge(right, limit).rel_error < 1e-5 and passes(right.bfloat16())
+    assert operands.judge(right).rel_error < 1e-5 and passes(right.bfloat16())
     assert not passes(1.1 * right)
     assert not passes(token_by_token(operands, swapped=True))
     assert not passes(token_by_token(operands, without=(5, 3)))

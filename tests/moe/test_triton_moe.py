@@ -31,16 +31,16 @@ FEW, SORTED = "few16+n128k128w4s2x+n256k64w4s2", "sort32+n128k64w4s2th+n256k64w4
 
 
 def prepared(problem, solution=None, runner=TritonMoeRunner):
-    # The interpreter's rounding to fp8 drops the carry into the exponent, which halves one value in thirty.
-    limit = 0.12 if problem.quant.activations == "fp8" and not ON_GPU else problem.error_floor
-    made = runner(op_config(problem, ON_GPU, 1, solution, limit))
+    made = runner(op_config(problem, ON_GPU, 1, solution))
     made.prepare()
     return made
 
 
 def assert_right(runner):
-    check = runner.check()
-    assert not check.fault and 0 < check.rel_error < runner.config["error_floor"], runner.description.columns
+    problem, check = runner.problem, runner.check()
+    # The interpreter's rounding to fp8 drops the carry into the exponent, which halves one value in thirty.
+    limit = 0.12 if problem.quant.activations == "fp8" and not ON_GPU else problem.error_floor
+    assert not check.fault and 0 < max(check.rel_error, check.needs) < limit, runner.description.columns
 
 
 @pytest.mark.parametrize("quant_type", QUANTS)
@@ -155,9 +155,9 @@ def test_a_captured_graph_follows_new_routes(tokens):
     operands, ids = runner.operands, runner.operands.ids[0].flip(0)
     call = runner.call(runner.solutions()[0], ids)
     graph = capture(lambda _: call(), 1)
-    assert operands.judge(operands.out, 0.015).rel_error > 0.5
+    assert operands.judge(operands.out).rel_error > 0.5
     ids.copy_(operands.ids[0])
     graph.replay()
-    assert operands.judge(operands.out, 0.015).rel_error < 0.015
+    assert operands.judge(operands.out).rel_error < 0.015
     stages = {kernel.name: kernel.category for kernel in runner.profile(2)}
     assert stages["triton_moe_gate_up"] == stages["triton_moe_down"] == "gemm"

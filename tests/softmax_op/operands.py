@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 
-from compare.worker.runner import Check
+from compare.ops.worker.check import against_reference
 
 
 class Rows:
@@ -19,10 +19,13 @@ class Rows:
         return {"out": self._out[copy]}
 
     def judge(self, out):
-        x, out = (np.array(self._arrays.wide(each).tolist()) for each in (self._x[0], out))
-        logs = x - np.log(np.exp(x).sum(1, keepdims=True))
-        reference = logs if self._problem.log else np.exp(logs)
-        return Check(math.sqrt(((out - reference) ** 2).sum() / (reference**2).sum()))
+        def reference(_, rows):
+            powers = math.e ** self._arrays.wide(self._x[0][rows])
+            shares = powers / powers.sum(1)[:, None]
+            log = np.log if isinstance(shares, np.ndarray) else type(shares).log
+            return log(shares) if self._problem.log else shares
+
+        return against_reference(self._arrays, out[None], reference, self._problem.error_floor)
 
 
 def torch_softmax(problem, x):

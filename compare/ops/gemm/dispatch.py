@@ -50,6 +50,13 @@ class Loss:
     worst_pct: float
     unusable: int  # other cases, sent to the side that has no valid time
 
+    @property
+    def rank(self) -> tuple[int, float]:
+        return self.unusable, self.mean_pct
+
+    def is_worse_than(self, other: "Loss") -> bool:
+        return self.rank > other.rank or (self.unusable, self.total_pct) > (other.unusable, other.total_pct)
+
 
 @dataclass(frozen=True)
 class Derivation:
@@ -59,7 +66,10 @@ class Derivation:
 
 
 def derive(points: Sequence[Point]) -> Derivation | None:
-    """None if too few shapes ran on both sides. The rules returned are fitted to every shape."""
+    """None if too few shapes ran on both sides. The rules returned are fitted to every shape.
+
+    One that does worse on held-out shapes than one back end throughout gives way to the next simpler one.
+    """
     if len({point.sizes for point in points if point.baseline_ms and point.candidate_ms}) < MIN_SHAPES:
         return None
     fixed: dict[str, Tree] = {
@@ -68,9 +78,18 @@ def derive(points: Sequence[Point]) -> Derivation | None:
         "baseline_above_k_2048": FOLK_RULE,
     }
     losses = {name: loss(points, [decide(tree, *p.sizes) for p in points]) for name, tree in fixed.items()}
+    best = min(("always_baseline", "always_candidate"), key=lambda name: losses[name].rank)
+    kept, kept_loss = fixed[best], losses[best]
+    rules = []
     for name, depth in (("threshold", 1), ("tree", TREE_DEPTH)):
-        losses[name] = loss(points, held_out_choices(points, depth))
-    return Derivation(fit(points, 1), fit(points, TREE_DEPTH), losses)
+        held_out = loss(points, held_out_choices(points, depth))
+        if held_out.is_worse_than(losses[best]):
+            losses[f"rejected_{name}"] = held_out
+        else:
+            kept, kept_loss = fit(points, depth), held_out
+        rules.append(kept)
+        losses[name] = kept_loss
+    return Derivation(rules[0], rules[1], losses)
 
 
 def held_out_choices(points: Sequence[Point], depth: int) -> list[bool]:

@@ -64,6 +64,12 @@ class GemmView(SweepView):
                 say(console, line)
         elif not found.predictions:
             say(console, f"No rule: one needs {dispatch.MIN_SHAPES} shapes that both sides ran.", "dim")
+        if found.starved:
+            say(
+                console,
+                f"note: no rule uses the {found.starved:,} cases that were starved of cores",
+                "yellow",
+            )
         for source in dict.fromkeys(prediction.source for prediction in found.predictions):
             _print_predictions(console, found, source)
 
@@ -100,6 +106,8 @@ def _policy_names(found: Conclusions) -> dict[str, str]:
         "baseline_above_k_2048": f"{found.baseline} when k > 2048",
         "threshold": "best threshold, on held-out shapes",
         "tree": "best tree, on held-out shapes",
+        "rejected_threshold": "a fitted threshold, rejected on held-out shapes",
+        "rejected_tree": "a fitted tree, rejected on held-out shapes",
         "given_rule": "the rule of --rule",
         "winner": "the winner of each shape",
     }
@@ -116,6 +124,7 @@ def _rule_json(analysis: Analysis, position: int, groups: list[Conclusions]) -> 
             "tree": rule.tree_json(derivation.tree),
             "threshold": rule.tree_json(derivation.threshold),
             "cases": len(group.points),
+            "starved_cases": group.starved,
             "range": {
                 name: [min(sizes), max(sizes)]
                 for name, sizes in zip(

@@ -19,6 +19,7 @@ from compare.ops.problem import ITEM_BYTES
 
 Array = Any  # a numpy array or a torch tensor
 
+HALVES = ("fp16", "bf16")
 INT8_LIMIT = 127
 POISON_INT = -(2**31) + 1
 
@@ -33,7 +34,7 @@ class Arrays:
     """Arrays in numpy, on the CPU. Floats are uniform in [-1, 1): zeros would draw less power than real data."""
 
     max_copies = 2048
-    cheap_flops = 2e7  # an fp64 reference of this size takes a few milliseconds
+    block_values = 1 << 22  # of a reference, at a time
 
     def __init__(self) -> None:
         self.cache_bytes = cpu_cache_bytes()
@@ -72,18 +73,22 @@ class Arrays:
     def from_numpy(self, values: np.ndarray, dtype: str | None = None) -> Array:
         return values.astype(_NUMPY_TYPES[dtype]) if dtype else values
 
-    def wide(self, array: Array) -> Array:
-        """In fp64, which holds every int32 exactly."""
-        return array.astype(np.float64)
+    def wide(self, array: Array, precision: str = "fp32") -> Array:
+        """In a type that is exact beside `precision`: fp32 for floats of 16 bits, and else fp64."""
+        return array.astype(np.float32 if precision in HALVES else np.float64)
 
-    def matmul(self, left: Array, right: Array) -> Array:
-        # Not through BLAS, whose threads would go on spinning beside the back end that is timed next.
-        return np.einsum("...mk,...nk->...mn", left, np.ascontiguousarray(right.swapaxes(-1, -2)))
+    def like(self, array: Array, other: Array) -> Array:
+        """In the other's type."""
+        return array.astype(other.dtype, copy=False)
+
+    def is_float(self, array: Array) -> bool:
+        return array.dtype.kind == "f"
 
     def gelu(self, array: Array, tanh_form: bool = False) -> Array:
         if tanh_form:
             return array * (1 + np.tanh(math.sqrt(2 / math.pi) * (array + 0.044715 * array**3))) / 2
-        return array * (1 + np.vectorize(math.erf, otypes=[np.float64])(array / math.sqrt(2))) / 2
+        knots, shares = _normal_distribution()
+        return array * self.like(np.interp(array, knots, shares), array)
 
     def poison(self, output: Array) -> None:
         """Fill with what no right answer holds, so that an element that is never written shows."""
@@ -92,6 +97,13 @@ class Arrays:
     def count_poisoned(self, output: Array) -> int:
         """Infinities count too."""
         return int((~np.isfinite(output) if output.dtype.kind == "f" else output == POISON_INT).sum())
+
+
+@cache
+def _normal_distribution() -> tuple[np.ndarray, np.ndarray]:
+    """numpy has no erf, and Python's is slow. Between these knots a straight line errs by under 1e-8."""
+    knots = np.linspace(-8, 8, 1 << 15)
+    return knots, np.array([math.erfc(-knot / math.sqrt(2)) / 2 for knot in knots.tolist()])
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypedDict, TypeVar
 from compare.errors import InputError
 from compare.ops.problem import OpProblem
 from compare.ops.worker.arrays import Array, Arrays
-from compare.ops.worker.check import unwritten
+from compare.ops.worker.check import unlike, unwritten
 from compare.plugins import entry_of, resolve
 from compare.records import Cell, Json
 from compare.worker.runner import Check, Description, Runner
@@ -38,7 +38,6 @@ class OpConfig(TypedDict):
     on_gpu: bool
     threads: int
     sol: str | None
-    error_floor: float | None  # the user's
     columns: dict[str, Cell]
 
 
@@ -53,16 +52,13 @@ class GraphConfig(OpConfig):
     model: str
 
 
-def op_config(
-    problem: OpProblem, on_gpu: bool, threads: int, sol: str | None = None, error_floor: float | None = None
-) -> OpConfig:
+def op_config(problem: OpProblem, on_gpu: bool, threads: int, sol: str | None = None) -> OpConfig:
     return OpConfig(
         problem_type=entry_of(type(problem)),
         problem=dict(vars(problem)),
         on_gpu=on_gpu,
         threads=threads,
         sol=sol,
-        error_floor=error_floor,
         columns={},
     )
 
@@ -111,10 +107,11 @@ class OpRunner(Runner, Generic[Problem]):
         call_s = time.perf_counter() - started
         if self.allocates:
             outputs = list(returned) if isinstance(returned, tuple) else [returned]
-            shapes = [tuple(getattr(output, "shape", ())) for output in outputs]
-            if shapes != [tuple(output.shape) for output in wanted]:
-                return Check(fault=f"its output has the shape {', '.join(map(str, shapes))}")
-        check = unwritten(self.arrays, outputs[0]) or self.judge(*outputs)
+            if fault := unlike(self.arrays, outputs, wanted):
+                return fault
+        check = self.judge(*outputs)
+        if check.fault or (check.rel_error or 0) > self.problem.error_floor:
+            check = unwritten(self.arrays, outputs[0]) or check
         check.call_s = call_s
         return check
 

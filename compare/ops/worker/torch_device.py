@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from compare.errors import InputError, Unsupported
-from compare.ops.worker.arrays import INT8_LIMIT, POISON_INT, Array, Arrays
+from compare.ops.worker.arrays import HALVES, INT8_LIMIT, POISON_INT, Array, Arrays
 from compare.ops.worker.runner import Call, FunctionConfig, OpConfig, Operands, OpRunner, Problem
 from compare.plugins import resolve
 from compare.records import Kernel
@@ -33,7 +33,7 @@ class TorchArrays(Arrays):
         self.device_name = properties.name
         self.memory_bytes = properties.total_memory
         self.max_copies = 64  # each one is a launch to capture
-        self.cheap_flops = 2e11
+        self.block_values = 1 << 26
         # AMD's data-centre GPUs have 256 MB of last-level cache behind the L2 that they report.
         self.cache_bytes = 256 << 20 if arch.startswith(("gfx94", "gfx95")) else properties.L2_cache_size
         if arch.startswith("gfx94"):
@@ -50,11 +50,14 @@ class TorchArrays(Arrays):
     def from_numpy(self, values: np.ndarray, dtype: str | None = None) -> Array:
         return torch.from_numpy(values).to(self.types[dtype] if dtype else torch.float64).to(self.device)
 
-    def wide(self, array: Array) -> Array:
-        return (array.float() if array.element_size() == 1 else array).double()
+    def wide(self, array: Array, precision: str = "fp32") -> Array:
+        return array.to(torch.float32 if precision in HALVES else torch.float64)
 
-    def matmul(self, left: Array, right: Array) -> Array:
-        return left @ right
+    def like(self, array: Array, other: Array) -> Array:
+        return array.to(other.dtype)
+
+    def is_float(self, array: Array) -> bool:
+        return array.is_floating_point()
 
     def gelu(self, array: Array, tanh_form: bool = False) -> Array:
         return torch.nn.functional.gelu(array, approximate="tanh" if tanh_form else "none")

@@ -38,5 +38,5 @@ class AiterGemmRunner(TensorGemmRunner):
         column_scale = self._column_scale if scale is None else scale[:, None]
         return partial(self._gemm, a, b.T, self._row_scale, column_scale, bias, self._output_type)
 
-    def poison(self, output: torch.Tensor) -> None:
-        self.arrays.poison(torch.empty_like(output, dtype=self._output_type))
+    def outputs(self) -> list[torch.Tensor]:
+        return [torch.empty_like(self.operands.out[0], dtype=self._output_type)]

@@ -1,7 +1,7 @@
 """A GEMM's operands, and the check of its output. Worker side."""
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -9,10 +9,6 @@ from compare.ops.gemm.problem import GemmProblem
 from compare.ops.worker.arrays import INT8_LIMIT, Array, Arrays
 from compare.ops.worker.check import against_reference
 from compare.worker.runner import Check
-
-_PROBES = 4
-_SAMPLED_ROWS = 32
-_MAX_WHOLE_OUTPUTS = 1 << 25
 
 
 class Operands:
@@ -54,52 +50,24 @@ class Operands:
         return self._arrays.rotated(role, dtype, shape, self._copies)
 
     def judge(self, output: Array) -> Check:
-        """The first copy's output against fp64: all of it where that is cheap, or else a digest of it."""
-        arrays, least_rms = self._arrays, self._typical / 4
-        if self._probes is None:
-            return against_reference(arrays.wide(output[..., self._rows, :]), self._reference, least_rms)
-        projected = arrays.matmul(arrays.wide(output), self._probes)
-        return against_reference(projected, self._reference, least_rms * math.sqrt(self._problem.n))
+        """Every value of the first copy's output, against the product in a wider type."""
+        arrays, problem = self._arrays, self._problem
+        wide = partial(arrays.wide, precision=problem.output_type)
+        a, b, output = (each if problem.b > 1 else each[None] for each in (self.a[0], self.b[0], output))
+        b = wide(b)
 
-    @cached_property
-    def _is_cheap(self) -> bool:
-        problem = self._problem
-        outputs = problem.b * problem.m * problem.n
-        return problem.flops <= self._arrays.cheap_flops and outputs <= _MAX_WHOLE_OUTPUTS
+        def reference(matrices: slice, rows: slice) -> Array:
+            product = wide(a[matrices, rows]) @ b[matrices]
+            if self.scale is not None:
+                product *= self.scale
+            if self.bias is not None:
+                product += self.bias
+            return arrays.gelu(product, problem.approximates_gelu) if problem.has_gelu else product
 
-    @cached_property
-    def _probes(self) -> Array | None:
-        """Freivalds' check: (A B) R = A (B R) for random signs R tests every output, without the product."""
-        if self._is_cheap or self._problem.has_gelu:
-            return None
-        return self._arrays.from_numpy(
-            np.random.default_rng(0).choice([-1.0, 1.0], (self._problem.n, _PROBES))
-        )
-
-    @cached_property
-    def _rows(self) -> slice | list[int]:
-        """An activation rules out the projection, so rows are sampled, from the first to the last."""
-        if self._is_cheap or self._probes is not None:
-            return slice(None)
-        return sorted({round(row) for row in np.linspace(0, self._problem.m - 1, _SAMPLED_ROWS).tolist()})
-
-    @cached_property
-    def _reference(self) -> Array:
-        arrays = self._arrays
-        a, b = arrays.wide(self.a[0])[..., self._rows, :], arrays.wide(self.b[0])
-        bias = None if self.bias is None else arrays.wide(self.bias)[None]
-        if self.scale is not None:
-            b = b * arrays.wide(self.scale)
-        if self._probes is not None:
-            b = arrays.matmul(b, self._probes)
-            bias = None if bias is None else arrays.matmul(bias, self._probes)
-        product = arrays.matmul(a, b)
-        if bias is not None:
-            product = product + bias
-        return arrays.gelu(product, self._problem.approximates_gelu) if self._problem.has_gelu else product
+        return against_reference(arrays, output, reference, problem.error_floor, self._typical / 4, problem.k)
 
 
 @lru_cache(maxsize=1)
 def shared_operands(arrays: Arrays, problem: GemmProblem, layout: str, copies: int) -> Operands:
-    """The back ends of a case come one after another, so keeping the last makes its reference once."""
+    """The back ends of a case come one after another, so keeping the last makes its operands once."""
     return Operands(arrays, problem, layout, copies)

@@ -10,10 +10,8 @@ from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.worker.routing import routes_of
 from compare.ops.moe.worker.weights import Layer, as_fp32, empty_like
 from compare.ops.worker.arrays import Array, Arrays
+from compare.ops.worker.check import against_reference
 from compare.worker.runner import Check
-
-# One token's error scatters more than that of all together.
-_TOKEN_ALLOWANCE = 2
 
 
 class Operands:
@@ -51,18 +49,14 @@ class Operands:
             total[tokens] += weight * (hidden @ self.layer.w2.dense(expert).T)
         return total
 
-    def judge(self, output: Array, limit: float) -> Check:
-        """Each token is judged too: one dropped route among thousands hardly moves the whole norm."""
-        errors = ((as_fp32(output) - self.reference) ** 2).sum(1)
-        sizes = (self.reference**2).sum(1)
-        usual = float(sizes.mean()) or 1.0
-        error = math.sqrt(float(errors.mean()) / usual)
-        if not math.isfinite(error):
-            return Check(fault="its output is not finite")
-        strays = int((errors > (_TOKEN_ALLOWANCE * limit) ** 2 * sizes.clip(usual)).sum())
-        if strays and error <= limit:
-            return Check(error, f"{strays:,} of {len(errors):,} tokens are far from the reference")
-        return Check(error)
+    def outputs(self, copy: int) -> dict[str, Array]:
+        return {"out": self.out}
+
+    def judge(self, output: Array) -> Check:
+        """A token is a row, so one dropped route among thousands shows."""
+        return against_reference(
+            self.arrays, output[None], lambda _, tokens: self.reference[tokens], self.problem.error_floor
+        )
 
 
 class _Latest:

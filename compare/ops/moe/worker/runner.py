@@ -8,7 +8,6 @@ from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.worker.operands import Operands, shared_operands
 from compare.ops.worker.arrays import Array
 from compare.ops.worker.runner import Call, OpConfig, OpRunner
-from compare.worker.runner import Check
 
 
 class OrtMoeConfig(OpConfig):
@@ -63,12 +62,6 @@ class MoeRunner(OpRunner[MoeProblem]):
         self._solution = solution
         self.calls = [self.call(copy) for copy in range(self.copies)]
         self.description.columns |= {"sol_id": solution, "copies": self.copies}
-
-    def outputs(self) -> list[Array]:
-        return [self.operands.out]
-
-    def judge(self, *outputs: Array) -> Check:
-        return self.operands.judge(outputs[0], self.config["error_floor"] or self.problem.error_floor)
 
     def close(self) -> None:
         super().close()
