@@ -35,12 +35,12 @@ _HOST_WORK = re.compile(
 # The first match wins. A generated kernel is named after the operators fused into it.
 _OPERATORS: NameRules = (
     ("attention", r"attention|gemm_softmax_gemm|dot_.*(softmax|reduce_max_.*exp_.*reduce_sum)(_.*)?_dot"),
-    ("convolution", r"(de)?convolution"),
+    ("convolution", r"(de)?convolution|channelwise_conv\w*"),
     ("gemm", r"dot|gemm"),
     ("norm", r"(pre)?(add_)?layernorm|batch_norm|lrn|reduce_(mean|sum)_.*r?sqrt"),
     ("softmax", r"(log)?softmax|reduce_max_.*exp_.*reduce_sum"),
     ("other", r"reduce|pooling|topk|arg(max|min)|nonzero|roialign|multinomial|prefix_scan|^op$|^main$"),
-    ("quantize", r"(de)?quantizelinear|unpack_int4|unpack_fp4"),
+    ("quantize", r"(de)?quantizelinear|unpack_int4|unpack_fp4|nearbyint_(.*_)?clip_convert"),
     ("memory", r"contiguous|concat|gather(nd)?|scatter(nd)?|pad|copy|fill|layout|reorder|resize|reverse"),
 )
 _WHOLE_WORDS: NameRules = tuple((category, rf"(^|_)({words})(_|$)") for category, words in _OPERATORS)
