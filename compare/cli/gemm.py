@@ -1,12 +1,13 @@
 """`compare gemm`: the usual op, with shapes from a model and a rule to score."""
 
+from functools import partial
 from typing import Unpack
 
 import click
 
 from compare.cli import op
 from compare.cli.measuring import Command, add_flags, measure, measuring_flags
-from compare.cli.model_flags import dim_flag, shape_flag
+from compare.cli.model_flags import dim_flag, phase_flags, shape_flag
 from compare.cli.op_flags import OpFlags, field_flags, shapes_flag, sizes_flag, tuned_file_flag
 from compare.errors import InputError
 from compare.measure.spec import PRECISIONS
@@ -20,6 +21,8 @@ from compare.store.rule_file import load_rule
 class GemmFlags(OpFlags):
     sizes: list[int]
     from_model: str | None
+    phases: tuple[str, ...]
+    contexts: list[int]
     seq: int | None
     dims: dict[str, int]
     input_shapes: dict[str, list[int]]
@@ -30,7 +33,12 @@ def gemm_flags(command: Command) -> Command:
     flags = [
         sizes_flag("--sizes", text="Sizes for those of m, n and k that have no flag of their own."),
         field_flags(GemmProblem),
-        click.option("--from-model", metavar="MODEL", help="The GEMMs of a catalogue model or an ONNX file."),
+        click.option(
+            "--from-model",
+            metavar="MODEL",
+            help="The GEMMs of a model: a name, a file, a config.json or hf:ID.",
+        ),
+        phase_flags,
         click.option(
             "--seq", type=click.IntRange(min=1), metavar="N", help="With --from-model: the sequence length."
         ),
@@ -65,6 +73,7 @@ def sweep_of(flags: GemmFlags, tuned_file: str | None = None) -> tuple[list[Shap
         raise InputError(
             "--seq, --dim and --shape size a model. Add --from-model; for a table of shapes, use --shapes."
         )
+    op.refuse_phases(flags["phases"], flags["contexts"])
     if flags["sizes"]:
         return GemmWorkload.grid({**dict.fromkeys("mnk", flags["sizes"]), **flags["choices"]}), choices
     if tuned_file is not None and not (grid or flags["shapes"]):
@@ -79,4 +88,5 @@ def _model_shapes(model: str, batches: list[int], flags: GemmFlags) -> list[Shap
 
     options = ModelOptions(seq=flags["seq"], dims=flags["dims"], shapes=flags["input_shapes"])
     console = new_console(stderr=True)
-    return model_shapes(model, batches, options, flags["timeout"], lambda text: say(console, text))
+    tell = partial(say, console)
+    return model_shapes(model, batches, options, flags["timeout"], tell, flags["phases"], flags["contexts"])

@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
+from compare.cli.types import SIZES
+from compare.model.phases import PHASES
+
 Value = TypeVar("Value")
 
 
@@ -21,6 +24,27 @@ def shape_flag(text: str) -> Any:
     return click.option(
         "--shape", "input_shapes", multiple=True, callback=callback, metavar="INPUT=2x3", help=text
     )
+
+
+def phase_flags(command: Callable[..., int]) -> Callable[..., int]:
+    """They reach the command as `phases` and `contexts`."""
+    phase = click.option(
+        "--phase",
+        "phases",
+        type=click.Choice(PHASES, case_sensitive=False),
+        multiple=True,
+        help="Of a language model: reading the prompt, or making one token. Repeatable.",
+    )
+    context = click.option(
+        "--context",
+        "contexts",
+        type=SIZES,
+        multiple=True,
+        callback=lambda _context, _flag, lists: [size for sizes in lists for size in sizes],
+        metavar="LIST",
+        help="The tokens that a phase attends to, such as 128,1024.  [default: 128]",
+    )
+    return phase(context(command))
 
 
 def _size(text: str) -> int:

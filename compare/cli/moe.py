@@ -6,9 +6,11 @@ import click
 
 from compare.cli import op
 from compare.cli.measuring import measure, measuring_flags
-from compare.cli.op_flags import Decorator, OpFlags, field_flags, shapes_flag, tuned_file_flag
+from compare.cli.model_flags import phase_flags
+from compare.cli.op_flags import Decorator, OpFlags, field_flags, shapes_flag, sizes_flag, tuned_file_flag
 from compare.errors import InputError
 from compare.ops.moe.problem import PRECISIONS, MoeProblem
+from compare.ops.moe.shapes import model_shapes
 from compare.ops.moe.workload import MoeWorkload
 
 _HELP = (
@@ -18,6 +20,10 @@ _HELP = (
 
 
 class MoeFlags(OpFlags):
+    from_model: str | None
+    batches: list[int]
+    phases: tuple[str, ...]
+    contexts: list[int]
     shard_intermediate_size: int | None
     dtype: str | None
     use_fp8_w8a8: bool | None
@@ -39,6 +45,9 @@ def _example_flag(name: str, kind: click.ParamType) -> Decorator:
 @click.command(help=op.help_of(MoeWorkload, _HELP))
 @field_flags(MoeProblem)
 @shapes_flag(MoeProblem)
+@click.option("--from-model", metavar="MODEL", help="The expert layer of a config.json or hf:ID.")
+@sizes_flag("--batch", "batches", text="With --from-model: the sequences in a call.  [default: 1]")
+@phase_flags
 @tuned_file_flag
 @_example_flag("shard_intermediate_size", click.IntRange(1, 2**31 - 1))
 @_example_flag("dtype", click.Choice(["fp16", "bf16", "fp8"], case_sensitive=False))
@@ -53,7 +62,12 @@ def _example_flag(name: str, kind: click.ParamType) -> Decorator:
 def command(tuned_file: str | None, **flags: Unpack[MoeFlags]) -> int:
     _translate_example_flags(flags)
     flags["added_backends"] = op.tuned_backends(tuned_file)
-    if tuned_file is not None and not flags["shapes"]:
+    if (model := flags["from_model"]) is not None:
+        op.require_one_source(["--shapes"] * bool(flags["shapes"]) + ["--from-model"])
+        shapes = model_shapes(model, flags["batches"], flags["phases"], flags["contexts"])
+    elif flags["batches"] or flags["phases"] or flags["contexts"]:
+        raise InputError("--batch, --phase and --context size a model. Add --from-model, or use --tokens.")
+    elif tuned_file is not None and not flags["shapes"]:
         shapes = op.tuned_shapes(MoeWorkload, tuned_file, flags) or [{}]
     else:
         shapes = op.shapes_of(MoeWorkload, flags)

@@ -1,5 +1,6 @@
 """The command of an op, and the parts from which an op with flags of its own builds one."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any, Unpack
 
@@ -56,6 +57,11 @@ def overriding(op: Op, choices: Choices) -> Choices:
 def require_one_source(flags: list[str]) -> None:
     if len(flags) > 1:
         raise InputError(f"{flags[0]} and {flags[1]} both choose the shapes. Keep one.")
+
+
+def refuse_phases(phases: Sequence[str], contexts: Sequence[int]) -> None:
+    if phases or contexts:
+        raise InputError("--phase and --context size a model. Add --from-model.")
 
 
 def shapes_of(op: Op, flags: OpFlags) -> list[Shape]:

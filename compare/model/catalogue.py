@@ -42,6 +42,12 @@ class CatalogueEntry:
     revision: str | None = None  # of `hub`: a commit, tag or branch
 
     @property
+    def whole_config(self) -> Json:
+        """As its config.json would be."""
+        heads = {"architectures": [self.architecture]} if self.architecture else {}
+        return self.config | {"model_type": self.model_type, **heads}
+
+    @property
     def longest_seq(self) -> int | None:
         positions = self.config.get("max_position_embeddings") or self.config.get("n_positions")
         if not isinstance(positions, int) or positions < 1:

@@ -17,6 +17,7 @@ from compare.measure.spec import Spec, given_keys
 from compare.measure.workload import Workload
 from compare.model.calibration import Calibration
 from compare.model.catalogue import catalogue_names, load_entry, read_entry
+from compare.model.configs import names_config
 from compare.model.data_set import Sentences, tokenizer_files
 from compare.model.files import identify
 from compare.model.graph_facts import record_source_graphs
@@ -247,7 +248,7 @@ class ModelWorkload(Workload[ModelProblem]):
 
 def open_model(name: str, options: ModelOptions) -> OpenedModel:
     """A name in the catalogue, hf:ID, or a file. Each kind's reader is imported only for it, as some are slow."""
-    if name.startswith("hf:"):
+    if names_config(name):
         from compare.model.hub_model import open_hub_model
 
         return open_hub_model(name, options)

@@ -10,6 +10,9 @@ from compare.files.scratch import ScratchFolder
 from compare.graphs.source_graph import Graph, Node, read_graph
 from compare.graphs.table import SourceNode
 from compare.measure.context import Context
+from compare.model.configs import find_config, names_config
+from compare.model.dimensions import Dimensions, is_decoder, read_dimensions
+from compare.model.phases import Step
 from compare.model.problem import ModelOptions
 from compare.model.workload import open_model
 from compare.ops.gemm.problem import GemmProblem
@@ -19,6 +22,7 @@ from compare.records import Case
 _INTEGER_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 _PRODUCTS = ("MatMul", "Gemm", *_INTEGER_PRODUCTS)
 _GELU_OPS = {"Gelu": "gelu", "Erf": "gelu", "BiasGelu": "gelu", "FastGelu": "gelu-tanh"}
+_GELUS = {"gelu": "gelu", **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu-tanh")}
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,51 @@ class Product:
 
 
 def model_shapes(
+    name: str,
+    batches: Sequence[int],
+    options: ModelOptions,
+    timeout_s: float,
+    say: Callable[[str], None],
+    phases: Sequence[str] = (),
+    contexts: Sequence[int] = (),
+) -> list[Shape]:
+    """Each product as the model has it, and again as the `torch` back end runs it."""
+    if phases or contexts or (names_config(name) and is_decoder(find_config(name).config)):
+        if options.dims or options.shapes or (contexts and options.seq):
+            raise InputError(
+                f"--context alone sizes the phases of {name}. Leave out --seq, --dim and --shape."
+            )
+        sizes = read_dimensions(name)
+        steps = sizes.steps(phases, [options.seq] if options.seq else contexts)
+        return [
+            s
+            for batch in dict.fromkeys(batches or [1])
+            for step in steps
+            for s in _step_shapes(sizes, step, batch)
+        ]
+    return _graph_shapes(name, batches, replace(options, random_weights=names_config(name)), timeout_s, say)
+
+
+def _step_shapes(sizes: Dimensions, step: Step, batch: int) -> list[Shape]:
+    """The linear layers. Attention and the experts are ops of their own."""
+    if sizes.recurrent_layers:
+        raise InputError(
+            f"{sizes.name} has recurrent layers, whose GEMMs its config does not give. Use an ONNX file or --shapes."
+        )
+    products = []
+    for layer in sizes.linears:
+        epilogue = _GELUS.get(layer.activation, "bias") if layer.has_bias else "none"
+        problem = GemmProblem(1, batch * step.queries, layer.outputs, layer.inputs, "", epilogue=epilogue)
+        products += [Product(problem, f"{layer.source} {index}", True) for index in range(layer.count)]
+    if sizes.is_decoder and sizes.vocab_size:  # only a sequence's last token gets logits
+        products.append(Product(GemmProblem(1, batch, sizes.vocab_size, sizes.hidden_size, ""), "last", True))
+    source = f"{sizes.name} batch={batch} phase={step.phase} context={step.context}"
+    return _counted([product.problem for product in products], source) + _rewritten(products, source)
+
+
+def _graph_shapes(
     name: str, batches: Sequence[int], options: ModelOptions, timeout_s: float, say: Callable[[str], None]
 ) -> list[Shape]:
-    """Each product as the graph has it, and again as the `torch` back end runs it."""
     model, shapes = open_model(name, options), []
     model.require_tools()
     precision = "" if model.stored_precision in ("fp32", "int8") else model.stored_precision
@@ -51,8 +97,7 @@ def model_shapes(
             found = [each.problem.in_precision(each.problem.precision or precision) for each in products]
             shapes += _counted(found, source)
             if model.has_program:
-                merged = _counted(list(as_torch_runs(products)), f"{source}, as the torch back end runs it")
-                shapes += [shape | {"is_rewritten": True} for shape in merged]
+                shapes += _rewritten(products, source)
     except (StepFailed, Unsupported) as error:
         if keep_logs := isinstance(error, StepFailed):
             scratch.leave()
@@ -121,6 +166,11 @@ def _require_sizes(name: str, known: int, total: int, say: Callable[[str], None]
         say(
             f"note: {total - known} of the {total} GEMMs of {name} are left out: constant, or of unknown size"
         )
+
+
+def _rewritten(products: Sequence[Product], source: str) -> list[Shape]:
+    merged = _counted(list(as_torch_runs(products)), f"{source}, as the torch back end runs it")
+    return [shape | {"is_rewritten": True} for shape in merged]
 
 
 def _counted(problems: Sequence[GemmProblem], source: str) -> list[Shape]:

@@ -1,8 +1,11 @@
-"""Expert layers from a named set or a table: ours, the old tuner's, or upstream aiter's."""
+"""Expert layers from a model, a named set or a table: ours, the old tuner's, or upstream aiter's."""
 
-from compare.errors import unknown
+from collections.abc import Sequence
+
+from compare.errors import InputError, unknown
 from compare.files.table import Row
-from compare.ops.moe.problem import MoeProblem
+from compare.model.dimensions import read_dimensions
+from compare.ops.moe.problem import ACTIVATIONS, MoeProblem
 from compare.ops.moe.quant import QUANTS
 from compare.ops.shape_files import TYPE_SPELLINGS, Shape, aliases_of, stated, truth
 from compare.ops.tuned.tuned_file import Format
@@ -44,6 +47,26 @@ def shape_of(row: Row) -> Shape:
         quant = QUANTS.get(shape.get("quant_type", ""))
         shape["precision"] = "fp16" if quant and precision == quant.activations else precision
     return shape
+
+
+def model_shapes(
+    name: str, batches: Sequence[int], phases: Sequence[str], contexts: Sequence[int]
+) -> list[Shape]:
+    """A whole layer on one GPU, with the tokens of each step."""
+    sizes = read_dimensions(name)
+    if (experts := sizes.experts) is None:
+        raise InputError(
+            f"{sizes.name} has no experts. For its dense layers, use `compare gemm --from-model`."
+        )
+    layer: Shape = {
+        "hidden_size": sizes.hidden_size,
+        "inter_size": experts.inter_size,
+        "experts": experts.count,
+        "topk": experts.topk,
+        "activation": next((known for known in ACTIVATIONS if known in sizes.activation), sizes.activation),
+    }
+    steps = sizes.steps(phases, contexts)
+    return [layer | {"tokens": batch * step.queries} for batch in batches or [1] for step in steps]
 
 
 def _quantization(row: Row) -> Shape:
