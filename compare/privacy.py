@@ -18,6 +18,17 @@ _RELEVANT_PREFIXES = (
     "ROCR_", "TORCH", "TRITON_", "AITER_",
 )  # fmt: skip
 
+# They change what fp32 means, and for some runtimes only. GPU images often set them.
+_NEVER_INHERITED = (
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE", "ONEDNN_DEFAULT_FPMATH_MODE",
+    "DNNL_DEFAULT_FPMATH_MODE",
+)  # fmt: skip
+
+
+def inherited_variables() -> dict[str, str]:
+    """What a worker gets of our environment."""
+    return {name: value for name, value in os.environ.items() if name not in _NEVER_INHERITED}
+
 
 def safe_value(name: str, value: str) -> str:
     return HIDDEN if _SECRET_NAME.search(name) else _URL_LOGIN.sub(HIDDEN + "@", value)
@@ -31,5 +42,7 @@ def safe_argument(argument: str) -> str:
 
 def switches(extra: Mapping[str, str]) -> dict[str, str]:
     """The inherited variables that bear on speed, and the `extra` ones that the user set."""
-    inherited = {name: value for name, value in os.environ.items() if name.startswith(_RELEVANT_PREFIXES)}
+    inherited = {
+        name: value for name, value in inherited_variables().items() if name.startswith(_RELEVANT_PREFIXES)
+    }
     return {name: safe_value(name, value) for name, value in sorted({**inherited, **extra}.items())}

@@ -81,8 +81,8 @@ class Measurement:
     checked: Checked = "unchecked"
     rel_error: float | None = None
     notes: list[str] = field(default_factory=list)  # for a status other than ok, the reason comes first
-    # How it ran. Shared keys: device, timer, cache, precision, quantization, int8_gemms, model_hash,
-    # versions (library -> version) and switches (name -> value).
+    # How it ran. Shared keys: device, timer, cache, precision, quantization, int8_gemms, model_hash, threads,
+    # fp32_math (ieee or tf32), versions (library -> version) and switches (name -> value).
     facts: Json = field(default_factory=dict)
     columns: dict[str, Cell] = field(default_factory=dict)  # extra columns of its row in summary.csv
     rounds: list[Round] = field(default_factory=list)

@@ -13,6 +13,8 @@ from compare.backends.ort.worker.derive import derive
 from compare.backends.ort.worker.node_map import write_node_map
 from compare.backends.ort.worker.runner import OrtRunner
 from compare.backends.ort.worker.session import Settings
+from compare.model.worker.onnx_tasks import observe_ranges
+from compare.model.worker.rewrite.lower import write_observer
 
 
 def normal(*shape, seed=0):
@@ -53,24 +55,30 @@ class Outcome:
         return np.max([relative_error(*pair) for pair in zip(self.outputs, expected, strict=True)])
 
 
-def derive_file(folder, model, inputs, convert="", fuse=True):
+def derive_file(folder, model, inputs, convert="", fuse=True, **lowering):
     """`model` is a ModelProto, or the path of one. Returns the source's path and the report."""
     if isinstance(model, onnx.ModelProto):
         (folder / "source.onnx").write_bytes(model.SerializeToString())
         model = folder / "source.onnx"
     recipe = {"fed": list(inputs), "convert": convert, "fuse": fuse, "weight_bits": 7}
+    recipe |= {"keep_float": [], "scheme": "dynamic", "ranges": {}} | lowering
+    if recipe["scheme"] != "dynamic":
+        np.savez(folder / "batch.npz", **inputs)
+        names = write_observer(str(model), str(folder / "observer.onnx"), list(inputs))
+        recipe["ranges"] = observe_ranges(str(folder / "observer.onnx"), names, [folder / "batch.npz"])
     derive(str(model), str(folder / "derived.onnx"), str(folder / "report.json"), recipe)
     return model, json.loads((folder / "report.json").read_text())
 
 
-def make_runner(folder, model, inputs, convert="", fuse=True):
-    source, report = derive_file(folder, model, inputs, convert, fuse)
+def make_runner(folder, model, inputs, convert="", fuse=True, **lowering):
+    source, report = derive_file(folder, model, inputs, convert, fuse, **lowering)
     config = {
         "model": str(folder / "derived.onnx"),
         "node_map": str(folder / "nodes.json"),
         "inputs": str(folder / "inputs.npz"),
         "settings": asdict(Settings(threads=1)),
         "precision": convert or "fp32",
+        "quantized": len(report["lowered"]),
         "fuse": fuse,
         "sites": report["sites"],
     }
@@ -81,8 +89,8 @@ def make_runner(folder, model, inputs, convert="", fuse=True):
     return runner, report["notes"]
 
 
-def run(folder, model, inputs, convert="", fuse=True):
-    runner, notes = make_runner(folder, model, inputs, convert, fuse)
+def run(folder, model, inputs, convert="", fuse=True, **lowering):
+    runner, notes = make_runner(folder, model, inputs, convert, fuse, **lowering)
     outputs = runner.infer(runner.inputs)
     runner.start_profiling()
     runner.profile(2)

@@ -167,7 +167,7 @@ def _unlike_baseline(candidate: Measurement, baseline: Measurement) -> list[str]
     """Notes on whatever makes the two times answer different questions."""
     if baseline.status != "ok":
         return []
-    labels = {"device": "device", "timer": "timer", "cache": "cache mode"}
+    labels = {"device": "device", "timer": "timer", "cache": "cache mode", "fp32_math": "fp32 arithmetic"}
     if candidate.facts.get("precision") == baseline.facts.get("precision"):
         labels |= {"quantization": "quantization", "int8_gemms": "count of int8 GEMMs"}
     return [

@@ -15,6 +15,7 @@ from compare import __version__
 from compare.devices import nvidia, rocm
 from compare.devices.device import Device
 from compare.devices.visibility import VISIBILITY_VARIABLES
+from compare.files.cgroup import cpu_quota
 from compare.records import Json
 from compare.worker.runner import cpu_name
 
@@ -33,6 +34,11 @@ class Machine:
     @cached_property
     def cores(self) -> int:
         return usable_cores()
+
+    @cached_property
+    def threads(self) -> int:
+        """One for each physical core that we may use, within the quota: past it, Linux stops them all by turns."""
+        return max(int(min(self.cores, psutil.cpu_count(logical=False) or self.cores, cpu_quota())), 1)
 
     @cached_property
     def listed_nvidia_gpus(self) -> list[Device]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from compare.devices.machine import Machine
 from compare.errors import InputError, unknown
 from compare.privacy import safe_argument, safe_value
 
@@ -120,6 +121,13 @@ def thread_count(text: str) -> int:
     if (count := positive_int(text)) > most:
         raise ValueError(f"at most {most}")
     return count
+
+
+def threads_of(spec: Spec, machine: Machine) -> int:
+    """The same for every runtime, whose own defaults differ, unless this side asks for another count."""
+    with contextlib.suppress(ValueError):
+        return spec.options.get("threads") or thread_count(spec.env.get("OMP_NUM_THREADS", ""))
+    return machine.threads
 
 
 def one_of(*choices: str) -> KeyParser:

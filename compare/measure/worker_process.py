@@ -82,7 +82,7 @@ class Worker:
                 pass_fds=(request_read, reply_write),
                 env={
                     **_QUIET_BLAS,
-                    **os.environ,
+                    **privacy.inherited_variables(),
                     **NO_CALLS_HOME,
                     **env,
                     SCRATCH_VARIABLE: str(self._scratch.path),

@@ -4,15 +4,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import psutil
-
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.files.memory import free_memory_bytes
 from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
-from compare.measure.spec import KeyParser, Spec, nonempty, one_of
-from compare.measure.spec import thread_count as parse_threads
+from compare.measure.spec import KeyParser, Spec, nonempty, one_of, thread_count, threads_of
 from compare.ops.onnx_graph import Graph
 from compare.ops.worker.runner import (
     Call,
@@ -61,10 +58,12 @@ class OpBackend(Backend[Problem]):
             raise Unsupported(reason)
         machine = context.machine
         on_gpu, solution = self.uses_gpu(spec, machine), self.solution(spec, problem, machine)
-        config = op_config(problem, on_gpu, thread_count(spec, machine), solution)
+        config = op_config(problem, on_gpu, threads_of(spec, machine), solution)
         job = self.runner_job(problem, config)
         if self.checks_host_memory and not on_gpu:
             _require_host_memory(problem.operand_bytes)
+        if "threads" in self.keys:
+            job.facts["threads"] = config["threads"]
         job.facts["on_gpu"], job.own_worker = on_gpu, self.needs_own_worker(spec)
         return job
 
@@ -73,7 +72,7 @@ class TorchBackend(OpBackend[Problem]):
     """Its runner is a TorchRunner."""
 
     runtimes: ClassVar[Sequence[str]] = ("torch",)
-    keys: ClassVar[Mapping[str, KeyParser]] = {"device": one_of("cpu", "gpu"), "threads": parse_threads}
+    keys: ClassVar[Mapping[str, KeyParser]] = {"device": one_of("cpu", "gpu"), "threads": thread_count}
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return spec.options.get("device", "gpu" if torch_may_use_gpu(spec, machine) else "cpu") == "gpu"
@@ -141,7 +140,7 @@ class OrtBackend(OpBackend[Problem]):
     """Its runner is an OrtRunner, on ONNX Runtime's CPU kernels."""
 
     runtimes = ("onnxruntime",)
-    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": parse_threads}
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": thread_count}
 
     def needs_own_worker(self, spec: Spec) -> bool:
         return (
@@ -158,11 +157,6 @@ class OrtGraph(OrtBackend[Problem]):
     def runner_job(self, problem: Problem, config: OpConfig) -> Job:
         model = self._graph(problem).encoded()
         return Job.of(ort_runner.GraphRunner, GraphConfig(**config, operands=self._operands, model=model))
-
-
-def thread_count(spec: Spec, machine: Machine) -> int:
-    """The same for every runtime, whose own defaults differ: one for each physical core that we may use."""
-    return spec.options.get("threads") or min(machine.cores, psutil.cpu_count(logical=False) or machine.cores)
 
 
 def _require_host_memory(call_bytes: int) -> None:

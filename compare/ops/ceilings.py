@@ -16,8 +16,7 @@ from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context, environment_of
 from compare.measure.interpreters import lacking
 from compare.measure.registry import backend_for
-from compare.measure.spec import Spec
-from compare.ops.backends import thread_count
+from compare.measure.spec import Spec, threads_of
 from compare.ops.registry import workload_of
 from compare.plugins import WorkerModule
 from compare.records import Json
@@ -46,7 +45,7 @@ class Ceilings:
 
     def of(self, spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> Json:
         """`tflops` and `gbps` on the device of `spec`. Only `gbps` without a precision; empty after a failure."""
-        key = environment_of(spec), thread_count(spec, context.machine), on_gpu, precision
+        key = environment_of(spec), threads_of(spec, context.machine), on_gpu, precision
         if key not in self._known:
             try:
                 self._known[key] = _load(spec, on_gpu, precision, context)
@@ -62,7 +61,7 @@ def _load(spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> 
         raise Unsupported("measuring the ceilings needs torch")
     if on_gpu and not (machine.torch_has_gpu or spec.python):
         raise Unsupported("measuring a GPU's ceilings needs a PyTorch that is built for it")
-    threads = thread_count(spec, machine)
+    threads = threads_of(spec, machine)
     key = {
         "method": _METHOD,
         "machine": machine.describe(),

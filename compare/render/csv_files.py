@@ -15,7 +15,7 @@ Row = dict[str, Cell]
 
 SUMMARY_COLUMNS = (
     "backend", "status", "time_ms", "time_low_ms", "time_high_ms", "gemm_ms", "checked", "rel_error", "note",
-    "rounds", "processes", "device", "timer", "cache", "host", "device_id", "regime",
+    "rounds", "processes", "device", "timer", "cache", "host", "device_id", "regime", "threads",
 )  # fmt: skip
 DIFF_COLUMNS = (
     "baseline", "candidate", "baseline_ms", "candidate_ms", "diff_ms", "speedup", "speedup_low", "speedup_high",
@@ -48,7 +48,7 @@ def summary_row(case: CaseAnalysis, summary: Summary) -> Row:
         "processes": time.processes if time else None,
         **{
             key: facts[key]
-            for key in ("device", "timer", "cache", REGIME_FACT, "quantization", "int8_gemms")
+            for key in ("device", "timer", "cache", REGIME_FACT, "threads", "quantization", "int8_gemms")
             if key in facts
         },
         "host": case.result.host or None,

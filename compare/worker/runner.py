@@ -50,6 +50,18 @@ class Description:
     facts: Json = field(default_factory=dict)
     columns: dict[str, Cell] = field(default_factory=dict)
 
+    def add_simulated_int8(self, on_integers: int, quantized: int) -> None:
+        """For a QDQ graph, of whose layers so many ran on integers. `quantized` is 0 where it is not known."""
+        if not on_integers:
+            self.facts["quantization"] = "simulated: float kernels between Q and DQ"
+            self.notes.append(
+                "int8 is only simulated: no kernel computes on integers, so this is no int8 time"
+            )
+        elif on_integers < quantized:
+            self.notes.append(
+                f"int8 is partly simulated: {quantized - on_integers} of {quantized} quantized layers compute in float"
+            )
+
 
 class Runner(ABC):
     """Any method may raise Unsupported (the row is `skipped`) or StepFailed (`failed`, with that message)."""

@@ -12,6 +12,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from compare.backends.openvino.worker import counters
+from compare.devices.machine import Machine
 from compare.records import Kernel
 
 needs_openvino = pytest.mark.skipif(
@@ -107,7 +108,7 @@ def test_what_it_cannot_do_is_a_marked_row_with_the_cause(cli, tmp_path, read_cs
     _, operator, int8, option = read_csv(tmp_path / "run/summary.csv")
     assert [row["status"] for row in (operator, int8, option)] == ["skipped", "skipped", "failed"]
     assert "Binarizer" in operator["note"]
-    assert "already quantized" in int8["note"]
+    assert "no MatMul, Gemm or Conv" in int8["note"]
     assert "NO_SUCH" in option["note"]
 
 
@@ -115,3 +116,20 @@ def test_what_it_cannot_do_is_a_marked_row_with_the_cause(cli, tmp_path, read_cs
 def test_the_precision_cannot_be_changed_behind_its_back(cli):
     done = cli("bert-tiny", "-b", "openvino,option.inference_precision_hint=bf16", status=2)
     assert "Use precision=" in done.stderr
+
+
+@needs_openvino
+def test_static_int8_is_calibrated_on_other_samples_and_threads_are_alike(
+    cli, tmp_path, read_csv, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    path = save(tmp_path / "m.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"], "product")])
+    x = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+    np.savez(tmp_path / "data.npz", x=x, scale=np.float32(1), unused=[True])
+    flags = "--inputs data.npz --batch 16 --int8 -b ort,int8=static -b openvino --budget 0.1 --out run"
+    cli("model", path, *split(flags))
+    for row in read_csv(tmp_path / "run/summary.csv"):
+        assert (row["status"], row["int8_gemms"], row["threads"]) == ("ok", "1", str(Machine().threads))
+        assert row["quantization"].startswith("static")
+        assert "calibrated on 32 samples; its error and agreement are from the other 32" in row["note"]
+        assert 1e-3 < float(row["rel_error"]) < 0.05

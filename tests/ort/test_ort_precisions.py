@@ -5,8 +5,8 @@ from closeness import relative_error
 from onnx.reference import ReferenceEvaluator
 from ort_models import derive_file, normal, parse, run
 
-from compare.backends.ort.worker.quantize import quantize_columns
 from compare.errors import Unsupported
+from compare.model.worker.rewrite.dynamic_int8 import quantize_columns
 
 X = {"x": normal(8, 32)}
 DENSE = "g (float[8,32] x) => (float[8,16] y) { h = MatMul(x, w) y = Relu(h) }"
@@ -22,15 +22,54 @@ DENSE = "g (float[8,32] x) => (float[8,16] y) { h = MatMul(x, w) y = Relu(h) }"
         ("t = Identity(w) y = MatMul(x, t)", (32, 16)),
     ],
 )
-@pytest.mark.parametrize("opset", [9, 18])
-def test_int8_keeps_the_meaning_of_each_form_of_product(tmp_path, body, weights, opset):
+@pytest.mark.parametrize(
+    ("opset", "scheme"), [(9, "dynamic"), (18, "dynamic"), (9, "unsigned"), (18, "unsigned")]
+)
+def test_int8_keeps_the_meaning_of_each_form_of_product(tmp_path, body, weights, opset, scheme):
     text = f"g (float[8,32] x) => (float[8,16] y) {{ {body} }}"
     model = parse(text, opset, w=normal(*weights), bias=normal(16))
-    outcome = run(tmp_path, model, X, "int8")
+    outcome = run(tmp_path, model, X, "int8", scheme=scheme)
     (gemm,) = (kernel for kernel in outcome.kernels if kernel.category == "gemm")
     assert (gemm.shape, outcome.facts["int8_gemms"]) == ("8x16x32", 1)
     assert "to_y" in gemm.nodes
     assert 1e-4 < outcome.error(model, X) < 0.03
+
+
+@pytest.mark.parametrize("body", ["y = Add(bias, h)", "r = Relu(x) y = Add(h, r)"])
+def test_static_int8_stays_on_integers_before_an_addition(tmp_path, body):
+    text = f"g (float[8,32] x) => (float[8,32] y) {{ h = MatMul(x, w) {body} }}"
+    model = parse(text, w=normal(32, 32), bias=normal(32))
+    outcome = run(tmp_path, model, X, "int8", fuse=False, scheme="unsigned")
+    assert (outcome.facts["int8_gemms"], outcome.notes) == (1, [])
+    assert 1e-4 < outcome.error(model, X) < 0.03
+
+
+def convolutions():
+    first = normal(8, 4, 3, 3)
+    first[0], first[1] = 0, 1e-30  # dead channels, whose biases still count
+    text = "g (float[2,4,9,9] x) => (float[2,8,5,5] y) { c = Conv(x, a, bias) r = Relu(c) y = Conv(r, b) }"
+    return parse(text, a=first, b=normal(8, 8, 3, 3), bias=5 * normal(8)), {"x": normal(2, 4, 9, 9)}
+
+
+def test_static_int8_takes_convolutions(tmp_path):
+    model, inputs = convolutions()
+    outcome = run(tmp_path, model, inputs, "int8", fuse=False, scheme="unsigned")
+    assert (outcome.operators().count("QLinearConv"), outcome.notes) == (2, [])
+    assert 1e-4 < outcome.error(model, inputs) < 0.04
+
+
+def test_q_and_dq_around_float_kernels_do_not_pass_as_int8(tmp_path):
+    model, inputs = convolutions()
+    outcome = run(tmp_path, model, inputs, "int8", fuse=False, scheme="symmetric")  # the form for GPUs
+    assert outcome.facts["quantization"].startswith("simulated")
+    assert outcome.notes[0].startswith("int8 is only simulated")
+    assert 1e-4 < outcome.error(model, inputs) < 0.05
+    derived = onnx.load(tmp_path / "derived.onnx")
+    onnx.checker.check_model(derived, full_check=True)
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in derived.graph.initializer}
+    zeros = [constants[node.input[2]] for node in derived.graph.node if node.op_type.endswith("Linear")]
+    assert len(zeros) == 6
+    assert all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
 
 
 def test_seven_bit_weights_cannot_overflow_a_pair_of_products():

@@ -5,11 +5,13 @@ from typing import ClassVar
 
 from compare.backends.openvino.worker.runner import OpenvinoConfig, OpenvinoRunner
 from compare.devices.machine import Machine
-from compare.errors import InputError, Unsupported
+from compare.errors import InputError
 from compare.measure.backend import Backend, Job
 from compare.measure.context import Context
-from compare.measure.spec import KeyParser, Spec, nonempty, thread_count
+from compare.measure.spec import KeyParser, Spec, nonempty, thread_count, threads_of
+from compare.model.lowering import lowered_file, plan_lowering, record_lowering
 from compare.model.problem import ModelProblem
+from compare.model.worker.rewrite.recipe import Report
 
 # Properties that would make a side's times or its recorded precision untrue, and what to use instead.
 _RESERVED = {
@@ -29,16 +31,30 @@ class OpenvinoBackend(Backend[ModelProblem]):
                 raise InputError(f"-b {spec.text}: option.{name}= is set by compare. Use {_RESERVED[name]}.")
 
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
-        if problem.precision == "int8" and problem.model.stored_precision != "int8":
-            raise Unsupported(
-                "openvino runs int8 only from a file that is already quantized; give one with model="
-            )
-        file = problem.model.onnx(context)
+        source = problem.model.onnx(context)
         properties = {name.upper(): value for name, value in spec.prefixed("option.").items()}
-        if "threads" in spec.options:
-            properties["INFERENCE_NUM_THREADS"] = str(spec.options["threads"])
-        config = OpenvinoConfig(**problem.runner_config(), model=str(file.path), properties=properties)
+        properties["INFERENCE_NUM_THREADS"] = str(threads_of(spec, context.machine))
+        # It lowers to fp16 and bf16 by itself.
+        lowering = plan_lowering(problem, spec, context, "unsigned") if problem.precision == "int8" else None
+        file, report = source.path, Report(notes=[], lowered=[])
+        if lowering and lowering["convert"]:
+            file, report = lowered_file(source, lowering, spec, context)
+        config = OpenvinoConfig(
+            **problem.runner_config(calibrated=file != source.path),
+            model=str(file),
+            source=str(source.path),
+            quantized=len(report["lowered"]),
+            properties=properties,
+        )
         job = Job.of(OpenvinoRunner, config)
-        job.facts = {"graph": "onnx", "model_hash": file.hash, "precision": problem.precision}
-        job.load_bytes = 3 * file.size_bytes  # the model as read, and its weights repacked
+        job.notes = report["notes"]
+        job.facts = {
+            "graph": "onnx",
+            "model_hash": source.hash,
+            "precision": problem.precision,
+            "fp32_math": "ieee",
+        }
+        job.load_bytes = 3 * source.size_bytes  # the model as read, and its weights repacked
+        if lowering:
+            record_lowering(job, problem, lowering)
         return job

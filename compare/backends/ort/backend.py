@@ -2,10 +2,9 @@
 
 import contextlib
 import json
-import platform
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -22,10 +21,12 @@ from compare.logs.ort_profile import GPU_PROVIDERS, provider_word
 from compare.measure.backend import Backend, Job
 from compare.measure.context import Context
 from compare.measure.interpreters import require
-from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count
+from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count, threads_of
+from compare.model.lowering import RECIPE, is_calibrated, plan_lowering, record_lowering
 from compare.model.problem import ModelFile, ModelProblem
+from compare.model.worker.rewrite.recipe import Int8Scheme
 from compare.plugins import WorkerModule
-from compare.worker.runner import cpu_has_vnni, cpu_name
+from compare.worker.runner import cpu_name
 
 if TYPE_CHECKING:
     from compare.backends.ort.worker import derive
@@ -48,6 +49,7 @@ class OrtBackend(Backend[ModelProblem]):
         "threads": thread_count,
         "optimize": one_of(*LEVELS),
         "memory-pattern": on_off,
+        "int8": one_of("dynamic", "static"),
     }
 
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
@@ -61,6 +63,8 @@ class OrtBackend(Backend[ModelProblem]):
                 f"-b {spec.text}: the cpu provider takes no option.NAME=. Add provider=, or use config.NAME= "
                 "for a session setting."
             )
+        if settings.provider in GPU_PROVIDERS and spec.options.get("int8") == "dynamic":
+            raise InputError(f"-b {spec.text}: dynamic int8 is for CPUs. Leave int8= out.")
         if settings.provider != "cpu" or settings.config or spec.python:
             require(["numpy", *self.runtimes], f"-b {spec.text}", spec)
             probe(spec, machine)
@@ -73,32 +77,35 @@ class OrtBackend(Backend[ModelProblem]):
         return int(chosen) if chosen.isdecimal() else 0
 
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
-        settings = settings_of(spec)
-        convert = _conversion(problem, settings.provider)
+        settings = replace(settings_of(spec), threads=threads_of(spec, context.machine))
+        if problem.precision == "bf16" != problem.model.stored_precision and settings.provider == "cpu":
+            raise Unsupported("ONNX Runtime has no bf16 GEMMs or convolutions on a CPU")
+        lowering = plan_lowering(problem, spec, context, _int8_scheme(spec, settings.provider))
+        if problem.precision == "int8" and settings.provider == "tensorrt":
+            settings.provider_options.setdefault("trt_int8_enable", "1")  # or it refuses QDQ
         fuse = spec.preset == "fused" and settings.provider not in COMPILING_PROVIDERS
-        bits = _weight_bits() if convert == "int8" else 0
         source = problem.model.onnx(context)
-        recipe = Recipe(fed=list(problem.inputs.shapes), convert=convert, fuse=fuse, weight_bits=bits)
+        recipe = Recipe(**lowering, fuse=fuse)
         derived = _derive(source, recipe, spec, context)
         report = json.loads((derived / _REPORT).read_text(encoding="utf-8"))
         config: OrtConfig = {
-            **problem.runner_config(),
+            **problem.runner_config(is_calibrated(lowering)),
             "model": str(derived / _MODEL),
             "node_map": str(_node_map(source, derived, settings, spec, context)),
             "settings": asdict(settings),
             "nvidia_model": context.machine.nvidia_model,
+            "quantized": len(report["lowered"]) if lowering["convert"] == "int8" else 0,
             "fuse": fuse,
             "sites": report["sites"],
         }
         job = Job.of(OrtRunner, config)
         job.notes = report["notes"]
         job.load_bytes = sum((derived / name).stat().st_size for name in derived.hashes)
-        job.facts = {"model_hash": source.hash, "provider": settings.provider}
+        job.facts = {"model_hash": source.hash, "provider": settings.provider, "threads": settings.threads}
+        job.facts["fp32_math"] = "tf32" if settings.uses_tf32 else "ieee"
         if spec.preset == "fused" and not fuse:
             job.notes.append(f"{settings.provider} does its own fusion, so it was given the plain graph")
-        if problem.precision == "int8":
-            ours = f"dynamic, uint8 activations per tensor, {bits}-bit weights per channel"
-            job.facts["quantization"] = ours if convert else "the file's own"
+        record_lowering(job, problem, lowering)
         return job
 
 
@@ -130,24 +137,10 @@ def probe(spec: Spec, machine: Machine) -> None:
             raise InputError(f"-b {spec.text}: {cause}{detail}") from error
 
 
-def _conversion(problem: ModelProblem, provider: str) -> str:
-    """The precision to convert the file to, or nothing if it has the right one."""
-    wanted, stored = problem.precision, problem.model.stored_precision
-    if wanted == stored:
-        return ""
-    if stored != "fp32":
-        raise Unsupported(f"the file is already in {stored}, and only fp32 files are converted to {wanted}")
-    if wanted == "bf16" and provider == "cpu":
-        raise Unsupported("ONNX Runtime has no bf16 GEMMs or convolutions on a CPU")
-    if wanted == "int8" and provider in GPU_PROVIDERS:
-        raise Unsupported(f"dynamic int8 is for CPUs; give {provider} a file that is already quantized")
-    return wanted
-
-
-def _weight_bits() -> int:
-    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which full-range weights overflow."""
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return 7 if is_x86 and not cpu_has_vnni() else 8
+def _int8_scheme(spec: Spec, provider: str) -> Int8Scheme:
+    if spec.options.get("int8", "dynamic" if provider == "cpu" else "static") == "dynamic":
+        return "dynamic"
+    return "symmetric" if provider in GPU_PROVIDERS else "unsigned"
 
 
 def _node_map(
@@ -180,4 +173,4 @@ def _derive(source: ModelFile, recipe: Recipe, spec: Spec, context: Context) -> 
             source=str(source.path), target=str(folder / _MODEL), report=str(folder / _REPORT), recipe=recipe
         )
 
-    return cache.cached("ort", {"recipe": _RECIPE, "source": source.hash, **recipe}, build)
+    return cache.cached("ort", {"recipe": [_RECIPE, RECIPE], "source": source.hash, **recipe}, build)

@@ -11,7 +11,16 @@ from compare.errors import InputError, Unsupported
 from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
 from compare.measure.interpreters import require
-from compare.measure.spec import KeyParser, Spec, existing_file, on_off, one_of, positive_int, thread_count
+from compare.measure.spec import (
+    KeyParser,
+    Spec,
+    existing_file,
+    on_off,
+    one_of,
+    positive_int,
+    thread_count,
+    threads_of,
+)
 from compare.model.problem import ModelProblem
 from compare.plugins import WorkerModule
 from compare.store.rule_file import load_rule
@@ -99,7 +108,7 @@ class TorchBackend(Backend[ModelProblem]):
             "triton_is_candidate": rule is not None and _triton_is_candidate(rule),
             "gelu": options.get("gelu"),
             "blas": options.get("blas"),
-            "threads": options.get("threads"),
+            "threads": threads_of(spec, context.machine),
         }
         job = Job.of(runner.TorchRunner, config)
         job.facts, job.load_bytes = {"model_hash": program.hash, "graph": "program"}, program.size_bytes

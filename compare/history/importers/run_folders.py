@@ -18,6 +18,8 @@ _MEASUREMENT_FACTS = (
     "precision",
     "quantization",
     "int8_gemms",
+    "threads",
+    "fp32_math",
     "fused_kernels",
     "nodes_by_provider",
     "layout",

@@ -10,7 +10,8 @@ import numpy as np
 from compare.errors import InputError, StepFailed
 from compare.logs.ort_errors import cause_of
 from compare.model.worker.references import Jobs, write_each
-from compare.worker.model_runner import Arrays
+from compare.model.worker.rewrite.recipe import Ranges
+from compare.worker.model_runner import Arrays, load_arrays
 
 _WAY_OUT = "check=off times a back end without a reference"
 
@@ -37,6 +38,21 @@ def write_references(model: str, jobs: Jobs, may_draw: bool) -> list[int]:
         return outputs
 
     return write_each(jobs, infer, lambda: may_draw)
+
+
+def observe_ranges(observer: str, names: list[str], batches: list[str]) -> Ranges:
+    """`observer` gives the least and the greatest value of each of `names`. One that is not finite has no range."""
+    if not names:
+        return {}
+    try:
+        session = _plain_session(observer)
+        ends = np.array([session.run(None, load_arrays(batch)) for batch in batches], np.float64)
+    except Exception as error:
+        raise StepFailed(
+            f"the model does not run on the inputs that calibrate int8: {_cause(error)}"
+        ) from error
+    found = zip(names, ends[:, 0::2].min(0), ends[:, 1::2].max(0), strict=True)
+    return {name: [least, greatest] for name, least, greatest in found if np.isfinite(greatest - least)}
 
 
 def newest_versions() -> tuple[int, int]:

@@ -67,8 +67,10 @@ class Counters:
         return kernels
 
 
-def _kernels(compiled: Any, counted: set[str], source: Graph) -> tuple[dict[str, Kernel], set[str]]:
-    """Each layer's kernel by the layer's name, and the types in which the products among them compute."""
+def _kernels(
+    compiled: Any, counted: set[str], source: Graph
+) -> tuple[dict[str, Kernel], list[tuple[Category, str]]]:
+    """Each layer's kernel by the layer's name, and the type in which each product among them computes."""
     # Layers that only prepare weights run once, and have no counter.
     operations = [op for op in compiled.get_runtime_model().get_ordered_ops() if op.friendly_name in counted]
     # Numbers stand in for their names, which could be mistaken for those of source nodes.
@@ -85,7 +87,7 @@ def _kernels(compiled: Any, counted: set[str], source: Graph) -> tuple[dict[str,
         layers.append(Node(own, _fact(operation, "layerType"), inputs, [own], origins))
     traced = trace_nodes(source, Graph(layers, []))
     operators = {node.name: node.op for node in source.nodes}
-    kernels, types = {}, set()
+    kernels, types = {}, []
     for operation, layer in zip(operations, layers, strict=True):
         nodes, primitive = traced[layer.name], _fact(operation, "primitiveType")
         category = _category(layer.op, {category_of(operators[node]) for node in nodes})
@@ -94,7 +96,7 @@ def _kernels(compiled: Any, counted: set[str], source: Graph) -> tuple[dict[str,
             f"{layer.op} {primitive}", category, provider, 1, 0.0, nodes
         )
         if category in ("gemm", "convolution"):
-            types.add(_fact(operation, "runtimePrecision"))
+            types.append((category, _fact(operation, "runtimePrecision")))
     return kernels, types
 
 

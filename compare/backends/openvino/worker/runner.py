@@ -24,6 +24,8 @@ _SOURCE_LOCATION = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:")
 
 class OpenvinoConfig(ModelConfig):
     model: str
+    source: str  # the file whose nodes its kernels are tied to
+    quantized: int  # how many products and convolutions `model` was given in int8
     properties: dict[str, str]
 
 
@@ -47,7 +49,7 @@ class OpenvinoRunner(ModelRunner):
         }
         with _explained("take this option"):
             self._core.set_property(_DEVICE, self._properties)
-        self._source = read_graph(config["model"])
+        self._source = read_graph(config["source"])
         with _explained("read the model"):
             self._model = self._core.read_model(config["model"])
             self._model.reshape(
@@ -79,15 +81,16 @@ class OpenvinoRunner(ModelRunner):
 
     def describe(self) -> Description:
         precision, types = self.config["precision"], self._counters.product_types
-        wanted = {"i8", "u8"} if precision == "int8" else {_TYPES[precision]}
-        notes = []
-        if types and not types & wanted:
-            notes.append(f"its products ran in {', '.join(sorted(types))}, not in {precision}")
-        facts = {
-            "versions": {"openvino": self._openvino.__version__.partition("-")[0]},
-            "threads": self._compiled.get_property("INFERENCE_NUM_THREADS"),
-        }
-        return Description(notes, facts)
+        found = Description()
+        found.facts["versions"] = {"openvino": self._openvino.__version__.partition("-")[0]}
+        found.facts["threads"] = self._compiled.get_property("INFERENCE_NUM_THREADS")
+        if precision == "int8":
+            on_integers = [category for category, type_ in types if type_ in ("i8", "u8")]
+            found.facts["int8_gemms"] = on_integers.count("gemm")
+            found.add_simulated_int8(len(on_integers), self.config["quantized"])
+        elif (used := {type_ for _, type_ in types}) and _TYPES[precision] not in used:
+            found.notes.append(f"its products ran in {', '.join(sorted(used))}, not in {precision}")
+        return found
 
     def _compile(self, profiled: bool) -> None:
         with _explained("compile the model"):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from compare.backends.ort.worker.editing import (
+from compare.model.worker.rewrite.editing import (
     CONTRIB,
     Builder,
     constant_of,

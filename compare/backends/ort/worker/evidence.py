@@ -14,6 +14,7 @@ _INT8_GEMMS = {
     "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul", "QGemm", "QAttention",
     "QOrderedMatMul",
 }  # fmt: skip
+_INT8_CONVOLUTIONS = ("QLinearConv", "ConvInteger")
 _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 _NAMED = 3
 
@@ -30,11 +31,15 @@ def describe(runs: Sequence[ProfiledRun], config: OrtConfig) -> Description:
         found.notes.append("no kernel times: this build of ONNX Runtime profiles GPU launches, not kernels")
     _add_fallback(found, runs, provider)
     if any(node.provider in COMPILING_PROVIDERS for node in nodes):
+        if config["precision"] == "int8":
+            found.notes.append(
+                f"{provider} chooses which layers run on integers, and its profile does not tell"
+            )
         return found
     if config["fuse"]:
         _add_fusions(found, nodes, config["sites"])
     if config["precision"] == "int8":
-        _add_int8(found, nodes)
+        _add_int8(found, nodes, config["quantized"])
     if config["precision"] == "fp16":
         _add_emulation(found, nodes)
     return found
@@ -84,10 +89,15 @@ def _fused_kind(operator: str) -> str | None:
     return "layer norm" if operator.endswith(("LayerNormalization", "RMSNormalization")) else None
 
 
-def _add_int8(found: Description, nodes: Sequence[NodeTime]) -> None:
-    found.facts["int8_gemms"] = sum(node.operator in _INT8_GEMMS for node in nodes)
-    if any(node.operator in ("Conv", "FusedConv", "ConvTranspose") for node in nodes):
-        found.notes.append("its convolutions run in floating point")
+def _add_int8(found: Description, nodes: Sequence[NodeTime], quantized: int) -> None:
+    operators = [node.operator for node in nodes]
+    gemms = found.facts["int8_gemms"] = sum(operator in _INT8_GEMMS for operator in operators)
+    on_integers = gemms + sum(operator in _INT8_CONVOLUTIONS for operator in operators)
+    if "DequantizeLinear" in operators:
+        found.add_simulated_int8(on_integers, quantized)
+    if any(operator in ("Conv", "FusedConv", "ConvTranspose") for operator in operators):
+        some = any(operator in _INT8_CONVOLUTIONS for operator in operators)
+        found.notes.append(f"{'some of ' * some}its convolutions run in floating point")
 
 
 def _add_emulation(found: Description, nodes: Sequence[NodeTime]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from compare.backends.ort.worker.editing import made_by, scalar_of
+from compare.model.worker.rewrite.editing import made_by, scalar_of
 
 _AROUND_SOFTMAX = (
     "Add", "Mul", "Div", "Where", "Cast", "Identity", "Dropout", "Reshape", "Max", "QuantizeLinear",

@@ -45,6 +45,11 @@ class Settings:
     # doubles their memory, and puts page faults into a run that should be warm.
     memory_pattern: bool = False
 
+    @property
+    def uses_tf32(self) -> bool:
+        """Only when asked, though it is the default of CUDA's provider and of TensorRT."""
+        return self.provider_options.get("use_tf32", "0").strip().lower() not in ("0", "false")
+
 
 def runtime() -> Any:
     try:
@@ -64,7 +69,7 @@ def open_session(model: str | bytes, settings: Settings, **attributes: object) -
     options = ort.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[settings.optimize])
-    options.intra_op_num_threads = settings.threads or _default_threads()
+    options.intra_op_num_threads = settings.threads or 0
     options.enable_mem_pattern = settings.memory_pattern
     for name, value in settings.config.items():
         options.add_session_config_entry(name, value)
@@ -115,16 +120,17 @@ def _providers(settings: Settings) -> list[tuple[str, dict[str, str]]]:
             f"ONNX Runtime {ort.__version__} has no {settings.provider} provider here, only {', '.join(installed)}. "
             "Install a build that has it, or name that build's interpreter with python=."
         )
+    if not settings.uses_tf32:
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT's provider has no option for it
     if "cuda" in installed and settings.provider != "cpu" and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()  # finds the CUDA libraries that came as Python packages
-    chosen = [(installed[settings.provider], settings.provider_options)]
+    defaults = {"cuda": {"use_tf32": "0"}}
+    if settings.threads:
+        defaults["openvino"] = {"num_of_threads": str(settings.threads)}  # it has a pool of its own
+    chosen = [(installed[settings.provider], defaults.get(settings.provider, {}) | settings.provider_options)]
     if settings.provider == "tensorrt" and "cuda" in installed:
         device = settings.provider_options.get("device_id", "0")
-        chosen.append((installed["cuda"], {"device_id": device}))  # takes the nodes that TensorRT leaves
+        chosen.append(
+            (installed["cuda"], {"device_id": device, "use_tf32": "0"})
+        )  # for the nodes that it leaves
     return chosen
-
-
-def _default_threads() -> int:
-    """0 is the runtime's choice, which counts every core of the machine, even those that we may not use."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    return usable if usable and usable != os.cpu_count() else 0

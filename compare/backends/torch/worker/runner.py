@@ -114,7 +114,8 @@ class TorchRunner(ModelRunner):
         if self._uses_triton or (self._preset == "compile" and self._on_gpu):
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions["triton"] = importlib.metadata.version("triton")
-        facts: Json = {"versions": versions}
+        facts: Json = {"versions": versions, "threads": torch.get_num_threads()}
+        facts["fp32_math"] = "tf32" if _is_tf32_asked() else "ieee"
         if self.config["precision"] == "int8":
             facts |= {"quantization": QUANTIZATION, "int8_gemms": self._outcome.int8_layers}
         return Description([*self._precision_notes(), *self._provider_notes()], facts)
@@ -138,10 +139,11 @@ class TorchRunner(ModelRunner):
     def _configure_libraries(self) -> None:
         if self.config["threads"]:
             torch.set_num_threads(self.config["threads"])
+        torch.set_float32_matmul_precision("high" if _is_tf32_asked() else "highest")
         if self.config["blas"]:
             select_blas(self.config["blas"])
         if self._on_gpu:
-            torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32, in convolutions as in GEMMs
+            torch.backends.cudnn.allow_tf32 = _is_tf32_asked()
             torch.backends.cudnn.benchmark = self._preset != "eager"
 
     def _build(self) -> tuple[torch.fx.GraphModule, Outcome]:
@@ -223,6 +225,11 @@ class TorchRunner(ModelRunner):
             f"{name} {time_ms / total_ms:.0%}" for name, time_ms in self._gemm_ms.most_common()
         )
         return [f"{outcome.triton_layers} of {outcome.layers} linear layers use Triton; GEMM time: {shares}"]
+
+
+def _is_tf32_asked() -> bool:
+    """By the side's own `env.`, since a worker does not inherit this variable."""
+    return os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
 
 
 def _load_program(path: Path) -> torch.export.ExportedProgram:

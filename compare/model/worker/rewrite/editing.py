@@ -10,12 +10,12 @@ CONTRIB = "com.microsoft"
 
 
 class Builder:
-    """Adds nodes to a graph, just before `anchor`. They are named after it, with `purpose`."""
+    """Adds nodes to a graph, just before `anchor` or just after. They are named after it, with `purpose`."""
 
-    def __init__(self, anchor: ir.Node, purpose: str) -> None:
+    def __init__(self, anchor: ir.Node, purpose: str, after: bool = False) -> None:
         assert anchor.graph is not None
         self._graph = anchor.graph
-        self._anchor = anchor
+        self._anchor, self._after = anchor, after
         # A name that began as the anchor's does would be traced as the kernel that computes it.
         self._prefix = f"{purpose}~{anchor.name}~"
         self._count = 0
@@ -26,7 +26,11 @@ class Builder:
         name = self._name()
         values = [ir.Value(name=f"{name}.{index}") for index in range(outputs)]
         node = ir.node(operator, inputs, attributes, domain=domain, outputs=values, name=name)
-        self._graph.insert_before(self._anchor, node)
+        if self._after:
+            self._graph.insert_after(self._anchor, node)
+            self._anchor = node
+        else:
+            self._graph.insert_before(self._anchor, node)
         return values
 
     def add(self, operator: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:

@@ -4,14 +4,14 @@ ONNX Runtime's convert_float_to_float16 has no bf16, and goes by a list of opera
 does not load when an operator that it does not list lacks fp16, or when one that it lists stands in a subgraph.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from compare.backends.ort.worker.editing import CONTRIB, Builder
+from compare.model.worker.rewrite.editing import CONTRIB, Builder
 
 _FLOAT = ir.DataType.FLOAT
 _TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
@@ -26,9 +26,11 @@ _FIXED_RESULTS = {
 }  # fmt: skip
 
 
-def convert_to_half(model: ir.Model, precision: str) -> None:
-    """Needs the types of the values, from shape inference."""
-    _Converter(model, _TYPES[precision]).convert(model.graph)
+def convert_to_half(model: ir.Model, precision: str, kept: Container[ir.Node]) -> list[ir.Node]:
+    """Returns the nodes that now compute in it. Needs the types of the values, from shape inference."""
+    converter = _Converter(model, _TYPES[precision], kept)
+    converter.convert(model.graph)
+    return converter.converted
 
 
 class _Converter:
@@ -37,7 +39,9 @@ class _Converter:
     The borders of every graph stay in fp32, so control flow needs no changes of its own.
     """
 
-    def __init__(self, model: ir.Model, half: ir.DataType) -> None:
+    def __init__(self, model: ir.Model, half: ir.DataType, kept: Container[ir.Node]) -> None:
+        self.converted: list[ir.Node] = []
+        self._kept = kept
         self._opsets = model.opset_imports
         self._half = half
         self._forms: dict[tuple[ir.Value, object], ir.Value] = {}  # a value in the other type, by graph
@@ -61,11 +65,15 @@ class _Converter:
 
     def _convert_node(self, node: ir.Node) -> None:
         if node.domain == "" and node.op_type == "Cast":
-            if node.attributes.get_int("to") == _FLOAT and not self._only_feeds_full_precision(node):
+            stays = node in self._kept or self._only_feeds_full_precision(node)
+            if node.attributes.get_int("to") == _FLOAT and not stays:
+                self.converted.append(node)
                 node.attributes["to"] = ir.AttrInt64("to", self._half)
                 self._mark_short(node.outputs[0])
             return
-        short_inputs, short_outputs = self._short_positions(node)
+        short_inputs, short_outputs = (set(), set()) if node in self._kept else self._short_positions(node)
+        if short_inputs:
+            self.converted.append(node)
         build = Builder(node, "half")
         for index, value in enumerate(node.inputs):
             if (

@@ -4,19 +4,21 @@ ONNX Runtime's quantize_dynamic leaves in fp32 a Gemm with alpha, beta or transA
 an Identity. GPT-2's tied output layer, its largest product, is one of those.
 """
 
+from collections.abc import Container
+
 import numpy as np
 import onnx_ir as ir
 
-from compare.backends.ort.worker.editing import Builder, constant_of, made_by, operand, take_over
+from compare.model.worker.rewrite.editing import Builder, constant_of, made_by, operand, take_over
 
 
-def quantize_gemms(model: ir.Model, weight_bits: int) -> int:
-    """Returns how many it changed. It writes the form that ONNX Runtime's own quantizer does, and fuses."""
+def quantize_gemms(model: ir.Model, weight_bits: int, kept: Container[ir.Node]) -> list[ir.Node]:
+    """Returns those that it replaced. It writes the form that ONNX Runtime's own quantizer does, and fuses."""
     activations: dict[tuple[ir.Value, object], tuple[ir.Value, ...]] = {}
     weights: dict[tuple[ir.Value, object, bool, float], tuple[ir.Value, ir.Value]] = {}
-    count = 0
+    replaced = []
     for node in list(model.graph.all_nodes()):
-        if (matrix := _weights_of(node)) is None:
+        if node in kept or (matrix := weights_of(node)) is None:
             continue
         build, left = Builder(node, "int8"), operand(node, 0)
         if node.attributes.get_int("transA"):
@@ -36,18 +38,20 @@ def quantize_gemms(model: ir.Model, weight_bits: int) -> int:
                 bias = build.add("Mul", bias, build.constant(np.array(beta, np.float32)))
             result = build.add("Add", result, bias)
         take_over(node.outputs[0], result)
-        count += 1
-    return count
+        replaced.append(node)
+    return replaced
 
 
-def quantize_columns(matrix: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """Symmetric integers, and a scale for each column."""
+def quantize_columns(matrix: np.ndarray, bits: int, least_share: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Symmetric integers, and a scale for each column that is at least that share of the median one."""
     largest = np.abs(matrix).max(axis=0)
+    if largest.any():
+        largest = largest.clip(least_share * np.median(largest[largest > 0]))
     scales = np.where(largest > 0, largest / (2 ** (bits - 1) - 1), 1).astype(np.float32)
     return np.ascontiguousarray(np.rint(matrix / scales), np.int8), scales
 
 
-def _weights_of(node: ir.Node) -> np.ndarray | None:
+def weights_of(node: ir.Node) -> np.ndarray | None:
     """The K by N matrix of a product with constant fp32 weights."""
     if node.domain != "" or node.op_type not in ("MatMul", "Gemm"):
         return None

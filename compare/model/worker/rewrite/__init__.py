@@ -1,0 +1,1 @@
+"""Rewrites of an ONNX graph that any back end may use."""
