@@ -87,7 +87,8 @@ def _kernels(
         layers.append(Node(own, _fact(operation, "layerType"), inputs, [own], origins))
     traced = trace_nodes(source, Graph(layers, []))
     operators = {node.name: node.op for node in source.nodes}
-    kernels, types = {}, []
+    kernels = {}
+    types: list[tuple[Category, str]] = []
     for operation, layer in zip(operations, layers, strict=True):
         nodes, primitive = traced[layer.name], _fact(operation, "primitiveType")
         category = _category(layer.op, {category_of(operators[node]) for node in nodes})

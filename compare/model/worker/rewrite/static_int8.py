@@ -77,8 +77,8 @@ class _Quantizer:
         is_conv = node.op_type == "Conv"
         if key not in self._weights:
             integers, scales = quantize_columns(matrix * np.float32(alpha), self._bits, _LEAST_SCALE)
-            if is_conv:
-                integers = np.ascontiguousarray(integers.T).reshape(np.shape(constant_of(node.inputs[1])))
+            if is_conv and (filters := constant_of(node.inputs[1])) is not None:
+                integers = np.ascontiguousarray(integers.T).reshape(filters.shape)
             arrays = integers, scales, np.zeros(len(scales), np.int8)
             self._weights[key] = [build.constant(array) for array in arrays], scales
         constants, scales = self._weights[key]
