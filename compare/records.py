@@ -91,9 +91,12 @@ class Measurement:
     cosine: float | None = None
     # What makes its time no answer to the baseline's question: other sizes, device or cache policy, an impossible
     # rate. Each is a clause, such as "its batch size (64) is not the baseline's (1)", and is shown as a warning.
-    # With any on either side, the verdict is undecided and no gate passes. What a user compares on purpose, such
-    # as two tools, is a note instead.
+    # With any on either side, the verdict is undecided and no gate passes. What only runs the same work
+    # another way, such as another tool, is a note instead.
     unlike: list[str] = field(default_factory=list)
+    # The same for what may be meant, but cannot be checked in saved files: another model file or precision. The
+    # verdict stands, but --require-decision does not pass.
+    variations: list[str] = field(default_factory=list)
     # Why its times are only those that survived: repeats that crashed, a run that was killed. Clauses too, and
     # shown as notes. The verdict stands, but no gate passes.
     incomplete: list[str] = field(default_factory=list)

@@ -9,10 +9,21 @@ from compare.analysis.metrics import MetricDiff, metric_diffs
 from compare.analysis.places import Places, places_of
 from compare.analysis.statistics import Estimate
 from compare.logs.kernel_sums import add_up
-from compare.records import GEMM_CATEGORIES, Case, CaseResult, Kernel, Measurement, Profile, Run, RunInfo
+from compare.records import (
+    CORE_WAIT_FACT,
+    GEMM_CATEGORIES,
+    Case,
+    CaseResult,
+    Kernel,
+    Measurement,
+    Profile,
+    Run,
+    RunInfo,
+)
 
 DEFAULT_TOLERANCE_PCT = 1.0
 FAILURES = ("wrong", "failed", "timeout")  # of the statuses without a time, those that are not by design
+STARVED_SHARE = 0.2  # of the time that a side's threads wanted a core, with none
 
 
 @dataclass
@@ -65,12 +76,26 @@ class Comparison:
         baseline, candidate = self._measurements
         return statistics.speedup(baseline.rounds, candidate.rounds, self.result.design, confidence)
 
+    @property
+    def is_starved(self) -> bool:
+        """Then its times tell of the machine's other work: no rule or choice may be drawn from them."""
+        return any(starved_share(self.result, side.backend) for side in self._measurements)
+
+    @cached_property
+    def doubt(self) -> str:
+        """Why no interval, however narrow, could give a verdict. Empty if one can."""
+        for side in reversed(self._measurements):
+            if side.unlike:
+                return f"for {side.backend}, {side.unlike[0]}"
+        share, name = max((starved_share(self.result, m.backend), m.backend) for m in self._measurements)
+        return f"the threads of {name} waited for a core {share:.0%} of the time" if share else ""
+
     @cached_property
     def verdict(self) -> str:
         for measurement in reversed(self._measurements):
             if measurement.status != "ok":
                 return measurement.status
-        if self.speedup is None or any(measurement.unlike for measurement in self._measurements):
+        if self.speedup is None or self.doubt:
             return "undecided"
         return statistics.verdict(self.speedup, self.tolerance_pct)
 
@@ -82,11 +107,13 @@ class Comparison:
     def groups(self) -> list[GroupDiff]:
         if not self._both_ok:
             return []
-        return group_diffs(self.result, self._measurements, self._places, self.totals_ms, self.tolerance_pct)
+        rows = group_diffs(self.result, self._measurements, self._places, self.totals_ms, self.tolerance_pct)
+        return list(map(_undecided, rows)) if self.doubt else rows
 
     @cached_property
     def categories(self) -> list[GroupDiff]:
-        return category_diffs(self.result.design, self._places, self.tolerance_pct)
+        rows = category_diffs(self.result.design, self._places, self.tolerance_pct)
+        return list(map(_undecided, rows)) if self.doubt else rows
 
     @property
     def _places(self) -> tuple[Places, Places]:
@@ -117,6 +144,14 @@ class Analysis:
     def comparisons(self) -> list[Comparison]:
         return [comparison for case in self.cases for comparison in case.comparisons]
 
+    @property
+    def planned(self) -> int:
+        return int(self.info.settings.get("case_count", 0))
+
+    @property
+    def unfinished(self) -> bool:
+        return len(self.cases) < self.planned
+
 
 def analyse(run: Run) -> Analysis:
     tolerance_pct = run.info.settings.get("tolerance_pct", DEFAULT_TOLERANCE_PCT)
@@ -135,6 +170,16 @@ def samples_per_s(case: Case, summary: Summary) -> float | None:
     return 1e3 * batch / summary.time.value if summary.time and isinstance(batch, int) else None
 
 
+def starved_share(result: CaseResult, backend: str) -> float:
+    """The share of its time that a side waited for a core, if that spoils its time; otherwise 0."""
+    share: float = result.facts.get(CORE_WAIT_FACT, {}).get(backend, 0.0)
+    return share if share >= STARVED_SHARE else 0.0
+
+
+def _undecided(row: GroupDiff) -> GroupDiff:
+    return replace(row, verdict="undecided", members=tuple(map(_undecided, row.members)))
+
+
 def mean_kernels(measurement: Measurement) -> list[Kernel]:
     """One row for each kernel name and category, averaged over the profiled rounds, slowest first."""
     return _by_name(places_of(measurement))
@@ -149,7 +194,7 @@ def _summarise(measurement: Measurement, result: CaseResult) -> Summary:
         return Summary(measurement, None, [], measurement.notes)
     time = statistics.time_ms(measurement.rounds) if measurement.rounds else None
     notes = [
-        *(f"warning: {clause}" for clause in measurement.unlike),
+        *(f"warning: {clause}" for clause in (*measurement.unlike, *measurement.variations)),
         *measurement.notes,
         *measurement.incomplete,
         *_unlike_baseline(measurement, result.measurements[0]),

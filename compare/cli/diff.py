@@ -6,7 +6,7 @@ from typing import Unpack
 
 import click
 
-from compare.cli.measuring import OutputFlags, conclude, output_flags
+from compare.cli.measuring import OutputFlags, agreement_flag, conclude, output_flags
 from compare.errors import InputError
 
 
@@ -19,6 +19,7 @@ from compare.errors import InputError
     help="List the N largest changes in kernels.  [default: 3]",
 )
 @output_flags
+@agreement_flag
 def command(files: tuple[Path, ...], kernels: int | None, **flags: Unpack[OutputFlags]) -> int:
     """Compare saved logs, profiles or run folders. A is the baseline. No GPU is needed.
 
@@ -47,7 +48,7 @@ def command(files: tuple[Path, ...], kernels: int | None, **flags: Unpack[Output
     with RunFolder.create(flags["out"], info, "diff") as folder:
         for result in results:
             folder.save(result)
-    return conclude(folder.path, flags["fail_slower"], flags["require_decision"])
+    return conclude(folder.path, gates=flags)
 
 
 def side_labels(files: Sequence[Path]) -> list[str]:

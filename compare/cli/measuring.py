@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar
 
 import click
 
-from compare.cli.types import NUMBERS, PERCENT, SECONDS
+from compare.cli.types import NUMBERS, PERCENT, SECONDS, SHARE
 from compare.errors import StepFailed
 from compare.measure.spec import PRECISIONS
 
 if TYPE_CHECKING:
+    from compare.analysis.results import Analysis
     from compare.measure.run import BaseRun
     from compare.measure.workload import Workload
 
@@ -21,11 +22,15 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _Decorator = Callable[[Any], Any]
 
 
-class OutputFlags(TypedDict):
-    out: Path | None
-    tolerance: float
+class GateFlags(TypedDict):
     fail_slower: float | None
     require_decision: bool
+    min_agreement: NotRequired[float | None]  # only where there can be labels: see `agreement_flag`
+
+
+class OutputFlags(GateFlags):
+    out: Path | None
+    tolerance: float
 
 
 class SpreadingFlags(TypedDict):
@@ -60,6 +65,25 @@ class SharedFlags(OutputFlags, SpreadingFlags, PrecisionFlags):
     ]  # no flag: a command's own, after the user's or the default ones
 
 
+_GATE_FLAGS: list[_Decorator] = [
+    click.option(
+        "--fail-slower",
+        type=PERCENT,
+        metavar="PCT",
+        help="Exit 1 when a candidate is shown to be more than PCT% slower.",
+    ),
+    click.option(
+        "--require-decision",
+        is_flag=True,
+        help="Exit 4 unless every case is shown to pass the other gates; alone, unless each has a verdict.",
+    ),
+]
+agreement_flag: _Decorator = click.option(
+    "--min-agreement",
+    type=SHARE,
+    metavar="PCT",
+    help="Exit 1 when under PCT% of a side's top labels or tokens are the reference's.",
+)
 _OUTPUT_FLAGS: list[_Decorator] = [
     click.option(
         "--out",
@@ -75,13 +99,7 @@ _OUTPUT_FLAGS: list[_Decorator] = [
         metavar="PCT",
         help="Changes below this count as none.",
     ),
-    click.option(
-        "--fail-slower",
-        type=PERCENT,
-        metavar="PCT",
-        help="Exit 1 when a candidate is shown to be more than PCT% slower.",
-    ),
-    click.option("--require-decision", is_flag=True, help="Exit 4 when a verdict is undecided or skipped."),
+    *_GATE_FLAGS,
 ]
 _MEASURING_FLAGS: list[_Decorator] = [
     click.option(
@@ -145,6 +163,11 @@ def spreading_flags(command: Command) -> Command:
     return add_flags(_SPREADING_FLAGS, command)
 
 
+def gate_flags(command: Command) -> Command:
+    """The command takes them as `**flags: Unpack[GateFlags]`."""
+    return add_flags([*_GATE_FLAGS, agreement_flag], command)
+
+
 def output_flags(command: Command) -> Command:
     """The command takes them as `**flags: Unpack[OutputFlags]`."""
     return add_flags(_OUTPUT_FLAGS, command)
@@ -202,7 +225,7 @@ def measure(workload: "Workload[Any]", flags: SharedFlags) -> int:
     if flags["dry_run"]:
         print_plan(run, flags)
         return 0
-    return conclude(execute(run), flags["fail_slower"], flags["require_decision"])
+    return conclude(execute(run), gates=flags)
 
 
 def execute(run: "BaseRun") -> Path:
@@ -222,19 +245,31 @@ def execute(run: "BaseRun") -> Path:
     return folder.path
 
 
-def conclude(folder: Path, fail_slower: float | None = None, require_decision: bool = False) -> int:
-    """Write and show the outputs of a run folder, and return the exit status."""
-    from compare.analysis.gates import outcome
+def conclude(
+    folder: Path,
+    fail_slower: float | None = None,
+    require_decision: bool = False,
+    *,
+    gates: GateFlags | None = None,
+) -> int:
+    """Write and show the outputs of a run folder, and return the exit status. `gates` has all gates' flags."""
     from compare.outputs import view_of, write_outputs
     from compare.render.terminal import new_console, say
 
     analysis = write_outputs(folder)
-    messages = new_console(stderr=True)
-    say(messages, f"Results are in {folder}", "dim")
+    say(new_console(stderr=True), f"Results are in {folder}", "dim")
     view_of(analysis).print(new_console(), analysis)
-    result = outcome(analysis, fail_slower, require_decision)
+    return exit_status(analysis, gates or {"fail_slower": fail_slower, "require_decision": require_decision})
+
+
+def exit_status(analysis: "Analysis", flags: GateFlags) -> int:
+    """Says why, too."""
+    from compare.analysis.gates import Gates, outcome
+    from compare.render.terminal import new_console, say
+
+    result = outcome(analysis, Gates.of(flags))
     if result.reason:
-        say(messages, f"compare: {result.reason}")
+        say(new_console(stderr=True), f"compare: {result.reason}")
     return int(result.status)
 
 

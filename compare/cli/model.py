@@ -5,7 +5,7 @@ from typing import Unpack
 
 import click
 
-from compare.cli.measuring import SharedFlags, measure, measuring_flags
+from compare.cli.measuring import SharedFlags, agreement_flag, measure, measuring_flags
 from compare.cli.model_flags import dim_flag, shape_flag
 from compare.cli.types import SIZES
 
@@ -46,6 +46,7 @@ from compare.cli.types import SIZES
 )
 @click.option("--no-mask", is_flag=True, help="Export the model without an attention mask.")
 @measuring_flags(("fp32", "fp16", "bf16", "int8"))
+@agreement_flag
 def command(
     name: str,
     batches: tuple[tuple[int, ...], ...],

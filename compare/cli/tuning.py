@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from compare.analysis.gates import Exit, Outcome, outcome
+from compare.analysis.gates import Exit, Gates, Outcome, outcome
 from compare.analysis.results import Analysis
 from compare.cli.measuring import SharedFlags, execute, plan_run, print_plan
 from compare.ops.tuned.tuned_file import TunedFile
@@ -66,7 +66,10 @@ def _outcome(analysis: Analysis, some_were_tuned: bool, flags: SharedFlags) -> O
             Exit.MEASUREMENT_FAILED, f"No solution works for {failed} of {len(analysis.cases)} problems."
         )
     if won:
-        return outcome(replace(analysis, cases=won), flags["fail_slower"], flags["require_decision"])
+        # Where the baseline won, nothing has become slower.
+        beaten = [case for case in won if case.comparisons]
+        info = replace(analysis.info, settings={**analysis.info.settings, "case_count": len(beaten)})
+        return outcome(Analysis(info, beaten), Gates.of(flags)) if beaten else Outcome(Exit.DONE)
     if some_were_tuned:
         return Outcome(Exit.DONE)
     return Outcome(Exit.MEASUREMENT_FAILED, "Nothing was tuned: every problem was skipped.")

@@ -11,7 +11,8 @@ class Number(click.ParamType):
 
     name = "number"
 
-    def __init__(self, zero_allowed: bool = False, suffix: str = "") -> None:
+    def __init__(self, zero_allowed: bool = False, suffix: str = "", most: float = math.inf) -> None:
+        self._most = most
         self._zero_allowed = zero_allowed
         self._suffix = suffix
 
@@ -23,6 +24,8 @@ class Number(click.ParamType):
         if not (0 < number < math.inf or (number == 0 and self._zero_allowed)):
             least = "of 0 or more" if self._zero_allowed else "above 0"
             self.fail(f"expected a number {least}, not {value!r}.", param, ctx)
+        if number > self._most:
+            self.fail(f"expected at most {self._most:g}, not {value!r}.", param, ctx)
         return number
 
 
@@ -55,5 +58,6 @@ class Sizes(click.ParamType):
 
 SECONDS = Number(suffix="s")
 PERCENT = Number(zero_allowed=True, suffix="%")
+SHARE = Number(zero_allowed=True, suffix="%", most=100)
 SIZES = Sizes()
 NUMBERS = Sizes(least=0)

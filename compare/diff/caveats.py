@@ -12,6 +12,8 @@ _MOST_INPUTS = 10
 _PROBLEM_LABELS = {"batch": "batch size", "b": "batch size"}
 # A different device or timer is reported for every kind of run, by the analysis.
 _FACT_LABELS = {"tool": "tool", "target": "kind of device", "backend": "back end"}
+_WAYS_OF_RUNNING = ("tool", "back end")
+_VARIATIONS = ("model", "precision")
 
 
 def add_caveats(result: CaseResult, problems: Sequence[dict[str, Cell]]) -> None:
@@ -26,7 +28,7 @@ def add_caveats(result: CaseResult, problems: Sequence[dict[str, Cell]]) -> None
             if measurement.facts["tool"] == "migraphx-driver perf":
                 measurement.columns |= provider_columns(kernels[index])
         if index and baseline.status == "ok":
-            measurement.notes[:0] = _unlike(measurement, baseline, problems[index], problems[0])
+            _mark_unlike(measurement, baseline, problems[index], problems[0])
             if kernels[0] and kernels[index]:
                 measurement.notes += _without_totals(measurement, baseline, kernels[index], kernels[0])
 
@@ -45,9 +47,9 @@ def _drop_unshared_detail(measurements: Sequence[Measurement]) -> None:
         ]
 
 
-def _unlike(
+def _mark_unlike(
     candidate: Measurement, baseline: Measurement, ours: dict[str, Cell], theirs: dict[str, Cell]
-) -> list[str]:
+) -> None:
     pairs = [
         (label, candidate.facts.get(key), baseline.facts.get(key)) for key, label in _FACT_LABELS.items()
     ]
@@ -70,21 +72,27 @@ def _unlike(
         pairs += [(f"input {name}", sizes, inputs[1].get(name)) for name, sizes in sorted(inputs[0].items())][
             :_MOST_INPUTS
         ]
-    notes = [
-        f"warning: its {label} ({own}) is not the baseline's ({other})"
-        for label, own, other in pairs
-        if own is not None and other is not None and own != other
-    ]
+    notes = []
+    for label, own, other in pairs:
+        if own is not None and other is not None and own != other:
+            clause = f"its {label} ({own}) is not the baseline's ({other})"
+            if label in _WAYS_OF_RUNNING:
+                notes.append(f"warning: {clause}")
+            else:
+                (candidate.variations if label in _VARIATIONS else candidate.unlike).append(clause)
     made, theirs_made = (side.facts.get("node_shapes", {}) for side in (candidate, baseline))
     if node := next((name for name in made if theirs_made.get(name, made[name]) != made[name]), None):
-        notes.append(
-            f"warning: its batch size or input shape is not the baseline's: {node} makes {made[node]}, "
+        candidate.unlike.append(
+            f"its batch size or input shape is not the baseline's: {node} makes {made[node]}, "
             f"not {theirs_made[node]}"
         )
     layouts = {side.facts.get("layout") for side in (candidate, baseline)} - {None}
     if len(layouts) > 1 and ours.get("m") == theirs.get("n") != ours.get("n") == theirs.get("m"):
         notes.append("one tool is column-major and the other row-major, so swapped m and n are the same GEMM")
-    return notes
+        candidate.unlike = [clause for clause in candidate.unlike if not clause.startswith("its m x n x k")]
+        if ours.get("k") != theirs.get("k"):
+            candidate.unlike.append(f"its k ({ours.get('k')}) is not the baseline's ({theirs.get('k')})")
+    candidate.notes[:0] = notes
 
 
 def _gemm_size(problem: dict[str, Cell]) -> str | None:

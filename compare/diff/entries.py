@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from compare.analysis.results import starved_share
 from compare.errors import InputError
 from compare.files.limits import MAX_CASES
 from compare.logs.logged import MOST_PROFILES, LoggedRun
 from compare.logs.recognise import KNOWN_FILES, read_runs
-from compare.records import Cell, Json, Measurement, Profile, Round
+from compare.records import CaseResult, Cell, Json, Measurement, Profile, Round
 from compare.store import run_folder
 
 MOST_ROUNDS = 1000  # beyond this, neighbouring repeats share a round
@@ -47,14 +48,14 @@ class _Repeats:
 
     def entry(self) -> Entry:
         run, notes = self.first, list(self.notes)
-        if self.left_out:
-            count = len(self.left_out)
-            notes.append(
-                f"{count} of its {count + len(self.totals_ms)} runs left out: {self.left_out[0].notes[0]}"
-            )
         measurement = Measurement(
             "", run.status, run.checked, notes=notes, facts={"tool": run.tool, **run.facts}
         )
+        if self.left_out:
+            count = len(self.left_out)
+            measurement.incomplete.append(
+                f"{count} of its {count + len(self.totals_ms)} runs left out: {self.left_out[0].notes[0]}"
+            )
         if run.status == "ok":
             # Each repeat was a process of its own.
             size = math.ceil(len(self.totals_ms) / MOST_ROUNDS) or 1
@@ -81,18 +82,29 @@ def read_entries(path: Path) -> list[Entry]:
 def _of_run_folder(path: Path) -> list[Entry]:
     if not run_folder.is_run_folder(path):
         raise InputError(f"{path} is a folder with no {run_folder.INFO_FILE}. Give {KNOWN_FILES}.")
+    run = run_folder.read_run(path)
+    done, planned = len(run.results), run.info.settings.get("case_count", 0)
+    cut_short = [f"only {done:,} of its run's {planned:,} cases are finished"] * (done < planned)
     return [
         Entry(
             {"case": result.case.name, **result.case.columns},
             measurement.backend,
             replace(
-                measurement, facts={"tool": "compare", "backend": measurement.backend, **measurement.facts}
+                measurement,
+                facts={"tool": "compare", "backend": measurement.backend, **measurement.facts},
+                incomplete=[*measurement.incomplete, *cut_short],
+                unlike=[*measurement.unlike, *_starvation(result, measurement)],
             ),
             result.facts,
         )
-        for result in run_folder.read_run(path).results
+        for result in run.results
         for measurement in result.measurements
     ]
+
+
+def _starvation(result: CaseResult, measurement: Measurement) -> list[str]:
+    share = starved_share(result, measurement.backend)
+    return [f"its threads waited for a core {share:.0%} of the time"] if share else []
 
 
 def _of_log(path: Path) -> list[Entry]:

@@ -125,6 +125,8 @@ def _case(
             entry.measurement,
             backend=label,
             notes=[*entry.measurement.notes],
+            unlike=[*entry.measurement.unlike],
+            variations=[],
             columns={**entry.measurement.columns},
         )
         if entry

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,7 +21,7 @@ _LEAST_KEPT_SHARE = 0.2  # a side that is crowded in more of its rounds may be c
 class _Reading(NamedTuple):
     label: str
     turn: Turn
-    running_ns: int
+    wanted_ns: int
     waiting_ns: int
 
 
@@ -34,13 +35,16 @@ class Contention:
 
     @contextlib.contextmanager
     def watching(self, label: str, pid: int, turn: Turn) -> Iterator[None]:
-        before = thread_times(pid)
+        before, started_ns = thread_times(pid), time.monotonic_ns()
         yield
         running_ns = waiting_ns = 0
         for thread, (running, waiting) in thread_times(pid).items():
             earlier = before.get(thread, (0, 0))
             running_ns, waiting_ns = running_ns + running - earlier[0], waiting_ns + waiting - earlier[1]
-        self._readings.append(_Reading(label, turn, running_ns, waiting_ns))
+        # A side that mostly sleeps or blocks has still only lost its waits out of the whole round.
+        wanted_ns = max(running_ns + waiting_ns, time.monotonic_ns() - started_ns)
+        if running_ns + waiting_ns:
+            self._readings.append(_Reading(label, turn, wanted_ns, waiting_ns * (waiting_ns > _WAKING_NS)))
         self._turns.add(turn)
         if waiting_ns > max(_WAKING_NS, _CROWDED_SHARE * (running_ns + waiting_ns)):
             process, index = turn
@@ -66,7 +70,7 @@ class Contention:
         aside, wanted, waiting = self.to_set_aside(), Counter[str](), Counter[str]()
         for reading in self._readings:
             if reading.turn not in aside:
-                wanted[reading.label] += reading.running_ns + reading.waiting_ns
+                wanted[reading.label] += reading.wanted_ns
                 waiting[reading.label] += reading.waiting_ns
         return {label: round(waiting[label] / total, 3) for label, total in wanted.items() if total > 0}
 

@@ -53,8 +53,8 @@ def findings(analysis: Analysis) -> list[Finding]:
 
 
 def unfinished(analysis: Analysis) -> str:
-    done, planned = len(analysis.cases), analysis.info.settings.get("case_count", 0)
-    return f"Only {done:,} of this run's {planned:,} cases are finished." if done < planned else ""
+    done, planned = len(analysis.cases), analysis.planned
+    return f"Only {done:,} of this run's {planned:,} cases are finished." if analysis.unfinished else ""
 
 
 def by_concern(cases: Sequence[CaseAnalysis]) -> list[CaseAnalysis]:

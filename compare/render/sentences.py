@@ -7,7 +7,6 @@ from compare.analysis import statistics
 from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.statistics import Estimate
-from compare.records import CORE_WAIT_FACT
 from compare.render.text import duration, error_text, ratio, ratio_range
 
 _NO_TIME = {
@@ -17,7 +16,6 @@ _NO_TIME = {
     "skipped": "was skipped",
 }
 _DISTORTED_PROFILE = 1.5
-_STARVED = 0.2
 _PLAIN_CHANGE = 0.1  # worth explaining even without an interval
 _WHEN_STARVED = "Measure again on an idle machine, or with fewer threads."
 _CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
@@ -36,7 +34,6 @@ def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
         _verdict(comparison, comparison.speedup, budget_s),
         _cause(comparison),
         _errors(baseline, candidate),
-        _contention(comparison),
     )
     return " ".join(part for part in parts if part)
 
@@ -71,7 +68,7 @@ def profile_warning(summary: Summary) -> str:
 
 def contention_warning(comparisons: Sequence[Comparison]) -> str:
     """For a tally, whose mean and extremes would otherwise pass for those of an idle machine."""
-    starved = sum(_longest_wait(comparison)[0] >= _STARVED for comparison in comparisons)
+    starved = sum(comparison.is_starved for comparison in comparisons)
     if not starved:
         return ""
     return (
@@ -107,6 +104,8 @@ def _verdict(comparison: Comparison, speedup: Estimate, budget_s: float | None) 
     opening = f"Undecided: {measured}"
     if comparison.baseline.measurement.unlike or comparison.candidate.measurement.unlike:
         return f"{opening}, but they did not do the same work; see the warnings."
+    if comparison.doubt:
+        return f"{opening}, but {comparison.doubt}." + f" {_WHEN_STARVED}" * comparison.is_starved
     if speedup.rounds < statistics.MIN_ROUNDS:
         return f"{opening}, but a verdict needs {statistics.MIN_ROUNDS} runs a side, not {speedup.rounds}."
     return f"{opening} ({_sureness(speedup)}). {_way_to_decide(comparison, speedup, budget_s)}".strip()
@@ -177,20 +176,6 @@ def _errors(baseline: Summary, candidate: Summary) -> str:
     if baseline.measurement.checked == candidate.measurement.checked == "unchecked":
         return "Outputs were not checked."
     return f"Output error: {output_error(candidate)}, against {output_error(baseline)} for the baseline."
-
-
-def _contention(comparison: Comparison) -> str:
-    share, name = _longest_wait(comparison)
-    if share < _STARVED:
-        return ""
-    return f"Take care: the threads of {name} waited for a core {share:.0%} of the time. {_WHEN_STARVED}"
-
-
-def _longest_wait(comparison: Comparison) -> tuple[float, str]:
-    shares = comparison.result.facts.get(CORE_WAIT_FACT, {})
-    return max(
-        (shares.get(side.backend, 0.0), side.backend) for side in (comparison.baseline, comparison.candidate)
-    )
 
 
 def _rounded_up(value: float) -> float:

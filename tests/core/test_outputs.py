@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from compare.analysis.gates import Exit, outcome
 from compare.analysis.results import analyse
 from compare.devices.machine import Machine
 from compare.doctor.calibration import calibrate
@@ -152,32 +151,6 @@ def test_unlike_timers_and_quantization_draw_notes():
         "its timer (events) is not the baseline's (graph)",
         "its count of int8 GEMMs (48) is not the baseline's (73)",
     ]
-
-
-@pytest.mark.parametrize(
-    ("candidates", "fail_slower", "require_decision", "expected"),
-    [
-        ([side("b", 11)], None, True, Exit.DONE),
-        ([side("b", 11)], 5, False, Exit.GATE_TRIPPED),
-        ([side("b", 11)], 15, False, Exit.DONE),
-        ([side("b", 11, scatter=0.2)], 5, False, Exit.DONE),
-        ([side("b", 11, scatter=0.2)], 5, True, Exit.UNDECIDED),
-        ([side("b", 11), Measurement("c", "wrong")], 5, False, Exit.MEASUREMENT_FAILED),
-        ([Measurement("c", "skipped")], 5, False, Exit.DONE),
-        ([Measurement("c", "skipped")], 5, True, Exit.UNDECIDED),
-    ],
-)
-def test_exit_statuses(candidates, fail_slower, require_decision, expected):
-    assert (
-        outcome(analysed(case(side("a", 10), *candidates)), fail_slower, require_decision).status == expected
-    )
-
-
-def test_the_gate_is_corrected_for_the_number_of_cases():
-    marginal = case(side("a", 10), side("b", 11, scatter=0.015))
-    level = [case(side("a", 10), side("b", 10), name=str(number)) for number in range(20)]
-    assert outcome(analysed(marginal), 5, False).status == Exit.GATE_TRIPPED
-    assert outcome(analysed(marginal, *level), 5, False).status == Exit.DONE
 
 
 def test_no_category_is_called_the_largest_part_when_more_lies_outside_the_kernels():

@@ -24,6 +24,10 @@ def figures(read):
         measurement, kernels = entry.measurement, {}
         for kernel in measurement.profiles[0].kernels if measurement.profiles else []:
             kernels[kernel.name] = kernels.get(kernel.name, 0) + kernel.time_ms
-        return [round_.samples_ms[0] for round_ in measurement.rounds], kernels, " | ".join(measurement.notes)
+        return (
+            [round_.samples_ms[0] for round_ in measurement.rounds],
+            kernels,
+            " | ".join(measurement.notes + measurement.incomplete),
+        )
 
     return figures

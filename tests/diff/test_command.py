@@ -125,7 +125,7 @@ def test_sweeps_with_nothing_in_common_are_refused(pair):
 )
 def test_unlike_logs_draw_a_warning(pair, candidate, warning):
     (result,) = pair(perf_log(), candidate)
-    assert f"warning: {warning}" in " ".join(result.measurements[1].notes)
+    assert f"warning: {warning}" in " ".join(analyse_case(result, 1).summaries[1].notes)
 
 
 def test_other_gpus_draw_a_warning_and_like_logs_none(pair):

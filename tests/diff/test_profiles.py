@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from compare.analysis.results import analyse_case
 from compare.diff.pairing import pair_files
 from compare.errors import InputError
 from compare.logs import recognise
@@ -173,7 +174,7 @@ def ort_profile_at(*batches):
 )
 def test_ort_profiles_of_other_or_mixed_batch_sizes_draw_a_warning(read, batches, warning):
     (result,) = pair_files(["a", "b"], [read(ort_profile_at(1, 1, 1)), read(ort_profile_at(*batches))])
-    warnings = [note for note in result.measurements[1].notes if note.startswith("warning")]
+    warnings = [note for note in analyse_case(result, 1).summaries[1].notes if note.startswith("warning")]
     assert [warning in note for note in warnings] == [True] * bool(warning)
 
 

@@ -26,7 +26,10 @@ def test_the_frozen_files_are_unchanged(frozen):
 
 
 @pytest.mark.parametrize(("release", "run"), RUNS, indirect=["release"], ids=lambda each: Path(each).name)
-def test_a_run_folder_reports_the_same_figures(release, run):
+def test_a_run_folder_reports_the_same_figures(release, run, monkeypatch):
+    monkeypatch.setattr(
+        "compare.analysis.results.STARVED_SHARE", 1.1
+    )  # the one correction, which the next test covers
     released, folder = Path("runs", run), Path("copy")
     folder.mkdir()
     for name in ("run.json", "results.jsonl.gz"):
@@ -39,6 +42,11 @@ def test_a_run_folder_reports_the_same_figures(release, run):
     pictures = (released / "files.txt").read_text().split()
     assert [name for name in ("report.html", "summary.md", *pictures) if not (folder / name).is_file()] == []
     assert (folder / "results.jsonl.gz").read_bytes() == (released / "results.jsonl.gz").read_bytes()
+
+
+def test_a_starved_case_loses_its_verdict(release, read_csv):
+    assert read_csv("runs/moe/diff.csv")[0]["verdict"] in ("faster", "slower")
+    assert set(api.load("runs/moe").diff.verdict) == {"undecided"}
 
 
 def _table(file):
