@@ -197,7 +197,11 @@ def _summarise(measurement: Measurement, result: CaseResult) -> Summary:
         *(f"warning: {clause}" for clause in (*measurement.unlike, *measurement.variations)),
         *measurement.notes,
         *measurement.incomplete,
-        *_unlike_baseline(measurement, result.measurements[0]),
+        *(
+            note
+            for note in _unlike_baseline(measurement, result.measurements[0])
+            if note not in measurement.unlike
+        ),
     ]
     if time and not measurement.profiles and (sole := measurement.facts.get("sole_kernel")):
         kernel = Kernel(**sole, calls=1, time_ms=time.value)

@@ -24,8 +24,9 @@ def command(files: tuple[Path, ...], kernels: int | None, **flags: Unpack[Output
     """Compare saved logs, profiles or run folders. A is the baseline. No GPU is needed.
 
     Each file is recognised by its content: the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench,
-    ckProfiler or trtexec, an ONNX Runtime or PyTorch profile, rocprofv3's kernel statistics, perf_summaries.txt,
-    or a run folder. Repeats of one command in a file are samples; a verdict needs four on each side.
+    ckProfiler, trtexec, onnxruntime_perf_test or benchmark_app, an ONNX Runtime or PyTorch profile, the kernels of
+    rocprofv3 or nsys stats, perf_summaries.txt, or a run folder.
+    Repeats of one command in a file are samples; a verdict needs four on each side.
 
     One file that holds several commands may be given alone, to compare those.
     """

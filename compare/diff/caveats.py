@@ -4,16 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compare.analysis.results import mean_kernels
+from compare.diff import unlike
 from compare.logs.migraphx_names import without_detail
 from compare.logs.provider_times import provider_columns
 from compare.records import CaseResult, Cell, Kernel, Measurement
-
-_MOST_INPUTS = 10
-_PROBLEM_LABELS = {"batch": "batch size", "b": "batch size"}
-# A different device or timer is reported for every kind of run, by the analysis.
-_FACT_LABELS = {"tool": "tool", "target": "kind of device", "backend": "back end"}
-_WAYS_OF_RUNNING = ("tool", "back end")
-_VARIATIONS = ("model", "precision")
 
 
 def add_caveats(result: CaseResult, problems: Sequence[dict[str, Cell]]) -> None:
@@ -27,10 +21,21 @@ def add_caveats(result: CaseResult, problems: Sequence[dict[str, Cell]]) -> None
             measurement.columns["kernel_sum_ms"] = _sum(kernels[index])
             if measurement.facts["tool"] == "migraphx-driver perf":
                 measurement.columns |= provider_columns(kernels[index])
+        side = _side(measurement, problems[index])
+        measurement.unlike += unlike.impossible_rate(side)
+        measurement.notes += unlike.fallback_notes(side)
         if index and baseline.status == "ok":
-            _mark_unlike(measurement, baseline, problems[index], problems[0])
+            first = _side(baseline, problems[0])
+            measurement.unlike += unlike.other_work(side, first)
+            measurement.variations = unlike.variations(side, first)
+            measurement.notes[:0] = unlike.other_means(side, first)
             if kernels[0] and kernels[index]:
                 measurement.notes += _without_totals(measurement, baseline, kernels[index], kernels[0])
+
+
+def _side(measurement: Measurement, problem: dict[str, Cell]) -> unlike.Side:
+    times_ms = (time_ms for round_ in measurement.rounds for time_ms in round_.samples_ms)
+    return unlike.Side(problem, measurement.facts, min(times_ms, default=None))
 
 
 def _drop_unshared_detail(measurements: Sequence[Measurement]) -> None:
@@ -45,58 +50,6 @@ def _drop_unshared_detail(measurements: Sequence[Measurement]) -> None:
             )
             for profile in measurement.profiles
         ]
-
-
-def _mark_unlike(
-    candidate: Measurement, baseline: Measurement, ours: dict[str, Cell], theirs: dict[str, Cell]
-) -> None:
-    pairs = [
-        (label, candidate.facts.get(key), baseline.facts.get(key)) for key, label in _FACT_LABELS.items()
-    ]
-    pairs += [
-        (_PROBLEM_LABELS.get(key, key), ours.get(key), theirs[key])
-        for key in theirs
-        if key not in ("case", *"mnk")
-    ]
-    pairs.append(("m x n x k", _gemm_size(ours), _gemm_size(theirs)))
-    if (
-        candidate.facts.get("command")
-        and baseline.facts.get("command")
-        and ("precision" in ours) != ("precision" in theirs)
-    ):
-        pairs.append(
-            ("precision", ours.get("precision", "as in its file"), theirs.get("precision", "as in its file"))
-        )
-    inputs = [side.facts.get("inputs") for side in (candidate, baseline)]
-    if isinstance(inputs[0], dict) and isinstance(inputs[1], dict):
-        pairs += [(f"input {name}", sizes, inputs[1].get(name)) for name, sizes in sorted(inputs[0].items())][
-            :_MOST_INPUTS
-        ]
-    notes = []
-    for label, own, other in pairs:
-        if own is not None and other is not None and own != other:
-            clause = f"its {label} ({own}) is not the baseline's ({other})"
-            if label in _WAYS_OF_RUNNING:
-                notes.append(f"warning: {clause}")
-            else:
-                (candidate.variations if label in _VARIATIONS else candidate.unlike).append(clause)
-    made, theirs_made = (side.facts.get("node_shapes", {}) for side in (candidate, baseline))
-    if node := next((name for name in made if theirs_made.get(name, made[name]) != made[name]), None):
-        candidate.unlike.append(
-            f"its batch size or input shape is not the baseline's: {node} makes {made[node]}, "
-            f"not {theirs_made[node]}"
-        )
-    layouts = {side.facts.get("layout") for side in (candidate, baseline)} - {None}
-    if len(layouts) > 1 and ours.get("m") == theirs.get("n") != ours.get("n") == theirs.get("m"):
-        notes.append("one tool is column-major and the other row-major, so swapped m and n are the same GEMM")
-        candidate.unlike = [clause for clause in candidate.unlike if not clause.startswith("its m x n x k")]
-        if ours.get("k") != theirs.get("k"):
-            candidate.unlike.append(f"its k ({ours.get('k')}) is not the baseline's ({theirs.get('k')})")
-    candidate.notes[:0] = notes
-
-
-def _gemm_size(problem: dict[str, Cell]) -> str | None:
-    return "x".join(str(problem[size]) for size in "mnk" if size in problem) or None
 
 
 def _without_totals(

@@ -117,16 +117,19 @@ def _of_log(path: Path) -> list[Entry]:
         fact = run.facts.get
         told_by = (
             fact("gemm_providers"),
-            fact("settings"),
+            *map(fact, ("settings", "device", "cache", "concurrency")),
+            *fact("fell_back", ()),
             *fact("versions", {}).items(),
             *fact("inputs", {}).items(),
         )
         key = (run.tool, run.status, run.identity, run.variant, *run.problem.items(), told_by)
         alike = groups.setdefault(key, [])
-        repeats = next((repeats for repeats in alike if repeats.accepts(run)), None)
+        # With neither a command nor a total, nothing shows that two lists of kernels are of one thing.
+        is_nameless = not run.identity and run.total_ms is None and run.status == "ok"
+        repeats = None if is_nameless else next((repeats for repeats in alike if repeats.accepts(run)), None)
         if repeats is None:
             repeats = _Repeats(run)
-            if alike:
+            if alike and not is_nameless:
                 repeats.notes[
                     "the log does not say what ran, and this time is too unlike an earlier one to be a repeat"
                 ] = None

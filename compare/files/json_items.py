@@ -14,9 +14,11 @@ _LONGEST_ITEM = 1 << 25
 class JsonItems:
     """The objects of the array that `text` starts inside. After iteration, `complete` says if it closed."""
 
-    def __init__(self, text: str, more: Iterator[str], source: str) -> None:
+    def __init__(self, text: str, more: Iterator[str], source: str, before: str = "") -> None:
+        self.before = before  # the text in front of the array
         self._text, self._more, self._source = text, more, source
         self.complete = False
+        self._rest = ""
 
     def __iter__(self) -> Iterator[Json]:
         decode = json.JSONDecoder(strict=False).raw_decode  # profilers leave control characters unescaped
@@ -24,7 +26,7 @@ class JsonItems:
         while True:
             position = _BETWEEN_ITEMS.match(text, position).end()  # type: ignore[union-attr]
             if text.startswith("]", position):
-                self.complete = True
+                self.complete, self._rest = True, text[position + 1 :]
                 return
             try:
                 item, position = decode(text, position)
@@ -39,8 +41,13 @@ class JsonItems:
                     ) from None
                 return
             count += 1
-            if isinstance(item, dict):
-                yield item
+            if not isinstance(item, dict):
+                raise InputError(f"{self._source} is damaged: entry {count} is no object. Export it again.")
+            yield item
+
+    def after(self) -> str:
+        """The start of what follows the array, once that has been read."""
+        return self._rest + next(self._more, "")
 
 
 def _is_cut_short(error: Exception, text: str) -> bool:

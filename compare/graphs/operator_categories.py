@@ -1,4 +1,4 @@
-"""What an ONNX operator, or one of ONNX Runtime's own, spends its time on."""
+"""What an ONNX operator, one of ONNX Runtime's own or a layer of OpenVINO spends its time on."""
 
 from compare.records import Category
 
@@ -34,6 +34,17 @@ _OPERATORS: dict[Category, str] = {
     "overhead": "Shape Size If Loop Scan",
 }
 _CATEGORIES = {name: category for category, names in _OPERATORS.items() for name in names.split()}
+_OPENVINO_LAYERS: dict[Category, str] = {
+    "gemm": "FullyConnected MatMul LLMMLP QKVProjection",
+    "convolution": "Convolution Deconvolution BinaryConvolution DeformableConvolution",
+    "attention": "ScaledDotProductAttention MHA",
+    "norm": "MVN NormalizeL2 Lrn RMS GRN",
+    "quantize": "FakeQuantize",
+    "pointwise": "Eltwise Convert Math Subgraph RoPE",
+    "memory": "Reorder Concatenation StridedSlice Broadcast Interpolate ShuffleChannels ScatterUpdate",
+    "overhead": "Input Output ShapeOf",
+}
+_OF_LAYER = {layer: category for category, layers in _OPENVINO_LAYERS.items() for layer in layers.split()}
 
 
 def category_of(operator: str) -> Category:
@@ -42,3 +53,7 @@ def category_of(operator: str) -> Category:
     if operator.endswith("Normalization"):
         return "norm"
     return _CATEGORIES.get(operator, "other")
+
+
+def category_of_layer(layer: str) -> Category:
+    return _OF_LAYER.get(layer) or category_of(layer)

@@ -15,6 +15,8 @@ _LATER_SOLUTION = re.compile(r"\[[1-9]\d*\]:?$")
 _COMMAND = re.compile(r"(rocblas|hipblaslt)-bench(?:\.exe)? +(-.*\S)")
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+=\S*")
 _COMMAND_TYPE = re.compile(r"(?:--a_type|--precision|-r)[ =](\w+)")
+_ROTATING = re.compile(r"--rotating[ =]+(\d{1,18})|Rotating buffer (\d{1,18}) MiB")
+_FLUSHING = re.compile(r"--flush_(?:batch_count[ =]+(?![01]\b)|memory_size[ =]+(?!0\b))\d+")
 _DEVICE = re.compile(r"Device ID \d+ : (.*\S)")
 _VERSION = re.compile(r"(rocBLAS|hipBLASLt) version: (\S+)")
 _KERNEL = re.compile(r"--kernel name:\s*(\S+)")
@@ -44,6 +46,7 @@ class BlasBenchLog:
         self._library = "rocblas"
         self._names: list[str] = []  # of a header whose values are still to come
         self._command = ""
+        self._rotating_mb = ""  # as announced for the values to come
         self._facts: dict[str, object] = {}
         self._is_alternative = False  # the values to come are another solution to the last run's problem
         self._is_winner = False
@@ -73,13 +76,22 @@ class BlasBenchLog:
         if "Winner:" in line:
             self._is_winner = True
         elif "-bench" in line and (command := _COMMAND.search(line)):
-            self._library = command[1]
+            self._library, self._rotating_mb = command[1], ""
             self._command = " ".join([*_VARIABLE.findall(line[: command.start()]), command[2]])
         elif "Device ID" in line and (device := _DEVICE.search(line)):
             arch = GFX_ARCH.search(line)
             self._facts.setdefault("device", arch[0] if arch else device[1])
+            # One arch has GPUs of several sizes. Some drivers call them all Radeon Graphics.
+            if (
+                arch
+                and (product := line[device.start(1) : arch.start()].strip())
+                and "Graphics" not in product
+            ):
+                self._facts.setdefault("product", product)
+        elif "Rotating buffer" in line and (rotating := _ROTATING.search(line)):
+            self._rotating_mb = rotating[2]
         elif "version" in line and (version := _VERSION.search(line)):
-            self._library = version[1].lower()
+            self._library, self._rotating_mb = version[1].lower(), ""
             self._facts["versions"] = {self._library: version[2]}
         elif "--kernel" in line and (kernel := _KERNEL.search(line)) and self._last:
             self._last.facts["kernel"] = kernel[1]
@@ -118,6 +130,16 @@ class BlasBenchLog:
         self._names, self._is_winner = [], False
         return None
 
+    def _cache(self, values: dict[str, str]) -> str:
+        """Whether each call found its operands in the cache. Empty if the log does not show."""
+        asked = _ROTATING.search(self._command)
+        megabytes = values.get("rotating_buffer") or self._rotating_mb or (asked[1] if asked else "")
+        if megabytes and megabytes != "0":
+            return f"rotated {megabytes} MB"
+        if _FLUSHING.search(self._command) or values.get("flush_batch_count", "1") not in ("0", "1"):
+            return "rotated"
+        return "warm" if megabytes or self._command or "flush_batch_count" in values else ""
+
     def _run(self, values: dict[str, str], sizes: dict[str, int], time_ms: float) -> LoggedRun:
         asked = _COMMAND_TYPE.search(self._command)
         # Without a_type, d_type is the only type that old hipblaslt-bench prints.
@@ -137,6 +159,8 @@ class BlasBenchLog:
             identity=f"{self._command} {settings}" if self._command or data_type else "",
             facts={**self._facts, "layout": "column-major", "settings": settings},
         )
+        if cache := self._cache(values):
+            run.facts["cache"] = cache
         if "failed" in (values.get("atol"), values.get("rtol")):
             run.status, run.notes = "wrong", [f"{run.tool}'s own check of the result failed"]
         elif "atol" in values:

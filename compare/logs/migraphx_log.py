@@ -128,8 +128,23 @@ class MigraphxLog:
         if words:
             name = words[-1] + (detail[0] if detail else "")
             report = self._launch(self._report.has_footer)
+            if name in report.row_names:
+                report = self._next_summary(name, float(time_ms))
             report.has_results = True
+            report.row_names.add(name)
             report.rows.append(Row(name, float(time_ms), int(count) if count else None))
+
+    def _next_summary(self, repeated: str, time_ms: float) -> Report:
+        """A Summary never repeats a name, and is sorted slowest first: the next began where the times rose."""
+        rows, has_summary = self._report.rows, self._report.has_summary
+        times = [*(row.time_ms for row in rows), time_ms]
+        earlier = next(at for at, row in enumerate(rows) if row.name == repeated)
+        start = next((at for at in range(len(rows), earlier, -1) if times[at] > times[at - 1]), len(rows))
+        self._report.rows = rows[:start]
+        report = self._next_launch()
+        report.rows, report.row_names = rows[start:], {row.name for row in rows[start:]}
+        report.has_summary = has_summary
+        return report
 
     def _key_line(self, match: re.Match[str], line: str) -> None:
         report, kind = self._report, match.lastgroup or ""

@@ -4,10 +4,9 @@ import math
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import PurePosixPath
 
 from compare.files.value_types import is_duration, is_time
-from compare.logs.logged import LoggedRun
+from compare.logs.logged import LoggedRun, model_name
 from compare.logs.migraphx_listing import Row, summarised, with_gemms_told_apart
 from compare.logs.migraphx_names import CONTAINERS, classify
 from compare.logs.provider_times import PROVIDER_NAMES
@@ -36,6 +35,7 @@ class Report:
     parameters: dict[str, str] = field(default_factory=dict)  # name -> "2x8"
     listing: list[str] = field(default_factory=list)  # the timed instructions, unparsed
     rows: list[Row] = field(default_factory=list)
+    row_names: set[str] = field(default_factory=set)
     batch: int | None = None
     rate: float | None = None
     total_ms: float | None = None
@@ -114,14 +114,9 @@ def _command(arguments: str) -> _Command:
     )
 
 
-@lru_cache(maxsize=256)
-def _model_name(path: str) -> str:
-    return PurePosixPath(path.replace("\\", "/")).stem
-
-
 def _problem(report: Report, command: _Command) -> dict[str, Cell]:
     problem: dict[str, Cell] = {
-        "model": _model_name(report.model or command.model),
+        "model": model_name(report.model or command.model),
         "batch": report.batch or command.batch,
         # A compiled program keeps the precision that it was compiled with, whatever the flags say.
         "precision": "" if report.precompiled else command.precision,

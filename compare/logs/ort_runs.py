@@ -5,16 +5,16 @@ from statistics import median
 
 from compare.files.json_items import JsonItems
 from compare.logs.kernel_sums import add_up
-from compare.logs.logged import LoggedRun
+from compare.logs.logged import LoggedRun, typed_events
 from compare.logs.ort_profile import ProfiledRun, profiled_runs
-from compare.records import Kernel
+from compare.records import Json, Kernel
 
 _TOOL = "ONNX Runtime profiler"
 _COMPARED_NODES = 50
 
 
 def read_profile(events: JsonItems) -> list[LoggedRun]:
-    inferences = profiled_runs(events)
+    inferences = profiled_runs(typed_events(events))
     first = next(inferences, None)
     if first is None:
         cause = (
@@ -49,7 +49,10 @@ def read_profile(events: JsonItems) -> list[LoggedRun]:
     kernels = add_up((kernel for _, own in typical for kernel in own), by_shape=True, share=1 / len(typical))
     target = "gpu" if any(node.is_queued for node in first.nodes) else "cpu"
     total_ms = median(total_ms for total_ms, _ in timed)
-    facts = {"target": target, "node_shapes": dict(shapes)}
+    facts: Json = {"target": target, "node_shapes": dict(shapes)}
+    if total_ms and any(kernel.provider not in ("cpu", "") for kernel in kernels):
+        on_cpu = add_up(kernel for kernel in kernels if kernel.provider == "cpu")
+        facts["fell_back"] = {kernel.name: kernel.time_ms / total_ms for kernel in on_cpu}
     return [LoggedRun(_TOOL, total_ms or None, kernels, notes=notes, facts=facts)]
 
 

@@ -1,5 +1,6 @@
 """Tell by its content which tool wrote a file, and read it in one pass."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -12,22 +13,51 @@ from compare.files.json_items import JsonItems
 from compare.files.limits import TABLE
 from compare.files.text import open_text, require_unicode
 from compare.files.value_types import Duration, ShapeText, Text, Time, type_check
-from compare.logs import blas_bench, ck_profiler, migraphx_log, rocprof_stats, torch_trace, trtexec
+from compare.logs import (
+    benchmark_app,
+    blas_bench,
+    ck_profiler,
+    migraphx_log,
+    nsys_stats,
+    ort_perf_test,
+    ort_runs,
+    rocprof_stats,
+    rocprof_trace,
+    torch_trace,
+    trtexec,
+    trtexec_exports,
+)  # fmt: skip
 from compare.logs.logged import LineParser, LoggedRun, plain
-from compare.logs.ort_runs import read_profile
 
 KNOWN_FILES = (
-    "the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench, ckProfiler or trtexec, an ONNX Runtime or "
-    "PyTorch profile, rocprofv3's kernel_stats.csv, or a run folder"
+    "the output of migraphx-driver perf, rocblas-bench, hipblaslt-bench, ckProfiler, trtexec, onnxruntime_perf_test "
+    "or benchmark_app, an ONNX Runtime or PyTorch profile, the kernels of rocprofv3 or nsys stats, or a run folder"
 )
 
-_BLOCK = 1 << 20
+# A reader is one line here. JSON arrays and tables go to the first whose pattern is in the start of the file.
+_JSON_ARRAYS: list[tuple[re.Pattern[str], Callable[[JsonItems], list[LoggedRun]]]] = [
+    (re.compile(r'"averageMs"'), trtexec_exports.read_layers),
+    (re.compile(r'"computeMs"'), trtexec_exports.read_times),
+    (re.compile(r'"cat"\s*:\s*"(Session|Node)"'), ort_runs.read_profile),
+    (re.compile(r'"(ph|traceEvents)"\s*:'), torch_trace.read_trace),
+]
+_TABLES: list[tuple[re.Pattern[str], Callable[[list[str], str], list[LoggedRun]]]] = [
+    (rocprof_stats.HEADER, rocprof_stats.read_stats),
+    (rocprof_trace.HEADER, rocprof_trace.read_launches),
+    (nsys_stats.HEADER, nsys_stats.read_summary),
+]
 _TEXT_LOGS: list[tuple[tuple[str, ...], Callable[[], LineParser]]] = [
     (migraphx_log.SIGNATURES, migraphx_log.MigraphxLog),
     (blas_bench.SIGNATURES, blas_bench.BlasBenchLog),
     (ck_profiler.SIGNATURES, ck_profiler.CkProfilerLog),
     (trtexec.SIGNATURES, trtexec.TrtexecLog),
+    (ort_perf_test.SIGNATURES, ort_perf_test.OrtPerfTestLog),
+    (benchmark_app.SIGNATURES, benchmark_app.BenchmarkAppLog),
+    (nsys_stats.SIGNATURES, nsys_stats.NsysColumns),
 ]
+
+_BLOCK = 1 << 20
+_HEADER_WITHIN = 50_000  # characters; nsys prints other reports first
 _JSON_START = re.compile(r'^\s*(?:\{|(?P<array>\[)(?=\s*\{))(?=[\s{]*")', re.MULTILINE)
 _LONGEST_PREAMBLE = 2000  # a comment or a code fence before a profile
 _TRACE_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
@@ -82,8 +112,9 @@ def _structured(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]
         raise InputError(
             f"{path} is a profile with a damaged entry ({type(error).__name__}: {error}). Export it again."
         ) from None
-    if not runs and rocprof_stats.HEADER.search(head[:10_000]):
-        return rocprof_stats.read_stats(plain(_whole_table(chain([head], blocks), path)), str(path))
+    for header, read in () if runs else _TABLES:
+        if header.search(head, endpos=_HEADER_WITHIN):
+            return read(io.StringIO(plain(_whole_table(chain([head], blocks), path))).readlines(), str(path))
     return runs
 
 
@@ -102,13 +133,8 @@ def _json_runs(head: str, blocks: Iterator[str], path: Path) -> list[LoggedRun]:
     opening = start if start and start["array"] else start and _TRACE_EVENTS.search(head)
     if not opening:
         return []
-    items = JsonItems(head[opening.end() :], blocks, str(path))
-    if '"averageMs"' in head:
-        return trtexec.read_export(items)
-    if re.search(r'"cat"\s*:\s*"(Session|Node)"', head):
-        return read_profile(items)
-    is_trace = opening is not start or re.search(r'"ph"\s*:', head)
-    return torch_trace.read_trace(head[: opening.start()], items) if is_trace else []
+    items = JsonItems(head[opening.end() :], blocks, str(path), before=head[: opening.start()])
+    return next((read(items) for mark, read in _JSON_ARRAYS if mark.search(head)), [])
 
 
 def _text_runs(blocks: Iterator[str], path: Path) -> Iterator[LoggedRun]:

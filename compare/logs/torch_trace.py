@@ -3,19 +3,22 @@
 import math
 import re
 import sys
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from compare.files.json_items import JsonItems
 from compare.logs.kernel_names import NameRules, category_by, classify
-from compare.logs.logged import LoggedRun
-from compare.records import Category, Kernel
+from compare.logs.kernel_tables import BARRIER, bare_name
+from compare.logs.logged import LoggedRun, typed_events
+from compare.records import Category, Json, Kernel
 
 # Before PyTorch 1.13 the categories were Kernel, Memcpy, Memset and Operator.
 _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"}
 _OPERATORS = {"cpu_op", "operator"}
-_DEVICE_NAME = re.compile(r'"deviceProperties"\s*:\s*\[\s*\{[^}]*?"name"\s*:\s*"([^"]*)"')
+_LAUNCHES = {"cuda_runtime", "cuda_driver", "runtime", "xpu_runtime", "privateuse1_runtime"}
+_DEVICES = re.compile(r'"deviceProperties"\s*:\s*\[([^\]]*)')
 _ATEN: NameRules = (
     # These only choose another operator, which does the work and is listed too.
     (
@@ -45,34 +48,40 @@ class _Span(NamedTuple):
     start_us: float
     duration_us: float
     name: str
+    launch: int | None = None  # the correlation id, which counts up with each call into the GPU's runtime
+
+    @property
+    def end_us(self) -> float:
+        return self.start_us + self.duration_us
 
 
-def read_trace(head: str, events: JsonItems) -> list[LoggedRun]:
-    """`head` is the text before the events."""
+def read_trace(events: JsonItems) -> list[LoggedRun]:
     on_device: list[_Span] = []
     steps: list[_Span] = []
     threads: dict[object, list[_Span]] = defaultdict(list)
-    for event in events:
-        category = str(event.get("cat", "")).lower()
-        if event.get("ph") != "X" or "dur" not in event:
-            continue
-        span = _Span(float(event["ts"]), float(event["dur"]), sys.intern(event["name"]))
-        if not math.isfinite(span.start_us + span.duration_us):
-            raise ValueError(f"{span.name} starts at {span.start_us} and lasts {span.duration_us}")
+    launched_us: dict[int, float] = {}
+    device_ids: set[str] = set()
+    for event in typed_events(events):
+        category = event.get("cat", "").lower()
         if category in _ON_DEVICE:
-            on_device.append(span)
-        elif span.name.startswith("ProfilerStep#"):
-            steps += [span] * (category != "gpu_user_annotation")
-        elif category in _OPERATORS and not on_device:
-            threads[event.get("pid"), event.get("tid")].append(span)
+            if (span := _span(event)).name != BARRIER:
+                on_device.append(span)
+                device_ids.add(str(event.get("args", {}).get("device", event.get("pid"))))
+        elif category in _LAUNCHES:
+            if (launch := _launch_id(event)) is not None:
+                launched_us[launch] = float(event["ts"])
+        elif event.get("name", "").startswith("ProfilerStep#"):
+            steps += [_span(event)] * (category != "gpu_user_annotation")
+        elif category in _OPERATORS:
+            threads[event.get("pid"), event.get("tid")] += [_span(event)] * (not on_device)
     run = LoggedRun("PyTorch profiler", facts={"target": "gpu" if on_device else "cpu"})
-    if on_device and (device := _DEVICE_NAME.search(head)):
-        run.facts["device"] = device[1]
+    if on_device and (device := _device(events.before + events.after(), device_ids)):
+        run.facts["device"] = device
     spans = on_device or [span for thread in threads.values() for span in _self_times(thread)]
     if not spans:
         run.status, run.notes = "failed", ["the trace holds no PyTorch kernel or operator"]
     elif steps and events.complete:
-        _per_step(run, spans, steps, bool(on_device))
+        _per_step(run, spans, sorted(steps, key=lambda step: step.start_us), launched_us, bool(on_device))
     else:
         run.kernels = _kernels(spans, 1, bool(on_device))
         cause = (
@@ -84,18 +93,64 @@ def read_trace(head: str, events: JsonItems) -> list[LoggedRun]:
     return [run]
 
 
-def _per_step(run: LoggedRun, spans: list[_Span], steps: list[_Span], on_device: bool) -> None:
+def _span(event: Json) -> _Span:
+    name = sys.intern(bare_name(event["name"]))
+    if event["ph"] != "X":
+        raise ValueError(f"{name[:100]} has the phase {event['ph'][:20]!r}, not 'X'")
+    span = _Span(float(event["ts"]), float(event["dur"]), name, _launch_id(event))
+    if not (math.isfinite(span.end_us) and span.duration_us >= 0):
+        raise ValueError(f"{name[:100]} starts at {span.start_us} and lasts {span.duration_us}")
+    return span
+
+
+def _launch_id(event: Json) -> int | None:
+    launch = event.get("args", {}).get("correlation")
+    return None if launch is None else int(launch)
+
+
+def _device(around_events: str, used_ids: set[str]) -> str:
+    """The names of the GPUs that ran kernels. The list has all of the machine's."""
+    listed = _DEVICES.search(around_events)
+    names = {}
+    for properties in listed[1].split("}") if listed else ():
+        if name := re.search(r'"name"\s*:\s*"([^"]*)"', properties):
+            number = re.search(r'"id"\s*:\s*(\d+)', properties)
+            names[number[1] if number else ""] = name[1]
+    used = sorted({name for number, name in names.items() if number in used_ids})
+    return " + ".join(used) or next(iter(names.values()), "")
+
+
+def _per_step(
+    run: LoggedRun, spans: list[_Span], steps: list[_Span], launched_us: dict[int, float], on_device: bool
+) -> None:
+    """A kernel belongs to the step that launched it, however much later the device gets to it."""
+    start, host_end = steps[0].start_us, steps[-1].end_us
+    recorded = sorted(launched_us)
+
+    def issued_us(span: _Span) -> float:
+        if span.launch is None or not recorded:
+            return min(span.start_us, host_end)
+        # Not every launch is recorded. One that is not stands with the one before it, or before the recording.
+        earlier = bisect_right(recorded, span.launch)
+        return launched_us[recorded[earlier - 1]] if earlier else -math.inf
+
+    own = [span for span in spans if start <= issued_us(span) <= host_end]
+    if not own:
+        run.status, run.notes = "failed", ["its profiler steps hold no PyTorch kernel or operator"]
+        return
     # Leaving the profiler right after step() opens one more step, which holds no work.
-    last_start = max(span.start_us for span in spans)
-    steps = [step for step in sorted(steps) if step.start_us <= last_start] or steps
-    start = steps[0].start_us
-    spans = [span for span in spans if span.start_us >= start]
-    # The device may still be working when the host ends its last step.
-    end = max(span.start_us + span.duration_us for span in (*steps, *spans))
-    run.total_ms = (end - start) / len(steps) / 1e3 or None
-    run.kernels = _kernels(spans, len(steps), on_device)
+    last_issued = max(map(issued_us, own))
+    steps = [step for step in steps if step.start_us <= last_issued]
+    backlog = [span.end_us for span in spans if issued_us(span) < start < span.end_us] if on_device else []
+    device_start = min(max(backlog, default=start), min(span.start_us for span in own))
+    # The device may begin late and end late. The steps take as long as the slower of it and the host.
+    device_us = max(span.end_us for span in own) - max(device_start, start)
+    run.total_ms = max(steps[-1].end_us - start, device_us) / len(steps) / 1e3 or None
+    run.kernels = _kernels(own, len(steps), on_device)
     run.facts["steps"] = len(steps)
     run.notes.append(f"times are means of {len(steps)} profiler steps, and include the profiler's own cost")
+    if backlog:
+        run.notes.append(f"{len(backlog)} kernels that were launched before the first step are left out")
 
 
 def _self_times(operators: list[_Span]) -> Iterator[_Span]:

@@ -1,20 +1,31 @@
-"""TensorRT's `trtexec`: its printed log, with or without `--dumpProfile`, and its `--exportProfile` file."""
+"""TensorRT's `trtexec`: its printed log, with or without `--dumpProfile`."""
 
 import re
-from pathlib import PureWindowsPath
 
-from compare.files.json_items import JsonItems
 from compare.files.value_types import is_time
 from compare.logs.kernel_names import NameRules, category_by
-from compare.logs.logged import NUMBER, LoggedRun
+from compare.logs.logged import NUMBER, LoggedRun, model_name
 from compare.records import Kernel
 
-SIGNATURES = ("TensorRT.trtexec", "GPU Compute Time: min", "Avg.")
+SIGNATURES = ("TensorRT.trtexec", "GPU Compute Time: min", "Avg.", "] GPU Compute")
 
-_TOOL = "trtexec"
+TOOL = "trtexec"
 _PREFIX = re.compile(r"^.*?\[I\] ")
 _BANNER = re.compile(r"&&&& (RUNNING|FAILED) TensorRT\.trtexec(?: \[TensorRT v(\d+)\])?[^#]*# *\S+ *(.*)")
 _COMPUTE_TIME = re.compile(rf"GPU Compute Time: min = .* median = ({NUMBER}) ms")
+_OLD_MEDIAN = re.compile(rf"median: ({NUMBER}) ms")  # before version 8, under the heading GPU Compute
+_SIZES = r"(?P<sizes>\d+(?:x\d+)*)"
+# In the order of a log, from what was asked for to what ran.
+_INPUTS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"Input inference shape ?: (?P<name>\S+)={_SIZES}",
+        rf"required for input: (?P<name>\S+), but no shapes .* shape to: {_SIZES}",
+        rf"input with dynamic shape: (?P<name>\S+?) ?Automatically setting shape to: {_SIZES}",
+        rf"[Ii]nput binding for (?P<name>\S+) with dimensions {_SIZES}",
+    )
+]
+_ASKED_INPUT = re.compile(rf"(?:^|,)['\"]*(?P<name>[^,'\"]+)['\"]*:{_SIZES}")
 _MODEL = re.compile(r"--(?:onnx|loadEngine)=(\S+)")
 _PRECISION = re.compile(r"--(int8|fp8|bf16|fp16)\b")
 # Columns: all iterations' time, the average, the median (from 8.4) and the share. From 8.6 the name is last.
@@ -36,25 +47,17 @@ _CATEGORIES: NameRules = (
 )
 
 
-def _layer(name: str, average_ms: float) -> Kernel:
+def layer_kernel(name: str, average_ms: float) -> Kernel:
     return Kernel(name, category_by(_CATEGORIES, name.lower()), "tensorrt", 1, average_ms)
-
-
-def read_export(items: JsonItems) -> list[LoggedRun]:
-    run = LoggedRun(
-        _TOOL, kernels=[_layer(item["name"], float(item["averageMs"])) for item in items if "name" in item]
-    )
-    if not items.complete:
-        run.notes.append("the profile is cut off, so layers are missing")
-    return [run]
 
 
 class TrtexecLog:
     """A `LineParser`. The total is the median GPU compute time; a profile's `Total` only adds up its layers."""
 
     def __init__(self) -> None:
-        self.runs = [LoggedRun(_TOOL)]
+        self.runs = [LoggedRun(TOOL)]
         self._row: re.Pattern[str] | None = None  # set while inside a profile's table
+        self._in_compute = False  # under the heading GPU Compute
         self._error = ""
 
     def feed(self, lines: list[str]) -> None:
@@ -64,16 +67,21 @@ class TrtexecLog:
                 if row["name"] == "Total":
                     self._row = None
                 else:
-                    run.kernels.append(_layer(row["name"], float(row["average"])))
+                    run.kernels.append(layer_kernel(row["name"], float(row["average"])))
             elif "Avg." in line and "Layer" in line:
                 self._next_run(bool(run.kernels))
                 self._row = _NAME_LAST if line.rstrip().endswith("Layer") else _NAME_FIRST
-            elif (
-                "GPU Compute Time" in line
-                and (total := _COMPUTE_TIME.search(line))
-                and is_time(float(total[1]))
+            elif line.rstrip().endswith("GPU Compute"):
+                self._in_compute = True
+            elif "median" in line and (
+                total := (_OLD_MEDIAN if self._in_compute else _COMPUTE_TIME).search(line)
             ):
-                self._next_run(run.total_ms is not None).total_ms = float(total[1])
+                self._in_compute = False
+                if is_time(float(total[1])):
+                    self._next_run(run.total_ms is not None).total_ms = float(total[1])
+            elif "nput" in line and (sized := next(filter(None, (p.search(line) for p in _INPUTS)), None)):
+                run = self._next_run(run.total_ms is not None)
+                run.facts.setdefault("inputs", {})[sized["name"]] = sized["sizes"]
             elif "&&&&" in line and (banner := _BANNER.search(line)):
                 self._banner(*banner.groups())
             elif "Selected Device: " in line:
@@ -93,10 +101,10 @@ class TrtexecLog:
             run.notes.append("the profile is cut off before its `Total` row, so layers are missing")
         if run.status == "ok" and not run.kernels and run.total_ms is None:
             run.status, run.notes = "failed", [self._error or "it ends before any time is reported"]
-        self._row, self._error = None, ""
+        self._row, self._error, self._in_compute = None, "", False
         if not (run.kernels or run.total_ms or run.identity):
             self.runs.pop()
-        self.runs.append(LoggedRun(_TOOL))
+        self.runs.append(LoggedRun(TOOL))
         return self.runs[-1]
 
     def _banner(self, event: str, version: str | None, arguments: str) -> None:
@@ -107,6 +115,13 @@ class TrtexecLog:
         if version:
             run.facts["versions"] = {"tensorrt": version}
         if model := _MODEL.search(arguments):
-            run.problem["model"] = PureWindowsPath(model[1]).stem  # reads either kind of slash
+            run.problem["model"] = model_name(model[1])
+        if event == "RUNNING":
+            streams = re.search(r"--(?:streams|infStreams)=(\d+)", arguments)
+            run.facts["concurrency"] = streams[1] if streams else "1"
+            if asked := re.search(r"--shapes=(\S+)", arguments) or re.search(r"--optShapes=(\S+)", arguments):
+                run.facts["inputs"] = dict(_ASKED_INPUT.findall(asked[1]))
+        if batch := re.search(r"--batch=(\d{1,18})\b", arguments):
+            run.problem["batch"] = int(batch[1])
         if precisions := _PRECISION.findall(arguments):
             run.problem["precision"] = "+".join(sorted(precisions))

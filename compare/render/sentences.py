@@ -44,7 +44,7 @@ def lacks_repeats(comparison: Comparison) -> bool:
         comparison.result.design == "independent"
         and comparison.speedup is not None
         and comparison.speedup.rounds < statistics.MIN_ROUNDS
-        and not (comparison.baseline.measurement.unlike or comparison.candidate.measurement.unlike)
+        and not comparison.doubt
     )
 
 
@@ -102,8 +102,6 @@ def _verdict(comparison: Comparison, speedup: Estimate, budget_s: float | None) 
             "into its one log."
         )
     opening = f"Undecided: {measured}"
-    if comparison.baseline.measurement.unlike or comparison.candidate.measurement.unlike:
-        return f"{opening}, but they did not do the same work; see the warnings."
     if comparison.doubt:
         return f"{opening}, but {comparison.doubt}." + f" {_WHEN_STARVED}" * comparison.is_starved
     if speedup.rounds < statistics.MIN_ROUNDS:

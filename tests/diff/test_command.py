@@ -133,7 +133,10 @@ def test_other_gpus_draw_a_warning_and_like_logs_none(pair):
         "Name: gfx90a\n" + perf_log(), "amdhsa--gfx9-4-generic\nName: gfx942\n" + perf_log(), perf_log(9)
     )
     _, other, unknown = analyse_case(result, 1.0).summaries
-    assert (other.notes, unknown.notes) == (["its device (gfx942) is not the baseline's (gfx90a)"], [])
+    assert (other.notes, unknown.notes) == (
+        ["warning: its device (gfx942) is not the baseline's (gfx90a)"],
+        [],
+    )
 
 
 def test_a_detailed_log_lines_up_with_a_plain_one(pair):

@@ -193,3 +193,10 @@ def test_a_file_without_timings_gets_its_cause(read, text, cause):
 )
 def test_names(name, category, provider):
     assert classify(name.replace("co::", "gpu::code_object::")) == (category, provider)
+
+
+def test_summaries_without_headings_do_not_merge(read):
+    row = "gpu::{}: {}ms / 2 = 1ms, 50%\n".format
+    before, after = row("gemm", 6) + row("pooling", 2), row("mlir_dot", 5) + row("pooling", 3)
+    found = [entry.measurement.profiles[0].kernels for entry in read(f"old:\n{before}new:\n{after}")]
+    assert [[kernel.time_ms for kernel in kernels] for kernels in found] == [[6, 2], [5, 3]]

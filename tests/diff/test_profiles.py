@@ -182,3 +182,90 @@ def test_an_operator_that_only_dispatches_is_no_gemm(read):
     events = [event("cpu_op", "aten::linear", 0, 1000), event("cpu_op", "aten::addmm", 100, 800)]
     kernels = read(trace(events))[0].measurement.profiles[0].kernels
     assert {k.name: k.category for k in kernels} == {"aten::linear": "overhead", "aten::addmm": "gemm"}
+
+
+def launched(name, launch, launch_us, start_us, time_us):
+    call = event("cuda_runtime", "hipLaunchKernel", launch_us, 2, correlation=launch)
+    return [call, event("kernel", name, start_us, time_us, correlation=launch)]
+
+
+def test_kernels_belong_to_the_step_that_launched_them(figures):
+    events = [
+        event("kernel", "mix", 1000, 2000, correlation=5),  # launched before the recording
+        *launched("mix", 6, 900, 3000, 500),  # and before the first step
+        event("user_annotation", "ProfilerStep#4", 1000, 400),
+        *launched("mix", 10, 1100, 3500, 2500),
+        event("kernel", "triton_poi_0", 6000, 500, correlation=11),  # its launch was not recorded
+        event("user_annotation", "ProfilerStep#5", 1400, 400),
+        *launched("mix.kd", 12, 1500, 6500, 3000),
+        event("user_annotation", "ProfilerStep#6", 1800, 10),  # opened by the last step()
+        *launched("mix", 13, 1900, 9500, 700),
+    ]
+    assert figures(trace(events))[:2] == ([3.0], {"mix": 2.75, "triton_poi_0": 0.25})
+
+
+def test_a_backlog_does_not_hide_a_slow_host(figures):
+    events = [event("user_annotation", "ProfilerStep#1", 0, 4000), *launched("mix", 8, 10, 3000, 200)]
+    assert figures(trace([event("kernel", "mix", 0, 3000, correlation=7), *events]))[:2] == (
+        [4.0],
+        {"mix": 0.2},
+    )
+
+
+def test_a_trace_names_the_device_that_ran_wherever_it_lists_it(read, monkeypatch):
+    monkeypatch.setattr(recognise, "_BLOCK", 100)
+    devices = [{"id": 0, "name": "Display"}, {"id": 1, "name": "Big"}]
+    text = json.dumps({"traceEvents": [event("kernel", "mix", 0, 9, device=1)], "deviceProperties": devices})
+    assert read(text)[0].measurement.facts["device"] == "Big"
+
+
+@pytest.mark.parametrize(
+    "damage", [{"ph": 7}, {"ph": "B"}, {"cat": ["kernel"]}, {"dur": True}, {"dur": -4}, None]
+)
+def test_an_event_of_the_wrong_type_is_not_dropped(read, damage):
+    with pytest.raises(InputError, match="damaged"):
+        read(trace([*GPU_STEPS, damage and GPU_STEPS[4] | damage]))
+
+
+def test_barriers_are_no_kernels_and_descriptors_no_part_of_a_name(figures):
+    header = "Name,Calls,TotalDurationNs\n"
+    rows = '"<barrier packet>",9,9000000\n"scan(int) [clone .kd]",1,250000\nscan(int),1,250000\nfold.kd,2,1000000\n'
+    assert figures(header + rows)[1] == {"scan(int)": 0.5, "fold": 1.0}
+
+
+def test_rocprof_launches_count_once_and_rounded_ones_are_refused(figures):
+    assert figures("Index,KernelName,BeginNs,EndNs\n0,fold.kd,100,600\n1,fold.kd,900,1400\n")[1] == {
+        "fold": 0.001
+    }
+    header = "Dispatch_Id,Kernel_Name,Counter_Name,Start_Timestamp,End_Timestamp\n"
+    assert figures(header + "1,fold,WAVES,0,2000\n1,fold,FETCH,0,2000\n")[1] == {"fold": 0.002}
+    with pytest.raises(InputError, match="rounded"):
+        figures(header + "1,fold,WAVES,1.61496E+15,1.61496E+15\n")
+
+
+@pytest.mark.parametrize("gap", [",", "   "])
+def test_only_the_kernels_are_read_from_the_reports_of_nsys(figures, gap):
+    text = """Processing [a.sqlite] with [nvtx_sum.py]...
+Time (%)|Total Time (us)|Instances|Avg (us)|Min (us)|Max (us)|Style|Range
+100.0|9000.0|1|9000.0|9000.0|9000.0|PushPop|step
+
+Processing [a.sqlite] with [cuda_gpu_kern_sum.py]...
+Time (%)|Total Time (us)|Instances|Avg (us)|Min (us)|Max (us)|Name
+100.0|1500.5|2|750.2|700.0|800.5|fold(float *)
+
+Processing [a.sqlite] with [cuda_gpu_mem_time_sum.py]...
+Time (%)|Total Time (us)|Count|Avg (us)|Min (us)|Max (us)|Operation
+100.0|70.0|1|70.0|70.0|70.0|[CUDA memcpy Host-to-Device]
+"""
+    assert figures(text.replace("|", gap))[:2] == ([], {"fold(float *)": pytest.approx(1.5005)})
+
+
+def test_perf_test_gives_the_median_or_says_that_it_has_none(figures):
+    mean = "Average inference time cost: 7.5 ms\n"
+    assert figures(mean + "P50 Latency: 0.007 s\n") == ([7.0], {}, "")
+    assert figures(mean) == ([7.5], {}, "its time is a mean; -s adds the median")
+
+
+def test_benchmark_app_in_microseconds_and_with_shape_groups(figures):
+    lines = ["Latency:", "   Median:  250.00 us", "Latency for each data shape group:", "   Median:  9.00 ms"]
+    assert figures("".join(f"[ INFO ] {line}\n" for line in lines))[0] == [0.25]

@@ -115,12 +115,77 @@ def rocprof(_, times, sheet=None):
     kernels = {f"void add<float, {at}>(int, float*)": time for at, time in enumerate(times)}
     header = ["Name", "Calls", "TotalDurationNs", "Percentage"]
     rows = [[name, 3, round(time * 1e6), round(100 * time / sum(times), 2)] for name, time in kernels.items()]
+    return as_table(header, rows, sheet), None, kernels
+
+
+def as_table(header, rows, sheet):
     plain = "".join(",".join(map(json.dumps, row)) + "\n" for row in [header, *rows])
-    return sheet.table(header, rows) if sheet else plain, None, kernels
+    return sheet.table(header, rows) if sheet else plain
 
 
-TEXT_LOGS = [migraphx, rocblas, hipblaslt, ck, trtexec]
-PROFILES = [trtexec_export, torch_trace, torch_cpu_trace, ort_profile, rocprof]
+def rocprof_trace(_, times, sheet=None):
+    kernels = {f"void add<float, {at}>(int, float*)": time for at, time in enumerate(times)}
+    header = ["Kind", "Kernel_Name", "Start_Timestamp", "End_Timestamp", "Grid_Size_X"]
+    rows = [
+        ["KERNEL_DISPATCH", name, start, start + round(time * 5e5), 64]
+        for start in (7 * 10**13, 8 * 10**13)
+        for name, time in kernels.items()
+    ]
+    return as_table(header, rows, sheet), None, kernels
+
+
+def nsys(_, times, sheet=None):
+    kernels = {f"void add<float, {at}>(T1 *, int)": time for at, time in enumerate(times)}
+    header = ["Time (%)", "Total Time (ns)", "Instances", "Avg (ns)", "Name"]
+    rows = [[round(100 * t / sum(times), 1), round(t * 1e6), 2, 1.5, name] for name, t in kernels.items()]
+    return as_table(header, rows, sheet), None, kernels
+
+
+def nsys_columns(_, times):
+    kernels = {f"void add<float, {at}>(T1 *, int)": time for at, time in enumerate(times)}
+    rows = (
+        f"  {100 * time / sum(times):7.1f}  {round(time * 1e6):15,}      1,200  1,000.5  9  2,000  {name}  \n"
+        for name, time in kernels.items()
+    )
+    header = " Time (%)  Total Time (ns)  Instances  Avg (ns)  Min (ns)  Max (ns)  Name\n -----  ----\n"
+    return header + "".join(rows), None, kernels
+
+
+def trtexec_7(total, _):
+    lines = ["Host Latency", "median: 999 ms (end to end 999 ms)", "GPU Compute", f"median: {total:g} ms"]
+    banner = "&&&& RUNNING TensorRT.trtexec # trtexec --onnx=a.onnx\n"
+    return banner + "".join(f"[01/02/2021-03:04:05] [I] {line}\n" for line in lines), total, {}
+
+
+def trtexec_times(total, _):
+    rows = [json.dumps({"computeMs": time, "latencyMs": 999}) for time in (total, total, 9 * total)]
+    return "[\n  " + "\n, ".join(rows) + "\n]\n", total, {}
+
+
+def perf_test(total, _):
+    return (
+        "$ onnxruntime_perf_test -e cuda -s a.onnx\nSession creation time cost: 0.2 s\n"
+        f"Average inference time cost total: {total:f} ms\nMax Latency: 9 s\nP50 Latency: {total / 1e3:g} s\n",
+        total,
+        {},
+    )
+
+
+def benchmark_app(total, times):
+    layers = {f"Type{at} jit_avx2": time for at, time in enumerate(times)}
+    table = "".join(
+        f"/block/... EXECUTED  layerType: {name.replace(' ', '  execType: ')}  "
+        f"realTime (ms): {time:.3f}  cpuTime (ms): 1.0\n"
+        for name, time in layers.items()
+    )
+    requests = (table + "Total time:  1.000 milliseconds\n") * 2
+    latency = f"[ INFO ] Latency:\n[ INFO ]    Median:  {total:.3f} ms\n[ INFO ]    Average:  999.00 ms\n"
+    return "$ benchmark_app -m a.xml -pc\n" + requests + latency, total, layers
+
+
+TEXT_LOGS = [migraphx, rocblas, hipblaslt, ck, trtexec, trtexec_7, perf_test, benchmark_app]
+TABLES = [rocprof, rocprof_trace, nsys]
+PROFILES = [trtexec_export, trtexec_times, torch_trace, torch_cpu_trace, ort_profile, nsys_columns, *TABLES]
 times_ms = st.integers(1, 999_999).map(lambda microseconds: microseconds / 1000)
 kernel_times = st.lists(times_ms, min_size=1, max_size=5)
 
@@ -130,7 +195,8 @@ def assert_says(path, totals, kernels):
     found = entry.measurement
     assert found.status == "ok" and "cut off" not in " ".join(found.notes)
     assert [median(round_.samples_ms) for round_ in found.rounds] == pytest.approx(totals)
-    assert {kernel.name: kernel.time_ms for kernel in found.profiles[0].kernels} == pytest.approx(kernels)
+    listed = found.profiles[0].kernels if found.profiles else []
+    assert {kernel.name: kernel.time_ms for kernel in listed} == pytest.approx(kernels)
 
 
 @pytest.mark.parametrize("write", TEXT_LOGS)
@@ -156,10 +222,11 @@ def test_a_profile_gives_back_its_times(save, write, total, times, editor):
     assert_says(save(editor.saved(text)), [total] if total else [], kernels)
 
 
+@pytest.mark.parametrize("write", TABLES)
 @seeded(40)
 @given(times=kernel_times, sheet=spreadsheets, editor=editors)
-def test_kernel_statistics_survive_a_spreadsheet(save, times, sheet, editor):
-    text, _, kernels = rocprof(None, times, sheet)
+def test_kernel_statistics_survive_a_spreadsheet(save, write, times, sheet, editor):
+    text, _, kernels = write(None, times, sheet)
     assert_says(save(editor.saved(text)), [], kernels)
 
 

@@ -5,24 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from compare.graphs.node_tracing import trace_nodes
-from compare.graphs.operator_categories import category_of
+from compare.graphs.operator_categories import category_of, category_of_layer
 from compare.graphs.source_graph import Graph, Node
 from compare.records import Category, Kernel
 
 # OpenVINO lists what it fused as names joined by commas, among names of its own such as Add_12. A model's names
 # may hold commas or look the same, so every operation is renamed to this before it is compiled.
 _TAG = re.compile(r"<(\d+)>")
-_LAYERS: dict[Category, str] = {
-    "gemm": "FullyConnected MatMul LLMMLP QKVProjection",
-    "convolution": "Convolution Deconvolution BinaryConvolution DeformableConvolution",
-    "attention": "ScaledDotProductAttention MHA",
-    "norm": "MVN NormalizeL2 Lrn RMS GRN",
-    "quantize": "FakeQuantize",
-    "pointwise": "Eltwise Convert Math Subgraph RoPE",
-    "memory": "Reorder Concatenation StridedSlice Broadcast Interpolate ShuffleChannels ScatterUpdate",
-    "overhead": "Input Output ShapeOf",
-}
-_CATEGORIES = {layer: category for category, layers in _LAYERS.items() for layer in layers.split()}
 _PROVIDERS = (("mlas", "mlas"), ("acl", "acl"), ("brg", "onednn"), ("gemm", "onednn"))
 
 
@@ -107,7 +96,7 @@ def _category(layer: str, of_nodes: set[Category]) -> Category:
         return "attention" if "softmax" in of_nodes else "gemm"
     if layer in ("Subgraph", "Eltwise") and (reductions := of_nodes & {"attention", "norm", "softmax"}):
         return min(reductions)
-    return _CATEGORIES.get(layer) or category_of(layer)
+    return category_of_layer(layer)
 
 
 def _fact(operation: Any, key: str) -> str:
