@@ -22,6 +22,7 @@ GPU_FACT = "gpu_state"
 LAUNCHER_FACT = "launched_from"
 REGIME_FACT = "regime"  # in a measurement's facts: "rested" or "sustained", where we paced a GPU
 CHECK_FACT = "check"  # in a measurement's facts
+UNCHECKED_FACT = "unchecked"  # there too: why its output was not checked
 GEMM_CATEGORIES: tuple[Category, ...] = ("gemm", "pack")
 
 

@@ -41,6 +41,21 @@ class Summary:
         return self.measurement.backend
 
     @property
+    def wrong_time(self) -> Estimate | None:
+        """Under --time-wrong. Kept out of `time`, so that nothing can rank it, chart it or store it as a good one."""
+        measurement = self.measurement
+        return (
+            statistics.time_ms(measurement.rounds)
+            if measurement.status == "wrong" and measurement.rounds
+            else None
+        )
+
+    @property
+    def shown_time(self) -> Estimate | None:
+        """For a row that shows the status too."""
+        return self.time or self.wrong_time
+
+    @property
     def gemm_ms(self) -> float | None:
         times = [kernel.time_ms for kernel in self.kernels if kernel.category in GEMM_CATEGORIES]
         return sum(times) if times else None

@@ -53,6 +53,7 @@ class SharedFlags(OutputFlags, SpreadingFlags, PrecisionFlags):
     backends: tuple[str, ...]
     budget: float | None
     regime: NotRequired[str]
+    time_wrong: NotRequired[bool]
     timeout: float
     resume: bool
     only_cases: tuple[str, ...]
@@ -133,6 +134,7 @@ _MEASURING_FLAGS: list[_Decorator] = [
         metavar="SECONDS",
         help="Limit for one step of one back end.",
     ),
+    click.option("--time-wrong", is_flag=True, help="Time a side whose output is wrong too. It stays wrong."),
     click.option("--resume", is_flag=True, help="Finish the run in --out."),
     click.option(
         "--case",
@@ -201,6 +203,7 @@ def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
         resume=flags["resume"],
         tags=run_tags(flags["label"], flags["commit"]),
         only_cases=flags["only_cases"],
+        time_wrong=flags.get("time_wrong", False),
         regime=flags.get("regime", "rested"),
         added_backends=flags.get("added_backends", ()),
     )

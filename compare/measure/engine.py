@@ -54,10 +54,12 @@ class Engine:
         tolerance_pct: float,
         regime: str = Rested.regime,
         patience_s: float = 0.0,
+        time_wrong: bool = False,
     ) -> None:
         """`patience_s` is how long timing may go on past the budget, while an interval is too wide to be of use."""
         self.regime = regime
         self.patience_s = patience_s
+        self.time_wrong = time_wrong
         self.workload = workload
         self.backends = backends
         self.context = context
@@ -102,6 +104,8 @@ class _Attempt:
             self._result.device = self._pool.sides[0].measurement.facts["device"]
             self._time_and_profile()
         self._pool.close()
+        for side in (side for side in self._sides if side.fault):
+            side.mark("wrong", side.fault)
         self._writer.commit(set_aside=self._contention.to_set_aside())
         return self._result
 
@@ -126,8 +130,9 @@ class _Attempt:
             _LOADED * (1 + self._sides.index(side) / len(self._sides)) / 2, f"checking {side.spec.label}"
         )
         check = side.ask(Requests.check) if side.spec.check else Check(checked="unchecked")
-        if fault := side.record_check(check, self._error_limit(side)):
-            side.mark("wrong", fault)
+        side.fault = side.record_check(check, self._error_limit(side))
+        if side.fault and not self._engine.time_wrong:
+            side.mark("wrong", side.fault)
             return
         was_warm_up = (
             side.measurement.facts["timer"] == "host" and (check.call_s or 0) > schedule.SLOW_CALL_S / 10
@@ -145,7 +150,10 @@ class _Attempt:
         limit = side.error_limit(self._workload.error_floor(self._result.case, side.precision))
         baseline = self._sides[0]
         comparable = side is not baseline and baseline.ok and baseline.precision == side.precision
-        if not (comparable and self._workload.judge_against_baseline and side.spec.error_floor is None):
+        if (
+            not (comparable and self._workload.judge_against_baseline and side.spec.error_floor is None)
+            or baseline.fault
+        ):
             return limit
         # A baseline that was let through by a limit of its own must not carry others along.
         return max(limit, min(2 * (baseline.measurement.rel_error or 0.0), 2 * limit, _MOST_LIMIT))

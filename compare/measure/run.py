@@ -46,6 +46,7 @@ class Options:
     only_cases: Sequence[str] = ()
     added_backends: Sequence[str] = ()  # after `backends`, or after the default ones
     regime: str = Rested.regime
+    time_wrong: bool = False
 
     def __post_init__(self) -> None:
         if self.resume and self.out is None:
@@ -146,6 +147,7 @@ class PlannedRun(BaseRun):
                 options.tolerance_pct,
                 options.regime,
                 patience_s,
+                time_wrong=options.time_wrong,
             )
         )
 

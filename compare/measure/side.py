@@ -8,7 +8,7 @@ from compare.errors import StepFailed, StepTimeout, Unsupported
 from compare.measure.backend import Job
 from compare.measure.spec import Spec
 from compare.measure.worker_process import Worker
-from compare.records import CHECK_FACT, CheckFacts, Measurement, Status
+from compare.records import CHECK_FACT, UNCHECKED_FACT, CheckFacts, Measurement, Status
 from compare.worker.messages import Arguments, Reply, request_for
 from compare.worker.runner import Check
 from compare.worker.serve import Requests
@@ -29,6 +29,7 @@ class Side:
         self.precision = precision
         self.measurement = Measurement(spec.label, facts={"precision": precision})
         self.shares_worker = False
+        self.fault = ""  # why it is wrong, while it is still being timed
         self.call_s = 0.0
         self.host_bytes = 0
         self.device_memory: tuple[int, int] | None = None  # held and free, once warm
@@ -51,6 +52,8 @@ class Side:
         measurement.checked, measurement.rel_error = check.checked, check.rel_error
         measurement.agreement_pct, measurement.cosine = check.agreement_pct, check.cosine
         self.note(*filter(None, [check.note]))
+        if check.checked == "unchecked" and (why := check.note if self.spec.check else "it has check=off"):
+            measurement.facts[UNCHECKED_FACT] = why
         if check.fault or check.rel_error is None:
             return check.fault
         measurement.facts[CHECK_FACT] = CheckFacts(limit=limit, worst=check.worst, rows=check.rows)

@@ -9,13 +9,14 @@ from typing import TextIO
 from compare.analysis.metrics import metric_values
 from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary, samples_per_s
 from compare.files.whole import write_whole
-from compare.records import REGIME_FACT, Cell
+from compare.records import CHECK_FACT, REGIME_FACT, Cell
 
 Row = dict[str, Cell]
 
 SUMMARY_COLUMNS = (
     "backend", "status", "time_ms", "time_low_ms", "time_high_ms", "gemm_ms", "checked", "rel_error", "note",
     "rounds", "processes", "device", "timer", "cache", "host", "device_id", "regime", "threads",
+    "agreement_pct", "cosine", "error_limit", "rows_checked", "rows_total", "worst_output",
 )  # fmt: skip
 DIFF_COLUMNS = (
     "baseline", "candidate", "baseline_ms", "candidate_ms", "diff_ms", "speedup", "speedup_low", "speedup_high",
@@ -31,8 +32,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def summary_row(case: CaseAnalysis, summary: Summary) -> Row:
-    measurement, time = summary.measurement, summary.time
+    measurement, time = summary.measurement, summary.shown_time
     facts = measurement.facts
+    check = facts.get(CHECK_FACT, {})
     return {
         **case_cells(case),
         "backend": summary.backend,
@@ -43,6 +45,11 @@ def summary_row(case: CaseAnalysis, summary: Summary) -> Row:
         "gemm_ms": summary.gemm_ms,
         "checked": measurement.checked,
         "rel_error": measurement.rel_error,
+        "agreement_pct": measurement.agreement_pct,
+        "cosine": measurement.cosine,
+        "error_limit": check.get("limit"),
+        **dict(zip(("rows_checked", "rows_total"), check.get("rows") or (None, None), strict=True)),
+        "worst_output": check.get("worst") or None,
         "note": "; ".join([*summary.notes, *case.result.notes]),
         "rounds": time.rounds if time else None,
         "processes": time.processes if time else None,

@@ -10,8 +10,9 @@ from statistics import geometric_mean
 
 from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Comparison, Summary
 from compare.graphs.table import SIDE_FACT
-from compare.records import Json
-from compare.render.sentences import conclusion, contention_warning, lacks_repeats, output_error
+from compare.records import CHECK_FACT, UNCHECKED_FACT, Json
+from compare.render.check_text import check_sentence
+from compare.render.sentences import conclusion, contention_warning, lacks_repeats
 from compare.render.text import command_line, duration, ratio
 
 FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candidate does
@@ -19,6 +20,7 @@ _BY_CONCERN = (*FAILURES, "slower", "faster", "undecided", "skipped", "same")
 # Results and bookkeeping, as opposed to conditions.
 _NOT_CONDITIONS = {
     SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report", "rate", "node_shapes", "sole_kernel",
+    CHECK_FACT, UNCHECKED_FACT,
 }  # fmt: skip
 
 
@@ -189,7 +191,7 @@ def _measured(comparison: Comparison) -> str:
 def _alone(summary: Summary) -> str:
     if summary.time is None:
         return f"{summary.backend} has no time: {'; '.join(summary.notes) or summary.measurement.status}"
-    return f"{summary.backend} takes {duration(summary.time.value)}. Output error: {output_error(summary)}."
+    return f"{summary.backend} takes {duration(summary.time.value)}. {check_sentence(summary)}"
 
 
 def _change(comparison: Comparison) -> float:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Analysis
-from compare.render import report_charts, report_content, text
+from compare.render import check_text, report_charts, report_content, text
 from compare.render.html import write_page
 
 # These keep the page quick, and small enough to attach. Whatever they cut is in the CSV files, and the page says so.
@@ -30,6 +30,7 @@ def write_report_page(
         "report.html",
         analysis=analysis,
         content=report_content,
+        checks=check_text,
         charts=report_charts,
         text=text,
         unattributed=UNATTRIBUTED,

@@ -7,7 +7,8 @@ from compare.analysis import statistics
 from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.statistics import Estimate
-from compare.render.text import duration, error_text, ratio, ratio_range
+from compare.render.check_text import check_sentence
+from compare.render.text import duration, ratio, ratio_range
 
 _NO_TIME = {
     "wrong": "gave a wrong result",
@@ -27,13 +28,15 @@ def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
     for side in (candidate, baseline):
         if side.measurement.status != "ok":
             what = _NO_TIME[side.measurement.status]
+            if side.wrong_time:
+                what += f", in {duration(side.wrong_time.value)}"
             return f"No comparison of {candidate.backend} with {baseline.backend}: {side.backend} {what}."
     if comparison.speedup is None:
         return f"No comparison of {candidate.backend} with {baseline.backend}: a total time is missing."
     parts = (
         _verdict(comparison, comparison.speedup, budget_s),
         _cause(comparison),
-        _errors(baseline, candidate),
+        check_sentence(candidate, baseline),
     )
     return " ".join(part for part in parts if part)
 
@@ -46,13 +49,6 @@ def lacks_repeats(comparison: Comparison) -> bool:
         and comparison.speedup.rounds < statistics.MIN_ROUNDS
         and not comparison.doubt
     )
-
-
-def output_error(summary: Summary) -> str:
-    measurement = summary.measurement
-    if measurement.rel_error is not None:
-        return error_text(measurement.rel_error)
-    return measurement.checked if measurement.status == "ok" else ""
 
 
 def profile_warning(summary: Summary) -> str:
@@ -168,12 +164,6 @@ def _changes_by_category(comparison: Comparison) -> dict[str, float]:
     for row in rows:
         changes[row.category] = changes.get(row.category, 0.0) + row.diff_ms
     return changes
-
-
-def _errors(baseline: Summary, candidate: Summary) -> str:
-    if baseline.measurement.checked == candidate.measurement.checked == "unchecked":
-        return "Outputs were not checked."
-    return f"Output error: {output_error(candidate)}, against {output_error(baseline)} for the baseline."
 
 
 def _rounded_up(value: float) -> float:

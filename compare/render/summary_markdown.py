@@ -7,6 +7,7 @@ from pathlib import Path
 from compare.analysis.results import Analysis, CaseAnalysis
 from compare.files.whole import write_whole
 from compare.render import report_content as content
+from compare.render.check_text import check_lines, output_error
 from compare.render.kernel_diff import kernels_shown, top_groups
 from compare.render.text import (
     duration,
@@ -73,6 +74,8 @@ def _case(case: CaseAnalysis, with_heading: bool, kernel_count: int) -> Iterator
     if with_heading:
         yield f"#### {literal(case.result.case.name, _LONGEST_CELL)}"
     yield _table(["Back end"], _SIDE_HEADINGS, _side_rows(case))
+    if checks := check_lines(case):
+        yield _list(checks)
     for comparison in case.comparisons:
         if groups := top_groups(comparison, kernel_count):
             rows = (
@@ -112,13 +115,13 @@ _SIDE_HEADINGS = ("Time", "Speed-up", "95% interval", "Output error")
 
 def _side_rows(case: CaseAnalysis) -> Iterator[list[str]]:
     for summary, comparison, word in content.sides(case):
-        time, speedup = summary.time, comparison.speedup if comparison else None
+        time, speedup = summary.shown_time, comparison.speedup if comparison else None
         yield [
             summary.backend,
             f"{duration(time.value)} {plus_minus(time)}" if time else "",
             ratio(speedup.value) if speedup else "",
             ratio_range(speedup) if speedup else "",
-            content.output_error(summary),
+            output_error(summary),
             word,
         ]
 

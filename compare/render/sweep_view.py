@@ -145,7 +145,7 @@ def _case_table(analysis: Analysis) -> Table:
     for case in analysis.cases:
         name = case.result.case.name.removeprefix(case.result.case.kind + " ")
         for summary, comparison, verdict in sides(case):
-            time = duration(summary.time.value) if summary.time else ""
+            time = duration(summary.shown_time.value) if summary.shown_time else ""
             speedup = ratio(comparison.speedup.value) if comparison and comparison.speedup else ""
             rows.append(
                 ["" if comparison else name, summary.backend, time, *_rate_cells([summary]), speedup, verdict]

@@ -7,9 +7,10 @@ from rich.text import Text
 
 from compare.analysis.groups import GroupDiff
 from compare.analysis.results import CaseAnalysis, Comparison, Summary, samples_per_s
+from compare.render.check_text import check_lines, output_error
 from compare.render.kernel_diff import KERNELS_SHOWN, kernels_only_in, top_groups
 from compare.render.metric_text import metric_changes
-from compare.render.report_content import output_error, sides
+from compare.render.report_content import sides
 from compare.render.sentences import conclusion, profile_warning
 from compare.render.text import (
     duration,
@@ -59,6 +60,8 @@ def print_case(
         cells = _cells(*side)
         table.add_row(*cells[:3], *[significant(rate) if rate else ""] * any(rates), *cells[3:])
     console.print(table)
+    for line in check_lines(case):
+        say(console, f"check: {line}", "dim")
     for note in result.notes:
         say(console, f"note: {note}", "yellow")
     for summary in case.summaries:
@@ -119,7 +122,7 @@ def _shortened(name: str) -> str:
 
 
 def _cells(summary: Summary, comparison: Comparison | None, verdict: str) -> list[Text]:
-    time, gemm_ms = summary.time, summary.gemm_ms
+    time, gemm_ms = summary.shown_time, summary.gemm_ms
     return [
         Text(printable(summary.backend)),
         Text(duration(time.value) if time else ""),

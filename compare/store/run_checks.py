@@ -16,9 +16,11 @@ from compare.files.value_types import (
 )
 from compare.graphs.table import GRAPHS_FACT, SIDE_FACT, SourceNode
 from compare.records import (
+    CHECK_FACT,
     CORE_WAIT_FACT,
     Case,
     CaseResult,
+    CheckFacts,
     Json,
     Kernel,
     Measurement,
@@ -60,6 +62,10 @@ _SIDE_FACTS = {
     **dict.fromkeys(("device", "timer", "cache", "precision", SIDE_FACT), str | None),
     **dict.fromkeys(("flops", "bytes"), Amount),
     **dict.fromkeys(("versions", "switches"), dict),
+    CHECK_FACT: _holding(
+        {"limit": float, "worst": str, "rows": Annotated[list[Count], lambda rows: len(rows) == 2] | None},
+        *CheckFacts.__annotations__,
+    ),
     "ceilings": dict[str, Amount | None],
 }
 # In place of the records' annotations. What a back end from another package chooses freely is left free.
