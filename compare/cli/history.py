@@ -54,21 +54,21 @@ def command() -> None:
     """Import, search, report and export past results."""
 
 
-@command.command("import", short_help="Add run folders or CSV files to the history.")
+@command.command("import", short_help="Add run folders or saved results to the history.")
 @click.argument("paths", nargs=-1, required=True, type=_FILE)
 @click.option(
     "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read dates like 01/02/2026."
 )
 @db_flag
 def import_(paths: tuple[Path, ...], date_order: str | None, db: Path) -> None:
-    """Add PATHS to the history: run folders, folders of them, CSV files with date,series,time_ms, or the
-    MIGraphX GEMM script's output.csv.
+    """Add PATHS to the history: run folders, folders of them, CSV files with date,series,time_ms, the
+    MIGraphX GEMM script's output.csv, Google Benchmark's JSON, or github-action-benchmark's data.js.
 
     Importing something twice is the same as once. If any file has a fault, nothing is imported.
     """
     from compare.history.database import open_history
-    from compare.history.importers.csv_files import read_history_csv
     from compare.history.importers.run_folders import read_run_folder, run_folders_in
+    from compare.history.importers.saved_files import read_history_file
 
     with open_history(db, create=True) as history, history.writing():
         results = []
@@ -77,7 +77,7 @@ def import_(paths: tuple[Path, ...], date_order: str | None, db: Path) -> None:
                 readings = (reading for folder in run_folders_in(path) for reading in read_run_folder(folder))
                 new, known = history.add(readings)
             else:
-                new, known = history.add(read_history_csv(path, date_order))
+                new, known = history.add(read_history_file(path, date_order, partial(click.echo, err=True)))
             if not new + known:
                 raise InputError(f"{path} holds no times, so nothing was imported. Leave it out.")
             results.append(

@@ -40,6 +40,7 @@ SETTINGS = FileLimit("a file of settings", 10 * MB, "Check that it is the right 
 TABLE = FileLimit("a table", 100 * MB, "Split it.", most_lines=1_000_000)
 TEXTS = FileLimit("a file of samples", 10 * MB, "Give fewer.")
 HISTORY_CSV = FileLimit("a history CSV", 2 * GB, "Import it in parts.", 10_000_000, memory_per_byte=1)
+HISTORY_JSON = FileLimit("a benchmark's JSON", 200 * MB, "Import it in parts.", memory_per_byte=5)
 LOG = FileLimit("a log or profile", 10 * GB, "Cut it down to the runs to compare, or profile fewer steps.")
 RECORDS = FileLimit("a run's records", 10 * GB, "Split the run.", memory_per_byte=2)
 PROGRAM_GRAPH = FileLimit("a program's graph", 1 * GB, "Export a part of the model.", memory_per_byte=2)

@@ -23,7 +23,7 @@ _KERNEL = re.compile(r"--kernel name:\s*(\S+)")
 _FAILURE = re.compile(
     r"error: .*\S|rocBLAS error.*\S|(?:rocblas_status|HIPBLAS_STATUS)_(?!success|SUCCESS)\w+"
 )
-_PRECISIONS = {
+PRECISIONS = {
     "f16_r": "fp16", "fp16_r": "fp16", "h": "fp16", "bf16_r": "bf16", "f32_r": "fp32", "fp32_r": "fp32",
     "s": "fp32", "f64_r": "fp64", "d": "fp64", "i8_r": "int8", "f8_r": "fp8", "f8_fnuz_r": "fp8",
 }  # fmt: skip
@@ -146,7 +146,7 @@ class BlasBenchLog:
         data_type = values.get("a_type") or (asked[1] if asked else values.get("d_type", ""))
         problem: dict[str, Cell] = {**sizes}
         if data_type:
-            problem["precision"] = _PRECISIONS.get(data_type, data_type)
+            problem["precision"] = PRECISIONS.get(data_type, data_type)
         shape = "x".join(str(sizes[name]) for name in "mnk" if name in sizes)
         settings = " ".join(f"{name}={value}" for name, value in values.items() if _SETTING.fullmatch(name))
         run = LoggedRun(

@@ -1,17 +1,18 @@
 """Reads an op's shapes from a file or a named set, by the fields of its problem."""
 
 import os
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
 from compare.errors import InputError, unknown
 from compare.files.limits import refuse_too_many
 from compare.files.shipped import data_folder
-from compare.files.table import Aliases, Row, read_table
+from compare.files.table import Aliases, Row, Table
 from compare.ops.problem import Axis, Choice, OpProblem, Precision, Size, Switch
 
 # The fields of a problem that were stated. The rest come from the flags or their defaults.
 Shape = dict[str, Any]
+Item = TypeVar("Item")
 
 TYPE_SPELLINGS = {
     "fp32": ("fp32", "f32", "float32", "float"),
@@ -21,6 +22,11 @@ TYPE_SPELLINGS = {
     "fp8": ("fp8", "f8", "float8_e4m3fn", "float8_e4m3fnuz"),
 }
 _YES, _NO = ("true", "yes", "1", "1.0", "1,0"), ("false", "no", "0", "0.0", "0,0")
+_MOST_NOTES = 3
+
+
+class Unrunnable(InputError):
+    """A row that is right in its tool's file, and is no problem that can be measured."""
 
 
 def named_sets(op: str) -> list[str]:
@@ -45,14 +51,39 @@ def aliases_of(problem_type: type[OpProblem]) -> Aliases:
     return {name: axis.aliases for name, axis in problem_type.axes().items()}
 
 
-def shape_rows(problem_type: type[OpProblem], name: str) -> list[Row]:
-    """The rows of `--shapes NAME`. Too many are refused before any is made into a shape."""
-    path = shape_file(problem_type.kind, name)
-    rows = list(read_table(path, required_columns(problem_type), aliases_of(problem_type)))
+def shape_rows(
+    problem_type: type[OpProblem], lines: Sequence[str], source: str, more_aliases: Aliases | None = None
+) -> list[Row]:
+    """Too many are refused before any is made into a shape."""
+    aliases = {**aliases_of(problem_type), **(more_aliases or {})}
+    rows = list(Table(lines, source, required_columns(problem_type), aliases))
     if not rows:
-        raise InputError(f"{name} has a header but no shapes. Add a row under it.")
+        raise InputError(f"{source} has a header but no shapes. Add a row under it.")
     refuse_too_many(len({tuple(row.cells) for row in rows}))
     return rows
+
+
+def runnable(rows: Iterable[Item], shape_of: Callable[[Item], Shape]) -> list[Shape]:
+    """Leaves out, with a note, the rows that are `Unrunnable`, unless all are."""
+    shapes, left_out = [], []
+    for row in rows:
+        try:
+            shapes.append(shape_of(row))
+        except Unrunnable as reason:
+            left_out.append(reason)
+    if left_out and not shapes:
+        raise left_out[0]
+    for cause in left_out[:_MOST_NOTES]:
+        note(f"skipped {cause}")
+    if left_out[_MOST_NOTES:]:
+        note(f"skipped {len(left_out) - _MOST_NOTES:,} more.")
+    return shapes
+
+
+def note(text: str) -> None:
+    from compare.render.terminal import new_console, say  # slow, and --help needs none
+
+    say(new_console(stderr=True), f"note: {text}", "yellow")
 
 
 def stated(problem_type: type[OpProblem], row: Row, skip: Collection[str] = ()) -> Shape:

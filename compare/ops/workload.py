@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict
 
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
-from compare.files.limits import refuse_too_many
+from compare.files.limits import TABLE, refuse_too_many
 from compare.files.table import Row
+from compare.files.text import read_lines
 from compare.measure.context import Context
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
@@ -66,7 +67,13 @@ class OpWorkload(Workload[Problem], Generic[Problem]):
     @classmethod
     def read_shapes(cls, name: str, read_precision: bool = True) -> list[Shape]:
         """A file's shapes, or a named set's. Without `read_precision`, a type that we lack is no error."""
-        return [cls.shape_of(row, read_precision) for row in shape_files.shape_rows(cls.problem_type, name)]
+        path = shape_files.shape_file(cls.kind, name)
+        return cls.shapes_in(read_lines(path, TABLE), path, read_precision)
+
+    @classmethod
+    def shapes_in(cls, lines: Sequence[str], source: str, read_precision: bool) -> list[Shape]:
+        rows = shape_files.shape_rows(cls.problem_type, lines, source)
+        return shape_files.runnable(rows, lambda row: cls.shape_of(row, read_precision))
 
     @classmethod
     def shape_of(cls, row: Row, read_precision: bool) -> Shape:

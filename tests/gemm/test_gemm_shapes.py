@@ -144,3 +144,39 @@ def test_beside_triton_a_model_is_also_listed_as_the_torch_back_end_runs_it():
         "m=128 n=64 k=256 fp32 bias": 2,
         "m=4 n=64 k=64 fp32 bias": 1,
     }
+
+
+def test_a_call_log_is_weighed_by_its_counts_and_says_what_it_skips(tmp_path, capsys):
+    product = "hipblaslt-bench -m 96 -n 8 -k 32 --lda {} --transA T --bias_vector --a_type f8_r\n".format
+    others = "rocblas-bench -f gemv -r s -m 4 -n 4\nrocblas-bench -f gemm -r f64_r -m 4 -n 4 -k 4\n"
+    (tmp_path / "calls.log").write_text(f"loading\n{product(32) * 2}{others}{product(64)}")
+    (case,) = cases(read_shapes(str(tmp_path / "calls.log")))
+    assert (case.name, case.params["counts"]) == ("gemm b=1 m=8 n=96 k=32 fp8 nt bias", {"calls": 3})
+    notes = capsys.readouterr().err
+    assert "line 4: 'gemv' is no plain GEMM" in notes and "line 5: the type 'f64_r'" in notes
+
+
+def test_tunable_op_rows_with_a_bias_and_scales(tmp_path):
+    text = (
+        "GemmAndBiasTunableOp_float_TN,tn_6_4_2_ld_2_2_6\n"
+        "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_Half_TN,tn_6_4_2_ld_2_2_6_rw_1_bias_None\n"
+    )
+    assert names_in(tmp_path, text) == ["b=1 m=4 n=6 k=2 fp32 nt bias", "b=1 m=4 n=6 k=2 fp8 nt"]
+
+
+def test_a_bench_table_takes_its_type_from_the_command_above_it_or_says_that_it_has_none(tmp_path, capsys):
+    table = "transA,transB,M,N,K,rocblas-Gflops,us\nN,T,6,4,2,1,1\nT,T,6,4,2,1,1\n"
+    assert names_in(tmp_path, f"rocblas-bench -f gemm -r h --yaml a.yaml\n{table}") == [
+        "b=1 m=4 n=6 k=2 fp16 tn",
+        "b=1 m=4 n=6 k=2 fp16 tt",
+    ]
+    assert "gives no type" not in capsys.readouterr().err
+    assert names_in(tmp_path, table)[0] == "b=1 m=4 n=6 k=2 fp32 tn"
+    assert "gives no type" in capsys.readouterr().err
+
+
+def test_aiters_kernel_names_give_the_type(tmp_path):
+    text = "cu_num,M,N,K,kernelName\n80,1,2,4,a8w8_blockscale_1x128\n80,2,2,4,\n"
+    assert names_in(tmp_path, text) == ["b=1 m=1 n=2 k=4 fp8", "b=1 m=2 n=2 k=4 fp8"]
+    with pytest.raises(InputError, match="fp4"):
+        names_in(tmp_path, text.replace("a8w8", "a4w4"))

@@ -4,8 +4,8 @@ import pytest
 
 from compare.errors import InputError
 from compare.files.dates import DateReader
-from compare.history.importers.csv_files import read_history_csv
 from compare.history.importers.run_folders import read_run_folder
+from compare.history.importers.saved_files import read_history_file
 from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round, RunInfo
 from compare.store.run_folder import RunFolder
 
@@ -34,7 +34,7 @@ CK,50.5,30.25,0.0,0.0,30.25
 
 def read(tmp_path, text, order=None):
     (tmp_path / "h.csv").write_text(text)
-    return list(read_history_csv(tmp_path / "h.csv", order))
+    return list(read_history_file(tmp_path / "h.csv", order))
 
 
 def dates(*texts, order=None):

@@ -7,7 +7,7 @@ from browser import chromium, open_page  # noqa: F401
 from histories import noisy, readings, stepped, upgrade_that_unfuses
 
 from compare.history.database import open_history
-from compare.history.importers.csv_files import read_history_csv
+from compare.history.importers.saved_files import read_history_file
 from compare.history.output import exports as history_exports
 from compare.history.output.dashboard import write_dashboard
 from compare.history.output.explanation import explain
@@ -56,9 +56,9 @@ def test_a_link_given_as_out_stays_and_its_file_is_written(cli, tmp_path, comman
 def test_the_csv_export_imports_to_the_same_series(history, tmp_path):
     text = "".join(history_exports.history_csv(history.series()))
     (tmp_path / "all.csv").write_text(text)
-    assert history.add(read_history_csv(tmp_path / "all.csv")) == (0, 120)
+    assert history.add(read_history_file(tmp_path / "all.csv")) == (0, 120)
     with open_history(tmp_path / "copy.db", create=True) as copy:
-        copy.add(read_history_csv(tmp_path / "all.csv"))
+        copy.add(read_history_file(tmp_path / "all.csv"))
         assert "".join(history_exports.history_csv(copy.series())) == text
 
 

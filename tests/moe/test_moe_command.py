@@ -137,3 +137,9 @@ def test_bad_rows(tmp_path, row, words):
 )  # fmt: skip
 def test_real_files(name, rows):
     assert len(listed("--shapes", SAMPLES / f"{name}.csv")) == rows
+
+
+def test_aiters_row_for_any_topk_is_skipped_with_its_reason(tmp_path, capsys):
+    text = "token,model_dim,inter_dim,expert,topk\n2,64,32,8,-1\n4,64,32,8,2\n"
+    assert [problem.tokens for problem in problems_in(tmp_path, text)] == [4]
+    assert "line 2: topk is -1" in capsys.readouterr().err

@@ -11,7 +11,7 @@ from properties.edits import damaged, editors, seeded, spreadsheets
 
 from compare.errors import InputError
 from compare.history.database import open_history
-from compare.history.importers.csv_files import read_history_csv
+from compare.history.importers.saved_files import read_history_file
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.moe.problem import PRECISIONS, MoeProblem
@@ -135,7 +135,7 @@ DATE_FORMATS = {
 )
 def test_past_times_come_back(save, rows, form, sheet, editor):
     text = sheet.table(["date", "series", "time_ms"], [(when.strftime(form), *rest) for when, *rest in rows])
-    found = read_history_csv(save(editor.saved(text)), DATE_FORMATS[form])
+    found = read_history_file(save(editor.saved(text)), DATE_FORMATS[form])
     assert [(reading.run.time, reading.series.case, reading.time_ms) for reading in found] == rows
 
 
@@ -154,7 +154,7 @@ HISTORIES = (
 @given(content=damaged(*HISTORIES))
 def test_a_damaged_history_csv_is_stored_with_real_times_or_gives_a_message(save, content):
     with suppress(InputError):
-        readings = list(read_history_csv(save(content)))
+        readings = list(read_history_file(save(content)))
         for reading in readings:
             assert all(
                 part.time_ms is None or 0 < part.time_ms < 1e100 for part in (reading, *reading.kernels)

@@ -12,7 +12,7 @@ from compare.cli.main import cli
 from compare.diff.entries import read_entries
 from compare.errors import InputError
 from compare.history.database import open_history
-from compare.history.importers.csv_files import read_history_csv
+from compare.history.importers.saved_files import read_history_file
 from compare.history.nightly.suite import load_suite
 from compare.model.catalogue import read_entry
 from compare.ops.gemm.problem import GemmProblem
@@ -104,12 +104,14 @@ def test_no_winner_is_written_into_an_open_quote(save, text):
 def test_impossible_cells_in_a_history_export(save, row, cause):
     header = "date,series,run_id,case,backend,timer,time_ms,status,time_low_ms"
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
-        list(read_history_csv(save(f"{header}\n2026-01-01,a,r,a,b,host,{row}\n")))
+        list(read_history_file(save(f"{header}\n2026-01-01,a,r,a,b,host,{row}\n")))
 
 
 def test_the_old_scripts_header_may_be_filled_in_and_pasted(save):
     text = "2023-06-01\ngfx90a\nbert.onnx\nInt8 / BatchSize: 64\nProvider,Total\xa0Time (ms)\nCK,40.5\n"
-    assert [(found.series.backend, found.time_ms) for found in read_history_csv(save(text))] == [("CK", 40.5)]
+    assert [(found.series.backend, found.time_ms) for found in read_history_file(save(text))] == [
+        ("CK", 40.5)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from compare.errors import InputError
 from compare.files import limits, memory
 from compare.files.limits import GB, MB, FileLimit
 from compare.files.text import read_text
-from compare.history.importers.csv_files import read_history_csv
+from compare.history.importers.saved_files import read_history_file
 from compare.history.nightly.suite import load_suite
 from compare.logs import recognise
 from compare.model import program_model
@@ -40,7 +40,7 @@ READERS = {
     "rule": load_rule,
     "suite": lambda path: load_suite(str(path), cli),
     "model": read_entry,
-    "history": read_history_csv,
+    "history": read_history_file,
     "log": entries.read_entries,
     "records": lambda path: list(read_records(path.parent)),
     "onnx": read_outline,
@@ -158,3 +158,17 @@ def test_the_page_states_every_limit():
     for limit in (value for value in vars(limits).values() if isinstance(value, FileLimit)):
         lines = f" {limit.most_lines:,}" if limit.most_lines else ""
         assert f"| {limits.size_text(limit.most_bytes)} |{lines} |" in page
+
+
+def test_a_benchmarks_json_over_its_limit_is_refused_unread(tmp_path):
+    with pytest.raises(InputError, match="limit of 200 MB for a benchmark's JSON"):
+        read_history_file(sparse(tmp_path / "data.js", 200 * MB + 1))
+
+
+@pytest.mark.parametrize(
+    "header", ["Kernel_Name,Start_Timestamp,End_Timestamp", "Total Time (ns),Instances,Name"]
+)
+def test_other_tables_of_kernels_have_the_limit_on_lines(path, header):
+    path.write_text(header + "\n" * (10**6 + 1))
+    with pytest.raises(InputError, match="more lines than the limit of 1,000,000"):
+        entries.read_entries(path)

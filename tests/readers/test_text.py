@@ -7,7 +7,7 @@ import pytest
 from compare.errors import InputError
 from compare.files.table import read_table
 from compare.files.text import read_text
-from compare.history.importers.csv_files import read_history_csv
+from compare.history.importers.saved_files import read_history_file
 from compare.logs.recognise import read_runs
 
 TEXT = "kernel,Größe\ngemm,12 µs\n"
@@ -36,7 +36,7 @@ NAMES = {
 @pytest.mark.parametrize(
     ("text", "read"),
     [
-        ("date,series,time_ms\n2026-01-01,bert,1\n", lambda path: next(read_history_csv(path)).series.case),
+        ("date,series,time_ms\n2026-01-01,bert,1\n", lambda path: next(read_history_file(path)).series.case),
         (LOG, lambda path: next(read_runs(path)).problem["model"]),
         (
             LOG.replace("bert", "a").replace("gpu::gemm", "bert"),

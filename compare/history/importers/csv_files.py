@@ -4,13 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import get_args
 
 from compare.files.dates import DateReader
-from compare.files.limits import HISTORY_CSV
 from compare.files.table import MissingColumns, Row, Table, split_lines
-from compare.files.text import read_lines
 from compare.files.value_types import is_time
 from compare.history.records import MISSING, KernelTime, Reading, RunRecord, SeriesKey
 from compare.logs.logged import plain
@@ -32,13 +30,12 @@ _SCRIPT_KERNELS = {
 }
 
 
-def read_history_csv(path: Path, date_order: str | None = None) -> Iterator[Reading]:
-    lines = read_lines(path, HISTORY_CSV)
+def csv_readings(lines: Sequence[str], source: str, date_order: str | None) -> Iterator[Reading]:
     try:
-        table = Table(lines, str(path), _REQUIRED, _ALIASES)
+        table = Table(lines, source, _REQUIRED, _ALIASES)
     except MissingColumns:
         if any(map(_SCRIPT_BLOCK.search, lines[:100])):
-            return _script_readings(lines, str(path), date_order)
+            return _script_readings(lines, source, date_order)
         raise
     return _table_readings(table, date_order)
 

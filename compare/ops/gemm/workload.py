@@ -63,6 +63,10 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         self._profile, self._rule = profile, rule
 
     @classmethod
+    def shapes_in(cls, lines: Sequence[str], source: str, read_precision: bool) -> list[Shape]:
+        return shapes.read(lines, source, read_precision, lambda row: cls.shape_of(row, read_precision))
+
+    @classmethod
     def shape_of(cls, row: Row, read_precision: bool) -> Shape:
         return super().shape_of(row, read_precision) | shapes.extras(row)
 

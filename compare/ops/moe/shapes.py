@@ -7,7 +7,7 @@ from compare.files.table import Row
 from compare.model.dimensions import read_dimensions
 from compare.ops.moe.problem import ACTIVATIONS, MoeProblem
 from compare.ops.moe.quant import QUANTS
-from compare.ops.shape_files import TYPE_SPELLINGS, Shape, aliases_of, stated, truth
+from compare.ops.shape_files import TYPE_SPELLINGS, Shape, Unrunnable, aliases_of, stated, truth
 from compare.ops.tuned.tuned_file import Format
 from compare.records import Case
 
@@ -32,6 +32,10 @@ def shape_of(row: Row) -> Shape:
     """A row that no back end can run is kept: its problem's `refusal` says why."""
     if row.cells[0].lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
         raise row.error("this row adds up the others, and is no layer. Delete it.")
+    if row.text("topk") and row.integer("topk") == -1:
+        raise Unrunnable(
+            f"{row.table.source}, line {row.line}: topk is -1, which stands for any, and is no layer."
+        )
     shape = stated(MoeProblem, row, skip=("precision", "quant_type", "activation"))
     if mistake := MoeProblem(**shape).mistake:
         raise row.error(mistake)
