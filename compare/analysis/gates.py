@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from itertools import product
 from typing import Any
 
 from compare.analysis import statistics
+from compare.analysis.metrics import METRICS
 from compare.analysis.results import FAILURES, Analysis, Comparison
 
 
@@ -30,6 +32,7 @@ class Gates:
     fail_slower: float | None = None
     require_decision: bool = False
     min_agreement: float | None = None
+    fail_worse: tuple[tuple[str, float], ...] = ()  # a metric's name, and its limit in percent
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> "Gates":
@@ -80,7 +83,7 @@ def _whole_evidence(analysis: Analysis, gates: Gates) -> Iterator[Outcome]:
                 yield Outcome(
                     gates.unproven, f"{side.backend} on {case.result.case.name} may do other work: {clause}"
                 )
-    compares_times = gates.fail_slower is not None or _wants_verdicts(gates)
+    compares_times = gates.fail_slower is not None or gates.fail_worse or _wants_verdicts(gates)
     if compares_times and not any(comparison.speedup for comparison in analysis.comparisons):
         yield _no_decision("no candidate was timed beside its baseline, which takes two sides that run")
 
@@ -106,6 +109,30 @@ def _not_slower(analysis: Analysis, gates: Gates) -> Iterator[Outcome]:
             yield Outcome(
                 Exit.UNDECIDED if is_masked else gates.unproven,
                 f"{name} is not shown to be less than {limit_pct:g}% slower on {case}: {_lack(comparison)}",
+            )
+
+
+def _not_worse(analysis: Analysis, gates: Gates) -> Iterator[Outcome]:
+    """As `_not_slower`, for each metric that has a limit."""
+    confidence = statistics.corrected_confidence(len(gates.fail_worse) * len(analysis.comparisons))
+    for comparison, (name, limit_pct) in product(analysis.comparisons, gates.fail_worse):
+        subject, most = (
+            f"{comparison.candidate.backend} on {comparison.result.case.name}",
+            1 + limit_pct / 100,
+        )
+        diff = next((diff for diff in comparison.metrics if diff.metric.name == name), None)
+        if diff is None and comparison.speedup is None:
+            yield Outcome(gates.unproven, f"{subject} has no {name}: {_lack(comparison)}")
+        elif diff is None:
+            yield _no_decision(f"{subject} has no {name} on both sides, which takes {METRICS[name].needs}")
+        elif not diff.doubt and diff.worsening(confidence)[0] > most:
+            yield Outcome(Exit.GATE_TRIPPED, f"the {name} of {subject} is more than {limit_pct:g}% worse")
+        elif diff.doubt or diff.worsening()[1] >= most:
+            low, high = diff.worsening()
+            yield Outcome(
+                Exit.UNDECIDED if diff.doubt and low * high > most**2 else gates.unproven,
+                f"the {name} of {subject} is not shown to be less than {limit_pct:g}% worse: "
+                + (diff.doubt or f"it is {low:.3g} to {high:.3g} times as bad as the baseline's"),
             )
 
 
@@ -141,14 +168,15 @@ def _agreeing(analysis: Analysis, gates: Gates) -> Iterator[Outcome]:
 _GATES: tuple[Callable[[Analysis, Gates], Iterator[Outcome]], ...] = (
     _whole_evidence,
     _not_slower,
+    _not_worse,
     _decided,
     _agreeing,
 )
 
 
 def _wants_verdicts(gates: Gates) -> bool:
-    """Beside --fail-slower, the decision that is required is whether the limit is kept."""
-    return gates.require_decision and gates.fail_slower is None
+    """Beside --fail-slower or --fail-worse, the decision that is required is whether the limit is kept."""
+    return gates.require_decision and gates.fail_slower is None and not gates.fail_worse
 
 
 def _no_decision(why: str) -> Outcome:

@@ -29,10 +29,16 @@ class Metric:
     name: str
     unit: str
     title: str
+    needs: str  # what a run must have to give it
     sample: Callable[[Readings], float | None]  # None where the readings do not give it
     tolerance_pct: float  # a smaller change counts as none
     scatter: float  # the standard deviation of its logarithm, assumed when too few processes ran to show it
     lower_is_better: bool = True
+    needs_quiet: bool = True  # other work on the machine changes it
+
+
+def _peak_mb(read: Readings) -> float | None:
+    return read.peak_bytes and read.peak_bytes / 1e6
 
 
 def _p99_ms(read: Readings) -> float | None:
@@ -49,15 +55,26 @@ def _energy_j(read: Readings) -> float | None:
     return median(read.watts) * median(read.sustained_ms) / 1e3 if read.watts else None
 
 
+def _build_s(read: Readings) -> float | None:
+    return read.cold_build_s
+
+
+def _first_call_ms(read: Readings) -> float | None:
+    return read.first_call_s and 1e3 * read.first_call_s
+
+
+_OWN_PROCESS = "a model that runs in a worker of its own"
+_MANY_CALLS = f"{_LEAST_CALLS_FOR_P99} calls of a model in each process, and so a larger --budget"
+_STEADY_LOAD = "a GPU under sustained load, as with --regime sustained"
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("build_s", "s", "cold build", lambda read: read.cold_build_s, 10, 0.2),
-        Metric("first_call_ms", "ms", "first call", lambda read: 1e3 * (read.first_call_s or 0), 10, 0.2),
-        Metric("peak_memory_mb", "MB", "peak memory", lambda read: (read.peak_bytes or 0) / 1e6, 3, 0.02),
-        Metric("p99_ms", "ms", "99th percentile", _p99_ms, 5, 0.2),
-        Metric("sustained_ms", "ms", "sustained time", _sustained_ms, 1, 0.01),
-        Metric("energy_j", "J", "energy a call", _energy_j, 2, 0.01),
+        Metric("build_s", "s", "cold build", "a model that is built from empty caches", _build_s, 10, 0.2),
+        Metric("first_call_ms", "ms", "first call", _OWN_PROCESS, _first_call_ms, 10, 0.2),
+        Metric("peak_memory_mb", "MB", "peak memory", _OWN_PROCESS, _peak_mb, 3, 0.02, needs_quiet=False),
+        Metric("p99_ms", "ms", "99th percentile", _MANY_CALLS, _p99_ms, 5, 0.2),
+        Metric("sustained_ms", "ms", "sustained time", _STEADY_LOAD, _sustained_ms, 1, 0.01),
+        Metric("energy_j", "J", "energy a call", _STEADY_LOAD, _energy_j, 2, 0.01),
     )
 }
 
@@ -86,6 +103,7 @@ class MetricDiff:
     metric: Metric
     pairs: Sequence[tuple[int, float, float]]  # a process, the baseline's sample and the candidate's
     tolerance_pct: float
+    doubt: str = ""  # why no interval could give a verdict
 
     @property
     def values(self) -> tuple[float, float]:
@@ -105,6 +123,8 @@ class MetricDiff:
 
     @property
     def verdict(self) -> str:
+        if self.doubt:
+            return "undecided"
         low, high = map(math.log, self.worsening())
         tolerance = math.log1p(max(self.tolerance_pct, self.metric.tolerance_pct) / 100)
         word = statistics.judge(-(low + high) / 2, (high - low) / 2, tolerance)

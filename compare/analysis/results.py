@@ -116,7 +116,9 @@ class Comparison:
 
     @cached_property
     def metrics(self) -> list[MetricDiff]:
-        return metric_diffs(*self._measurements, self.tolerance_pct) if self._both_ok else []
+        diffs = metric_diffs(*self._measurements, self.tolerance_pct) if self._both_ok else []
+        is_unlike = any(side.unlike for side in self._measurements)
+        return [replace(d, doubt=self.doubt) if d.metric.needs_quiet or is_unlike else d for d in diffs]
 
     @cached_property
     def groups(self) -> list[GroupDiff]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar
 
 import click
 
-from compare.cli.types import NUMBERS, PERCENT, SECONDS, SHARE
+from compare.cli.types import METRIC_LIMIT, NUMBERS, PERCENT, SECONDS, SHARE
 from compare.errors import StepFailed
 from compare.measure.spec import PRECISIONS
 
@@ -25,6 +25,7 @@ _Decorator = Callable[[Any], Any]
 class GateFlags(TypedDict):
     fail_slower: float | None
     require_decision: bool
+    fail_worse: NotRequired[tuple[tuple[str, float], ...]]
     min_agreement: NotRequired[float | None]  # only where there can be labels: see `agreement_flag`
 
 
@@ -72,6 +73,13 @@ _GATE_FLAGS: list[_Decorator] = [
         type=PERCENT,
         metavar="PCT",
         help="Exit 1 when a candidate is shown to be more than PCT% slower.",
+    ),
+    click.option(
+        "--fail-worse",
+        type=METRIC_LIMIT,
+        multiple=True,
+        metavar="METRIC=PCT",
+        help="Likewise for a metric, as in peak_memory_mb=25. Repeatable.",
     ),
     click.option(
         "--require-decision",

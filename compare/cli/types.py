@@ -56,8 +56,26 @@ class Sizes(click.ParamType):
         return tuple(int(word) for word in words)
 
 
+class MetricLimit(click.ParamType):
+    name = "limit"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, float]:
+        from compare.analysis.metrics import METRICS
+
+        if isinstance(value, tuple):
+            return value
+        written, equals, percent = str(value).partition("=")
+        name = written.strip().lower().replace("-", "_")
+        if name not in METRICS or not equals:
+            self.fail(f"expected METRIC=PCT with one of {', '.join(METRICS)}, not {value!r}.", param, ctx)
+        return name, PERCENT.convert(percent.strip(), param, ctx)
+
+
 SECONDS = Number(suffix="s")
 PERCENT = Number(zero_allowed=True, suffix="%")
 SHARE = Number(zero_allowed=True, suffix="%", most=100)
 SIZES = Sizes()
 NUMBERS = Sizes(least=0)
+METRIC_LIMIT = MetricLimit()

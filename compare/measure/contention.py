@@ -32,6 +32,7 @@ class Contention:
         self._readings: list[_Reading] = []
         self._turns: set[Turn] = set()
         self._crowded: set[Turn] = set()
+        self._causes: set[str] = set()
 
     @contextlib.contextmanager
     def watching(self, label: str, pid: int, turn: Turn) -> Iterator[None]:
@@ -45,8 +46,12 @@ class Contention:
         wanted_ns = max(running_ns + waiting_ns, time.monotonic_ns() - started_ns)
         if running_ns + waiting_ns:
             self._readings.append(_Reading(label, turn, wanted_ns, waiting_ns * (waiting_ns > _WAKING_NS)))
+        self.count(turn, waiting_ns > max(_WAKING_NS, _CROWDED_SHARE * (running_ns + waiting_ns)))
+
+    def count(self, turn: Turn, is_disturbed: bool, by: str = "threads waited for a core") -> None:
         self._turns.add(turn)
-        if waiting_ns > max(_WAKING_NS, _CROWDED_SHARE * (running_ns + waiting_ns)):
+        if is_disturbed:
+            self._causes.add(by)
             process, index = turn
             self._crowded |= {turn, (process, index ^ 1)}  # with its reverse, to keep the order balanced
 
@@ -63,7 +68,8 @@ class Contention:
         aside = len(self.to_set_aside())
         if not aside or aside < _NOTED_SHARE * len(self._turns):
             return ""
-        return f"threads waited for a core in {aside} of {len(self._turns)} rounds, which are left out of the times"
+        cause = " or ".join(sorted(self._causes))
+        return f"{cause} in {aside} of {len(self._turns)} rounds, which are left out of the times"
 
     def shares(self) -> dict[str, float]:
         """In the rounds that count: of the time that a side's threads wanted a core, the share with none."""

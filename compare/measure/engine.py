@@ -18,7 +18,7 @@ from compare.errors import StepFailed
 from compare.measure import schedule
 from compare.measure.contention import Contention
 from compare.measure.context import Context
-from compare.measure.regimes import REGIMES, Pacing, Rested, Sustained, sample_sustained
+from compare.measure.regimes import REGIMES, Pacing, Rested, sample_sustained
 from compare.measure.registry import ChosenBackend
 from compare.measure.side import SharedWorkerLost, Side
 from compare.measure.worker_pool import WorkerPool
@@ -247,9 +247,13 @@ class _Attempt:
         if shares := self._contention.shares():
             self._result.facts[CORE_WAIT_FACT] = shares
         self._result.notes += filter(None, [self._contention.note()])
+        # What the limit did to a rested run is in its times only if those rounds had to be kept.
+        is_harmless = self._pacing.held_back <= self._contention.to_set_aside() and all(
+            REGIME_FACT in side.measurement.facts for side in self._pool.sides
+        )
         for device_id, gpu in gpus.items():
             self._result.facts.setdefault(GPU_FACT, {})[device_id] = gpu.facts()
-            self._result.notes += gpu.warnings(expects_power_limit=isinstance(self._pacing, Sustained))
+            self._result.notes += gpu.warnings(expects_power_limit=is_harmless)
 
     def _time(self, plan: schedule.Schedule, process: int, rounds: int | None) -> int | None:
         """The first undisturbed process finds how many rounds are needed. The others repeat it, to weigh alike."""
@@ -288,6 +292,10 @@ class _Attempt:
                 else nullcontext()
             ):
                 round_ = Round(*turn, self._pacing.time_round(side, seconds, self._sensors_of(side), turn))
+            if REGIME_FACT in side.measurement.facts:
+                self._contention.count(
+                    turn, turn in self._pacing.held_back, "the GPU reached its power limit"
+                )
             side.measurement.rounds.append(round_)
             self._writer.add(side.spec.label, round_)
 

@@ -9,7 +9,7 @@ from itertools import islice
 
 from compare.analysis.metrics import Readings, add_samples
 from compare.analysis.statistics import MIN_ROUNDS
-from compare.devices.sensors import Sensors
+from compare.devices.sensors import POWER, Sensors
 from compare.devices.watch import power_readings
 from compare.measure import schedule
 from compare.measure.contention import Turn
@@ -19,10 +19,11 @@ from compare.records import REGIME_FACT
 from compare.worker.serve import Requests
 
 _BURST_S = 0.01  # of a rested round
-_REST_SHARE = 1.5  # of the work before it
+_REST_SHARES = (1.5, 8.0)  # of the work before a rest: at first, and at most
 _LONGEST_REST_S = 2.0
-_HEAT_S = 1.0
-_SUSTAINED_LEAD_S, _SUSTAINED_ROUND_S = 0.25, 0.25  # the clock takes a while to follow a change of load
+_RECOVERY_STEP_S = 0.02
+_HEAT_S = 0.8
+_SUSTAINED_LEAD_S, _SUSTAINED_ROUND_S = 0.15, 0.2  # the clock takes a while to follow a change of load
 _MOST_PROFILED_CALLS = 50
 
 
@@ -30,6 +31,9 @@ class Pacing:
     """Rounds as they come, which is right for a CPU."""
 
     regime = ""
+
+    def __init__(self) -> None:
+        self.held_back: set[Turn] = set()  # the rounds whose clock was not the regime's
 
     def round_s(self, planned_s: float) -> float:
         return planned_s
@@ -53,15 +57,17 @@ class Rested(Pacing):
     """Short bursts between rests, so that the GPU stays under its power limit and at its boost clock."""
 
     regime = "rested"
+    _never_recovers = False  # as under another process's load, so that waiting is of no use
 
     def __init__(self) -> None:
-        self._ready_at = 0.0
+        super().__init__()
+        self._ready_at, self._rest_share = 0.0, _REST_SHARES[0]
 
     def round_s(self, planned_s: float) -> float:
         return min(planned_s, _BURST_S)
 
     def rest_after(self, busy_s: float, idle_s: float = 0.0) -> None:
-        self._ready_at = time.perf_counter() + min(_REST_SHARE * busy_s - idle_s, _LONGEST_REST_S)
+        self._ready_at = time.perf_counter() + min(self._rest_share * busy_s - idle_s, _LONGEST_REST_S)
 
     @contextmanager
     def turn(self, side: Side, seconds: float) -> Iterator[None]:
@@ -72,6 +78,22 @@ class Rested(Pacing):
         # The rest of that time went to the host, as in capturing a graph, and the GPU had it off.
         busy_s = min(took_s, 1.25 * seconds + 2 * side.call_s)
         self.rest_after(busy_s, took_s - busy_s)
+
+    def time_round(self, side: Side, seconds: float, sensors: Sensors | None, turn: Turn) -> list[float]:
+        """The clock is read back as proof. A round that ends at the power limit lengthens the rests."""
+        deadline = time.perf_counter() + _LONGEST_REST_S
+        while self._is_limited(side, sensors) and not self._never_recovers:
+            time.sleep(_RECOVERY_STEP_S)
+            self._never_recovers = time.perf_counter() > deadline
+        samples_ms = side.ask(Requests.round, seconds)
+        if self._is_limited(side, sensors):
+            self.held_back.add(turn)
+            self._rest_share = min(1.5 * self._rest_share, _REST_SHARES[1])
+        return samples_ms
+
+    def _is_limited(self, side: Side, sensors: Sensors | None) -> bool:
+        reading = sensors.clock() if sensors and REGIME_FACT in side.measurement.facts else None
+        return reading is not None and reading.held_back_by == POWER
 
 
 class Sustained(Pacing):

@@ -12,7 +12,7 @@ from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Compariso
 from compare.graphs.table import SIDE_FACT
 from compare.records import CHECK_FACT, UNCHECKED_FACT, Json
 from compare.render.check_text import check_sentence
-from compare.render.sentences import conclusion, contention_warning, lacks_repeats
+from compare.render.sentences import conclusion, contention_warning, lacks_repeats, profile_warning
 from compare.render.text import command_line, duration, ratio
 
 FEW_CASES = 6  # up to here each comparison gets a sentence; beyond, each candidate does
@@ -82,7 +82,9 @@ def sides(case: CaseAnalysis) -> Iterator[tuple[Summary, Comparison | None, str]
 
 
 def notes(case: CaseAnalysis) -> list[str]:
-    return [*case.result.notes, *(f"{s.backend}: {note}" for s in case.summaries for note in s.notes)]
+    shows_parts = case.result.case.kind in ("model", "log")
+    of_sides = ((s.backend, [*s.notes, profile_warning(s) * shows_parts]) for s in case.summaries)
+    return [*case.result.notes, *(f"{name}: {note}" for name, own in of_sides for note in own if note)]
 
 
 def kind_of_note(note: str) -> str:

@@ -16,7 +16,7 @@ _NO_TIME = {
     "timeout": "timed out",
     "skipped": "was skipped",
 }
-_DISTORTED_PROFILE = 1.5
+_DISTORTED_PROFILE = 1.1
 _PLAIN_CHANGE = 0.1  # worth explaining even without an interval
 _WHEN_STARVED = "Measure again on an idle machine, or with fewer threads."
 _CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
@@ -52,13 +52,16 @@ def lacks_repeats(comparison: Comparison) -> bool:
 
 
 def profile_warning(summary: Summary) -> str:
-    """Empty unless the kernels took far longer in the profiled rounds than a whole timed call did."""
-    total_ms = sum(kernel.time_ms for kernel in summary.kernels)
-    if summary.time is None or total_ms <= _DISTORTED_PROFILE * summary.time.value:
+    """Empty unless the kernels of one category, or all by a margin, took longer than a whole timed call."""
+    by_category: dict[str, float] = {}
+    for kernel in summary.kernels:
+        by_category[kernel.category] = by_category.get(kernel.category, 0.0) + kernel.time_ms
+    total_ms, largest_ms = sum(by_category.values()), max([summary.gemm_ms or 0.0, *by_category.values()])
+    if summary.time is None or max(total_ms / _DISTORTED_PROFILE, largest_ms) <= summary.time.value:
         return ""
     return (
-        f"its kernel times ({duration(total_ms)}) add up to {ratio(total_ms / summary.time.value)} its time; "
-        "profiling or other work on the machine inflated them, or they overlap"
+        f"its kernel times add up to {ratio(total_ms / summary.time.value)} its time: they come from rounds "
+        "of their own, which profiling or other work on the machine slowed, or they overlap"
     )
 
 
@@ -141,15 +144,18 @@ def _cause(comparison: Comparison) -> str:
     name = _CATEGORY_NAMES.get(category, category)
     change = "less" if diff_ms < 0 else "more"
     outside_ms = diff_ms - sum(changes.values())
-    if outside_ms / diff_ms > largest_ms / diff_ms:
-        return (
-            f"The largest part lies outside the profiled kernels; {name} kernels "
-            f"take {duration(abs(largest_ms))} {change} (the whole difference is {duration(abs(diff_ms))})."
+    whole = f"the whole difference is {duration(abs(diff_ms))}"
+    if largest_ms / diff_ms > 1:
+        others_ms = sum(changes.values()) - largest_ms
+        whole += (
+            ", as other kernels take some of that back"
+            if others_ms / diff_ms < outside_ms / diff_ms
+            else ", which is less because kernels are timed in rounds of their own"
         )
-    return (
-        f"The largest part is in {name} kernels, which take {duration(abs(largest_ms))} {change} "
-        f"(the whole difference is {duration(abs(diff_ms))})."
-    )
+    part = f"take {duration(abs(largest_ms))} {change} ({whole})."
+    if outside_ms / diff_ms > largest_ms / diff_ms:
+        return f"The largest part lies outside the profiled kernels; {name} kernels {part}"
+    return f"The largest part is in {name} kernels, which {part}"
 
 
 def _changes_by_category(comparison: Comparison) -> dict[str, float]:

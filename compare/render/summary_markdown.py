@@ -9,6 +9,7 @@ from compare.files.whole import write_whole
 from compare.render import report_content as content
 from compare.render.check_text import check_lines, output_error
 from compare.render.kernel_diff import kernels_shown, top_groups
+from compare.render.metric_text import metric_changes
 from compare.render.text import (
     duration,
     plus_minus,
@@ -77,6 +78,8 @@ def _case(case: CaseAnalysis, with_heading: bool, kernel_count: int) -> Iterator
     if checks := check_lines(case):
         yield _list(checks)
     for comparison in case.comparisons:
+        if changes := metric_changes(comparison):
+            yield literal(changes)
         if groups := top_groups(comparison, kernel_count):
             rows = (
                 [

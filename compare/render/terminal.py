@@ -10,8 +10,8 @@ from compare.analysis.results import CaseAnalysis, Comparison, Summary, samples_
 from compare.render.check_text import check_lines, output_error
 from compare.render.kernel_diff import KERNELS_SHOWN, kernels_only_in, top_groups
 from compare.render.metric_text import metric_changes
-from compare.render.report_content import sides
-from compare.render.sentences import conclusion, profile_warning
+from compare.render.report_content import notes, sides
+from compare.render.sentences import conclusion
 from compare.render.text import (
     duration,
     plus_minus,
@@ -62,13 +62,8 @@ def print_case(
     console.print(table)
     for line in check_lines(case):
         say(console, f"check: {line}", "dim")
-    for note in result.notes:
+    for note in notes(case):
         say(console, f"note: {note}", "yellow")
-    for summary in case.summaries:
-        for note in summary.notes:
-            say(console, f"note: {summary.backend}: {note}", "yellow")
-        if result.case.kind in ("model", "log") and (warning := profile_warning(summary)):
-            say(console, f"note: {summary.backend}: {warning}", "yellow")
     for comparison in case.comparisons:
         console.print()
         _print_groups(console, comparison, kernel_count)

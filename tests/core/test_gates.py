@@ -125,3 +125,16 @@ def test_a_killed_runs_folder_passes_no_gate(cli, tmp_path):
     for command in (["report", "killed"], ["diff", "killed", "killed"]):
         assert "3 cases are finished" in cli(*command, "--fail-slower", "5", status=4).stderr
     assert "at most 100" in cli("report", "killed", "--min-agreement", "101", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "alone", "with_require_decision"),
+    [([100, 101, 100], 0, 0), ([500, 501, 500], 1, 1), ([110, 125, 140], 0, 4), ([], 4, 4)],
+)
+def test_a_limit_on_a_metric(megabytes, alone, with_require_decision):
+    result = case(side("new", 10))
+    for measurement, values in zip(result.measurements, ([100] * 3, megabytes), strict=True):
+        measurement.metrics["peak_memory_mb"] = [(process, 0, mb) for process, mb in enumerate(values)]
+    for strict, status in enumerate((alone, with_require_decision)):
+        gates = Gates(require_decision=bool(strict), fail_worse=(("peak_memory_mb", 25),))
+        assert outcome(analysed(result), gates).status == status

@@ -169,6 +169,14 @@ def test_kernel_times_far_above_the_latency_get_a_warning():
     assert not quiet and "add up to 2.00x its time" in loud
 
 
+def test_a_part_that_exceeds_its_whole_is_explained():
+    slow = side("a", 10)
+    slow.profiles = [Profile(0, 0, [Kernel("product", "gemm", "", 1, 10.4)])]
+    (analysed_case,) = analysed(case(slow, side("b", 5))).cases
+    assert "rounds of their own" in profile_warning(analysed_case.summaries[0])
+    assert "the whole difference is 5.00 ms, " in conclusion(analysed_case.comparisons[0])
+
+
 @pytest.mark.parametrize(("share", "warned"), [(0.03, False), (0.45, True)])
 def test_a_side_that_was_starved_of_cores_is_named(share, warned):
     result = case(side("a", 10), side("b", 20))

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from compare.devices.sensors import POWER, ClockReading
 from compare.measure import regimes
 from compare.measure.side import Side
 from compare.records import REGIME_FACT
@@ -50,3 +51,13 @@ def test_each_sustained_round_follows_load_of_its_own_side():
     for side in sides:
         assert [value for *_, value in side.measurement.metrics["sustained_ms"]] == [1e3 * side.call_s] * 4
         assert "energy_j" not in side.measurement.metrics
+
+
+def test_a_rested_round_waits_for_the_clock_and_is_marked_if_it_ends_at_the_limit(clock):
+    pacing, side = regimes.Rested(), gpu_side("a", 0.02, [])
+    causes = iter([POWER, POWER, "", "", "", POWER])
+    sensors = SimpleNamespace(clock=lambda: ClockReading(1700, next(causes)))
+    for index in range(2):
+        pacing.time_round(side, 0.01, sensors, (0, index))
+    assert len(clock.rests) == 2
+    assert pacing.held_back == {(0, 1)}
