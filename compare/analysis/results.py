@@ -197,6 +197,15 @@ def _undecided(row: GroupDiff) -> GroupDiff:
     return replace(row, verdict="undecided", members=tuple(map(_undecided, row.members)))
 
 
+def tokens_per_s(case: Case, summary: Summary) -> float | None:
+    """Of a language model's phase, over the whole batch: the prompt's tokens read, or the new ones made."""
+    phase, context = case.columns.get("phase"), case.columns.get("context")
+    rate = samples_per_s(case, summary)
+    if not (rate and phase and isinstance(context, int)):
+        return None
+    return rate * context if phase == "prefill" else rate
+
+
 def mean_kernels(measurement: Measurement) -> list[Kernel]:
     """One row for each kernel name and category, averaged over the profiled rounds, slowest first."""
     return _by_name(places_of(measurement))

@@ -8,7 +8,7 @@ import click
 from compare.cli import op
 from compare.cli.measuring import Command, add_flags, measure, measuring_flags
 from compare.cli.model_flags import dim_flag, phase_flags, shape_flag
-from compare.cli.op_flags import OpFlags, field_flags, shapes_flag, sizes_flag, tuned_file_flag
+from compare.cli.op_flags import Decorator, OpFlags, field_flags, shapes_flag, sizes_flag, tuned_file_flag
 from compare.errors import InputError
 from compare.measure.spec import PRECISIONS
 from compare.ops.gemm.problem import GemmProblem
@@ -30,7 +30,7 @@ class GemmFlags(OpFlags):
 
 def gemm_flags(command: Command) -> Command:
     """Those of GemmFlags, but for --shapes and the shared ones."""
-    flags = [
+    flags: list[Decorator] = [
         sizes_flag("--sizes", text="Sizes for those of m, n and k that have no flag of their own."),
         field_flags(GemmProblem),
         click.option(

@@ -6,8 +6,10 @@ from typing import Unpack
 import click
 
 from compare.cli.measuring import SharedFlags, agreement_flag, measure, measuring_flags
-from compare.cli.model_flags import dim_flag, shape_flag
+from compare.cli.model_flags import dim_flag, phase_flags, shape_flag
 from compare.cli.types import SIZES
+from compare.errors import InputError
+from compare.model.phases import DEFAULT_CONTEXT, steps_of
 
 
 @click.command()
@@ -26,6 +28,7 @@ from compare.cli.types import SIZES
     metavar="N",
     help="Sequence length.  [default: the model's own; 384 for bert]",
 )
+@phase_flags
 @dim_flag("The size of a named dimension. Repeatable.")
 @shape_flag("The whole shape of an input. Repeatable.")
 @click.option(
@@ -51,6 +54,8 @@ def command(
     name: str,
     batches: tuple[tuple[int, ...], ...],
     seq: int | None,
+    phases: tuple[str, ...],
+    contexts: list[int],
     dims: dict[str, int],
     input_shapes: dict[str, list[int]],
     inputs: tuple[Path, ...],
@@ -70,6 +75,9 @@ def command(
     from compare.model.problem import ModelOptions
     from compare.model.workload import ModelWorkload
 
+    if seq and contexts:
+        raise InputError("--seq and --context both set the length. Keep one.")
+    steps = steps_of(phases, contexts or [seq or DEFAULT_CONTEXT]) if phases or contexts else []
     options = ModelOptions(
         seq,
         random_weights,
@@ -82,4 +90,5 @@ def command(
         outputs,
         check_every_row,
     )
-    return measure(ModelWorkload(name, [batch for given in batches for batch in given], options), flags)
+    sizes = [batch for given in batches for batch in given]
+    return measure(ModelWorkload(name, sizes, options, steps=steps), flags)

@@ -26,7 +26,7 @@ def shape_flag(text: str) -> Any:
     )
 
 
-def phase_flags(command: Callable[..., int]) -> Callable[..., int]:
+def phase_flags(command: Any) -> Any:
     """They reach the command as `phases` and `contexts`."""
     phase = click.option(
         "--phase",

@@ -40,6 +40,7 @@ class CatalogueEntry:
     hub: str | None = None  # where its pretrained weights are
     architecture: str | None = None  # the class with its head; without one, the bare model
     revision: str | None = None  # of `hub`: a commit, tag or branch
+    examples: Json = field(default_factory=dict)  # by input, what the model's processor made of a sample
 
     @property
     def whole_config(self) -> Json:
@@ -48,8 +49,13 @@ class CatalogueEntry:
         return self.config | {"model_type": self.model_type, **heads}
 
     @property
+    def text_config(self) -> Json:
+        return text_part(self.config)
+
+    @property
     def longest_seq(self) -> int | None:
-        positions = self.config.get("max_position_embeddings") or self.config.get("n_positions")
+        keys = ("max_position_embeddings", "n_positions", "max_target_positions")
+        positions = next(filter(None, map(self.text_config.get, keys)), None)
         if not isinstance(positions, int) or positions < 1:
             return None
         return positions - 2 * any(family in self.model_type for family in _POSITIONS_START_AT_TWO)
@@ -58,6 +64,12 @@ class CatalogueEntry:
     def image_size(self) -> tuple[int, int]:
         size = self.config.get("image_size") or _DEFAULT_IMAGE_SIZE
         return (size[0], size[-1]) if isinstance(size, list) else (size, size)
+
+
+def text_part(config: Json) -> Json:
+    """Of a model that also takes images or sound."""
+    parts = ("text_config", "llm_config", "language_config", "decoder")
+    return next((config[key] for key in parts if isinstance(config.get(key), dict)), config)
 
 
 def catalogue_names() -> list[str]:

@@ -138,8 +138,11 @@ class Sentences(DataSet):
     def key(self, sizes: Sizes, context: Context) -> str:
         return self._tokens(sizes, context).hashes["tokens.npz"]
 
+    def tokens(self, sizes: Sizes, context: Context) -> Arrays:
+        return load_arrays(self._tokens(sizes, context) / "tokens.npz")
+
     def batches(self, sizes: Sizes, context: Context) -> Iterator[Arrays]:
-        tokens = load_arrays(self._tokens(sizes, context) / "tokens.npz")
+        tokens = self.tokens(sizes, context)
         ids = tokens["input_ids"]
         tokens = {"token_type_ids": 0 * ids, "position_ids": 0 * ids + np.arange(ids.shape[1])} | tokens
         arrays = {

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compare.errors import InputError
-from compare.model.catalogue import load_entry, read_entry
+from compare.model.catalogue import load_entry, read_entry, text_part
 from compare.model.configs import find_config, names_config
 from compare.model.phases import DECODE, DEFAULT_CONTEXT, PREFILL, Step, steps_of
 from compare.records import Json
 
 _LARGEST, _MOST_LAYERS = 2**31 - 1, 10_000
-_PARTS = ("text_config", "llm_config", "language_config")  # of a model that also takes images or sound
 _DECODER_HEADS = ("ForCausalLM", "LMHeadModel")
 # For configs that name no head.
 _DECODERS = (
@@ -114,12 +113,12 @@ def is_decoder(config: Json) -> bool:
     heads = config.get("architectures")
     if isinstance(heads, list) and any(str(head).endswith(_DECODER_HEADS) for head in heads):
         return True
-    return str(_text_part(config).get("model_type")).startswith(_DECODERS)
+    return str(text_part(config).get("model_type")).startswith(_DECODERS)
 
 
 def dimensions_of(name: str, config: Json, seq: int | None = None) -> Dimensions:
     """Of an encoder-decoder model, the encoder's."""
-    c = _Config(name, _text_part(config))
+    c = _Config(name, text_part(config))
     hidden = c.required("hidden_size", "n_embd", "n_embed", "d_model", "dim")
     heads = c.required("num_attention_heads", "n_head", "n_heads", "num_heads", "encoder_attention_heads")
     layers = c.required("num_hidden_layers", "n_layer", "n_layers", "num_layers", "encoder_layers")
@@ -196,10 +195,6 @@ class _Config:
         return next(
             (flag for flag in stated if isinstance(flag, bool)), not (self.is_gated or self.get("no_bias"))
         )
-
-
-def _text_part(config: Json) -> Json:
-    return next((config[key] for key in _PARTS if isinstance(config.get(key), dict)), config)
 
 
 def _usual_context(c: _Config) -> int:

@@ -6,6 +6,7 @@ from compare.errors import InputError
 from compare.model.catalogue import DECODER_IDS, PIXELS, CatalogueEntry, check_config
 from compare.model.configs import CONFIG, find_config
 from compare.model.inputs import MASK
+from compare.model.language_model import model_of
 from compare.model.problem import ModelOptions
 from compare.model.transformers_model import TransformersModel
 from compare.model.weights import Weights, folder_weights
@@ -27,7 +28,7 @@ def open_hub_model(given: str, options: ModelOptions) -> TransformersModel:
     else:
         weights = found.hub_weights or folder_weights(found.path.parent)
     entry = replace(entry_from_config(f"hf:{found.name}", found.name, found.config), revision=found.revision)
-    return TransformersModel(entry, options, weights)
+    return model_of(entry, options, weights)
 
 
 def entry_from_config(name: str, source: str, config: Json) -> CatalogueEntry:

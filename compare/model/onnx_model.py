@@ -1,12 +1,14 @@
 """A user's ONNX file as a model."""
 
 import math
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from compare import cache
+from compare.errors import InputError
 from compare.measure.context import Context
 from compare.measure.interpreters import lacking
 from compare.model import onnx_file
@@ -14,7 +16,7 @@ from compare.model.file_model import FileModel
 from compare.model.inputs import Use
 from compare.model.onnx_uses import find_uses
 from compare.model.problem import ModelFile, ModelOptions
-from compare.model.signature import Shapes, Signature
+from compare.model.signature import Shapes, Signature, Sizes
 from compare.model.worker.references import About, Jobs
 from compare.plugins import WorkerModule
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 else:
     onnx_tasks = WorkerModule("compare.model.worker.onnx_tasks")
 
+PAST_NAME = re.compile(r"past(_|\.|\d|$)", re.I)
 _OLDEST_OPSET = 7  # that ONNX Runtime has kernels for
 _ALWAYS_READ = (22, 10)  # an opset and an IR version that every supported ONNX Runtime reads
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")  # how such operators' names start
@@ -42,6 +45,16 @@ class OnnxModel(FileModel):
 
     def require_tools(self) -> None:
         """Without ONNX Runtime, ONNX's own evaluator makes the references."""
+
+    def resolve(self, batch: int | None) -> Sizes:
+        try:
+            return super().resolve(batch)
+        except InputError as error:
+            if "leaves open" in str(error) and any(map(PAST_NAME.match, self.signature.names)):
+                raise InputError(
+                    f"{error}, or --phase decode for a cache that a prefill has filled."
+                ) from None
+            raise
 
     def onnx(self, context: Context) -> ModelFile:
         opset, ir_version = self._readable_versions(context)

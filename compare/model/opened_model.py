@@ -97,7 +97,7 @@ class OpenedModel(Model):
         words += [f"{name}={shape_text(shape)}" for name, shape in sorted(options.shapes.items())]
         if self.data:
             self.data.refuse_too_many(sizes.batch)
-            words.append(self.data.word)
+            words += filter(None, [self.data.word])
         return {"batch": sizes.batch, "seq": sizes.seq}, words
 
     def resolve(self, batch: int | None) -> Sizes:
@@ -115,6 +115,10 @@ class OpenedModel(Model):
 
     def inputs(self, case: Case, context: Context) -> Inputs:
         return input_files.describe(self._input_files(case, context) / input_files.TIMED)
+
+    def fed(self, samples: Path, context: Context) -> Path:
+        """What a call takes for this batch of samples."""
+        return samples
 
     def references(self, case: Case, context: Context) -> References:
         files = self._input_files(case, context)

@@ -7,6 +7,7 @@ from compare.errors import InputError
 
 PREFILL, DECODE = PHASES = ("prefill", "decode")
 DEFAULT_CONTEXT = 128
+PAST = "past_key_values"
 
 
 @dataclass(frozen=True)
@@ -28,3 +29,7 @@ def steps_of(phases: Sequence[str], contexts: Sequence[int]) -> list[Step]:
     if Step(DECODE, 1) in steps:
         raise InputError("--context counts the new token too, so a decode step needs 2 or more. Raise it.")
     return steps
+
+
+def cache_names(prefix: str, layers: int) -> list[str]:
+    return [f"{prefix}.{layer}.{part}" for layer in range(layers) for part in ("key", "value")]

@@ -30,6 +30,7 @@ class ModelOptions:
     tokenizer: str | None = None
     outputs: Sequence[str] = ()  # to compare; empty for all
     check_every_row: bool = False
+    phase: str | None = None  # of a language model; `seq` is then its context
 
     @property
     def data_files(self) -> list[Path]:

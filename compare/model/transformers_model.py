@@ -91,14 +91,12 @@ class TransformersModel(OpenedModel):
             _add_weights(weights.identity, weights.folder, run_files)
         return {"entry": asdict(self._entry), "weights": vars(weights) | {"folder": None}}
 
-    @classmethod
-    def from_recipe(
-        cls, recipe: Json, options: ModelOptions, moved: Mapping[str, str]
-    ) -> "TransformersModel":
+    @staticmethod
+    def parts_of(recipe: Json, moved: Mapping[str, str]) -> tuple[CatalogueEntry, Weights]:
         weights = Weights(**recipe["weights"])
         if weights.identity in moved:
             weights = Weights(weights.identity, folder=Path(moved[weights.identity]))
-        return cls(CatalogueEntry(**recipe["entry"]), options, weights)
+        return CatalogueEntry(**recipe["entry"]), weights
 
     def pack_for_measuring(self, run_files: RunFiles, context: Context) -> None:
         if self._weights.revision:
@@ -130,7 +128,7 @@ class TransformersModel(OpenedModel):
         return self._export("program", "model.pt2", "a PyTorch program", key, exporter, context)
 
     def find_uses(self, shapes: Shapes) -> dict[str, Use]:
-        config = self._entry.config
+        config = self._entry.text_config
         tables = {"input_ids": "vocab_size", DECODER_IDS: "vocab_size", "token_type_ids": "type_vocab_size"}
         return {
             name: Use((0, config.get(key) or 1)) for name, key in tables.items() if name in self._entry.inputs
@@ -186,7 +184,8 @@ class TransformersModel(OpenedModel):
         def build(folder: Path) -> None:
             require([*self.tools, *["onnxscript"] * (form == "onnx")], f"exporting {self.name}", exporter)
             recipe = self._recipe(context)
-            context.say(f"Exporting {self.name} to {words}; later runs will reuse it.")
+            step = self.options.phase and f" ({self.options.phase}, context {self.options.seq})"
+            context.say(f"Exporting {self.name}{step or ''} to {words}; later runs will reuse it.")
             write = export.export_onnx if form == "onnx" else export.export_program
             context.task(write, exporter)(recipe=recipe, target=str(folder / file))
 
@@ -199,8 +198,9 @@ class TransformersModel(OpenedModel):
         shapes = self._sizes_of_a_row.shapes
         return asdict(self._entry) | {
             "weights": self._weights_folder(context),
+            "phase": self.options.phase,
             "inputs": self.signature.names,
-            "examples": [[p.dtype, shapes[p.name][1:]] for p in self.signature.parameters],
+            "rows": [[p.dtype, shapes[p.name][1:]] for p in self.signature.parameters],
         }
 
     def _weights_folder(self, context: Context) -> str:
@@ -228,13 +228,11 @@ class TransformersModel(OpenedModel):
         return {"model_type": entry.model_type, "config": entry.config, **head}
 
     def _seeded(self, context: Context) -> cache.Entry:
-        return self.build_once(
-            "weights",
-            self._architecture | {"recipe": _RECIPE},
-            lambda folder: context.task(export.write_seeded_weights, self.helper)(
-                **self._architecture, target=str(folder)
-            ),
-        )
+        def build(folder: Path) -> None:
+            context.say(f"Making seeded weights for {self.name}; later runs will reuse them.")
+            context.task(export.write_seeded_weights, self.helper)(**self._architecture, target=str(folder))
+
+        return self.build_once("weights", self._architecture | {"recipe": _RECIPE}, build)
 
 
 def _add_weights(identity: str, folder: Path, run_files: RunFiles) -> None:

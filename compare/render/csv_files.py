@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from compare.analysis.metrics import metric_values
-from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary, samples_per_s
+from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary, samples_per_s, tokens_per_s
 from compare.files.whole import write_whole
 from compare.records import CHECK_FACT, REGIME_FACT, Cell
 
@@ -62,6 +62,8 @@ def summary_row(case: CaseAnalysis, summary: Summary) -> Row:
         "device_id": case.result.device_id or None,
         **measurement.columns,
         **({"samples_per_s": rate} if (rate := samples_per_s(case.result.case, summary)) else {}),
+        **({"tokens_per_s": rate} if (rate := tokens_per_s(case.result.case, summary)) else {}),
+        **({"ttft_ms": time.value} if time and case.result.case.columns.get("phase") == "prefill" else {}),
         **{name: found.value for name, found in metric_values(measurement).items()},
     }
 

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from compare.analysis.groups import GroupDiff
-from compare.analysis.results import CaseAnalysis, Comparison, Summary, samples_per_s
+from compare.analysis.results import CaseAnalysis, Comparison, Summary, samples_per_s, tokens_per_s
 from compare.render.check_text import check_lines, output_error
 from compare.render.kernel_diff import KERNELS_SHOWN, kernels_only_in, top_groups
 from compare.render.metric_text import metric_changes
@@ -52,8 +52,11 @@ def print_case(
     say(console, result.case.name + (f" on {result.device}" if result.device else ""), "bold")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("back end", overflow="fold")
-    rates = [samples_per_s(result.case, summary) for summary in case.summaries]
-    for heading in ("time", "95%", *["samples/s"] * any(rates), "GEMM", "error", "speed-up"):
+    phase = result.case.columns.get("phase")
+    rate_of, rate_name = (tokens_per_s, "tokens/s") if phase else (samples_per_s, "samples/s")
+    rates = [rate_of(result.case, summary) for summary in case.summaries]
+    time_name = "first token" if phase == "prefill" else "time"
+    for heading in (time_name, "95%", *[rate_name] * any(rates), "GEMM", "error", "speed-up"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("verdict", no_wrap=True)
     for side, rate in zip(sides(case), rates, strict=True):

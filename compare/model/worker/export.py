@@ -1,7 +1,7 @@
 """Loads, runs and exports models of the transformers library. Runs in a helper process.
 
-A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load, and `examples`, the type and the shape
-of one row of each input.
+A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load, and `rows`, the type and the shape
+of one row of each input, and a language model's `phase`.
 """
 
 import time
@@ -17,10 +17,12 @@ import transformers
 from transformers import masking_utils
 
 from compare.errors import InputError
+from compare.model.phases import DECODE, cache_names
+from compare.model.worker import language
 from compare.model.worker.program_tasks import OPSET, save_onnx
 from compare.model.worker.references import About, Jobs, write_each
 from compare.records import Json
-from compare.worker.model_runner import Arrays
+from compare.worker.model_runner import Arrays, load_arrays, save_arrays
 
 # The original BERT's value. The type's minimum, which transformers uses, becomes -inf in fp16.
 MASKED_SCORE = -10000.0
@@ -30,29 +32,24 @@ _REFERENCE_ROWS = 4  # at once
 class _Positional(torch.nn.Module):
     """Tensors in and tensors out, which is all that an exported graph can have."""
 
-    def __init__(self, recipe: Json, attention: str) -> None:
+    def __init__(self, model: Any, recipe: Json) -> None:
         super().__init__()
-        self.model = _load(recipe["weights"], recipe["model_type"], recipe["architecture"])
-        self.model.set_attn_implementation(attention if self.model._supports_sdpa else "eager")
+        self.model = model
         self._inputs, self._outputs = recipe["inputs"], recipe["outputs"]
-        self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        outputs = self.model(**dict(zip(self._inputs, tensors, strict=True)))
-        return tuple(outputs[name] for name in self._outputs or _tensor_names(outputs))
+        return tuple(self.by_name(tensors).values())
 
-    def output_names(self, examples: Sequence[torch.Tensor]) -> list[str]:
-        if self._outputs:
-            return self._outputs
-        with torch.no_grad():
-            return _tensor_names(self.model(**dict(zip(self._inputs, examples, strict=True))))
+    def by_name(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        outputs = self.model(**dict(zip(self._inputs, tensors, strict=True)))
+        return {name: outputs[name] for name in self._outputs or _tensor_names(outputs)}
 
 
 def write_seeded_weights(model_type: str, config: Json, target: str, architecture: str | None = None) -> None:
     torch.manual_seed(0)
     kind = _model_class(model_type, architecture)
     settings = transformers.AutoConfig.for_model(model_type, **config)
-    model = (kind.from_config(settings) if kind is transformers.AutoModel else kind(settings)).float()
+    model = getattr(kind, "from_config", kind)(settings).float()
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:
@@ -63,7 +60,7 @@ def write_seeded_weights(model_type: str, config: Json, target: str, architectur
 
 def write_references(recipe: Json, jobs: Jobs, seconds: float | None) -> About:
     """From the library's own model, so that a fault in an export shows as well. `seconds` is for each batch."""
-    model = _Positional(recipe, "eager")
+    model = _whole(recipe, "eager")
     covered: list[list[int] | None] = []
 
     def infer(inputs: Arrays) -> list[np.ndarray]:
@@ -84,8 +81,21 @@ def write_references(recipe: Json, jobs: Jobs, seconds: float | None) -> About:
     return About(names=output_names(recipe), random=[], rows=partial)
 
 
+def write_decode_inputs(recipe: Json, tokens: str, target: str) -> None:
+    model, ids = _prepared(recipe, "eager"), torch.from_numpy(load_arrays(tokens)["input_ids"])
+    parts = [language.decode_inputs(model, rows) for rows in ids.split(_REFERENCE_ROWS)]
+    save_arrays(target, {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]})
+
+
 def output_names(recipe: Json) -> list[str]:
-    return _Positional(recipe, "eager").output_names(_examples(recipe))
+    if recipe["outputs"]:
+        return recipe["outputs"]
+    model, examples = _whole(recipe, "eager"), _examples(recipe)
+    with torch.no_grad():
+        if isinstance(model, _Positional):
+            return list(model.by_name(examples))
+        layers = len(model(examples[0][:1, :1])) // 2
+    return ["logits", *cache_names("new" if recipe["phase"] == DECODE else "present", layers)]
 
 
 def _edges_first(batch: int) -> list[int]:
@@ -95,15 +105,15 @@ def _edges_first(batch: int) -> list[int]:
 
 def export_program(recipe: Json, target: str) -> None:
     """With attention as one node, which PyTorch can hand to a fused kernel."""
-    torch.export.save(_trace(recipe, "sdpa"), target)
+    torch.export.save(_trace(recipe, "sdpa")[0], target)
 
 
 def export_onnx(recipe: Json, target: str) -> None:
     """With attention as plain products: fused attention exports as guards that runtimes cannot fuse again."""
-    program = _trace(recipe, "eager")
+    program, input_names = _trace(recipe, "eager")
     exported = torch.onnx.export(
         program,
-        input_names=recipe["inputs"],
+        input_names=input_names,
         output_names=output_names(recipe),
         opset_version=OPSET,
         verbose=False,
@@ -114,16 +124,45 @@ def export_onnx(recipe: Json, target: str) -> None:
     save_onnx(exported, program, target)
 
 
-def _trace(recipe: Json, attention: str) -> torch.export.ExportedProgram:
-    examples = _examples(recipe)
-    batch = torch.export.Dim("batch")
-    with _lean_masks(attention), torch.no_grad():
-        shapes = (tuple({0: batch} for _ in examples),)
-        return torch.export.export(_Positional(recipe, attention), examples, dynamic_shapes=shapes)
+def _trace(recipe: Json, attention: str) -> tuple[torch.export.ExportedProgram, list[str]]:
+    """With the names of its inputs."""
+    module, inputs = _whole(recipe, attention), dict(zip(recipe["inputs"], _examples(recipe), strict=True))
+    if recipe["phase"] == DECODE:
+        module, inputs = (
+            language.Decode(module.model),
+            language.decode_inputs(module.model, inputs["input_ids"]),
+        )
+    examples, batch = tuple(inputs.values()), torch.export.Dim("batch")
+    shapes = torch.export.ShapesCollection()
+    for example in examples:
+        shapes[example] = {0: batch}
+    served = language.as_served(module, examples, for_onnx=attention == "eager")
+    with torch.no_grad(), served if recipe["phase"] else _lean_masks(attention):
+        program = torch.export.export(module, examples, dynamic_shapes=shapes)
+    if recipe["phase"]:
+        program.example_inputs = None  # type: ignore[assignment]  # a cache would be saved with it
+    return program, list(inputs)
+
+
+def _whole(recipe: Json, attention: str) -> "_Positional | language.Uncached":
+    """The model on whole samples."""
+    model = _prepared(recipe, attention)
+    return (
+        language.Uncached(model, recipe["phase"]) if recipe["phase"] else _Positional(model, recipe)
+    ).eval()
+
+
+def _prepared(recipe: Json, attention: str) -> Any:
+    model = _load(recipe["weights"], recipe["model_type"], recipe["architecture"])
+    is_capped = getattr(
+        model.config.get_text_config(), "attn_logit_softcapping", None
+    )  # which sdpa cannot do
+    model.set_attn_implementation(attention if model._supports_sdpa and not is_capped else "eager")
+    return model
 
 
 def _examples(recipe: Json) -> tuple[torch.Tensor, ...]:
-    return tuple(torch.ones((2, *row), dtype=getattr(torch, dtype)) for dtype, row in recipe["examples"])
+    return tuple(torch.ones((2, *row), dtype=getattr(torch, dtype)) for dtype, row in recipe["rows"])
 
 
 def _tensor_names(outputs: Any) -> list[str]:
@@ -158,8 +197,10 @@ def _model_class(model_type: str, architecture: str | None) -> Any:
             f"transformers {transformers.__version__} has no architecture {model_type!r}, and compare never runs "
             "a model's own code. Upgrade transformers, or export the model yourself and give the file."
         )
-    kind = getattr(transformers, architecture, None) if architecture else transformers.AutoModel
-    if architecture and not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+    kind = getattr(transformers, architecture or "AutoModel", None)
+    if not hasattr(kind, "from_config") and not (
+        isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
+    ):
         raise InputError(
             f"transformers {transformers.__version__} has no model class {architecture!r}, and compare never runs "
             "a model's own code. Export the model yourself, and give the file."
@@ -178,6 +219,6 @@ def _load(folder: str, model_type: str, architecture: str | None) -> Any:
         use_safetensors=True,
         attn_implementation="eager",
     )
-    model.config.use_cache = False
+    model.config.use_cache = model.config.get_text_config(decoder=True).use_cache = False
     model.config.return_dict = True
     return model

@@ -19,7 +19,7 @@ _WAY_OUT = "check=off times a back end without a reference"
 def write_references(model: str, jobs: Jobs, may_draw: bool) -> list[int]:
     """The outputs of the graph as it is written: no fusion can have touched them."""
     try:
-        session = _plain_session(model)
+        session = plain_session(model)
     except Exception as error:  # ONNX Runtime's errors share no base class
         return _write_with_evaluator(model, jobs, may_draw, _cause(error))
 
@@ -82,7 +82,7 @@ def write_converted(model: str, opset: int, ir_version: int, target: str) -> Non
     onnx.save(loaded, target, save_as_external_data=True, location=Path(target).name + ".data")
 
 
-def _plain_session(model: str | bytes) -> Any:
+def plain_session(model: str | bytes) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -97,7 +97,7 @@ def _reads(opset: int, ir_version: int) -> bool:
     header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
     model = onnx.parser.parse_model(header + "g (float[1] x) => (float[1] y) { y = Neg(x) }")
     try:
-        _plain_session(model.SerializeToString())
+        plain_session(model.SerializeToString())
     except Exception:
         return False
     return True
