@@ -22,7 +22,7 @@ from compare.ops.gemm.worker.runner import GemmRunner
 from compare.ops.gemm.worker.torch_runners import TorchGemmRunner, TritonGemmRunner
 from compare.ops.worker.runner import op_config
 from compare.worker.gpu_profile import device_events
-from compare.worker.gpu_timers import capture
+from compare.worker.gpu_torch import capture
 
 RUNNERS = {"torch": TorchGemmRunner, "triton": TritonGemmRunner}
 Times = dict[GemmProblem, dict[str, float]]

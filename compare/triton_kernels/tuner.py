@@ -19,7 +19,7 @@ import triton
 
 from compare import cache as disk
 from compare.errors import StepFailed
-from compare.worker.gpu_timers import capture
+from compare.worker.gpu_torch import capture
 
 Config = TypeVar("Config")
 

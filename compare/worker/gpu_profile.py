@@ -1,23 +1,14 @@
 """Kernel times from the device events of PyTorch's profiler. Worker side."""
 
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch.autograd import DeviceType, profiler
 
-from compare.logs.kernel_names import classify
 from compare.records import Kernel
+from compare.worker.gpu_events import DeviceEvent, mean_kernels
 
 RANGE_PREFIX = "compare::"
-
-
-@dataclass(frozen=True)
-class DeviceEvent:
-    name: str
-    time_ms: float
-    scope: str  # the `scope(...)` that was open when it was launched, if any
 
 
 def scope(name: str) -> profiler.record_function:
@@ -50,9 +41,5 @@ def device_events(work: Callable[[], object], scopes: bool = False) -> list[Devi
 
 def profile_kernels(run: Callable[[int], object], calls: int, copies: int = 1) -> list[Kernel]:
     """The kernels of one call of `run`, averaged over `calls` of them."""
-    times: dict[str, list[float]] = defaultdict(list)
-    for event in device_events(lambda: [run(call % copies) for call in range(calls)]):
-        times[event.name].append(event.time_ms)
-    return [
-        Kernel(name, *classify(name), len(each) / calls, sum(each) / calls) for name, each in times.items()
-    ]
+    events = device_events(lambda: [run(call % copies) for call in range(calls)])
+    return [kernel for _, kernel in mean_kernels(events, calls)]

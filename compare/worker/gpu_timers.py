@@ -1,15 +1,12 @@
-"""Timers for work that PyTorch puts on a CUDA or ROCm device. Worker side."""
+"""Timers for work on a GPU, whichever runtime queues it. Worker side."""
 
-import gc
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any, Protocol
 
-import torch
-
+from compare.plugins import resolve
 from compare.worker.runner import Runner
 from compare.worker.timers import MAX_SAMPLES, Timer
 
@@ -21,6 +18,24 @@ _KEPT_GRAPHS = 64
 _SELF_WARMING_S = 0.5  # a call this long needs no untimed one before it
 
 
+class Graph(Protocol):
+    def replay(self) -> None: ...
+
+
+class GpuStream(Protocol):
+    """Where a runner queues its work."""
+
+    def event(self) -> Any:
+        """With `record`, `synchronize` and `elapsed_time`, as PyTorch's."""
+
+    def capture(
+        self, run: Callable[[int], object], calls: int, copies: int = 1, is_first: bool = True
+    ) -> Graph: ...
+
+    def make_room(self, graphs: deque[Graph]) -> None:
+        """Drop these, if the device is short of memory."""
+
+
 class EventTimer(Timer):
     """Device events between plain calls."""
 
@@ -28,6 +43,7 @@ class EventTimer(Timer):
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
+        self._stream: GpuStream = runner.stream or resolve("compare.worker.gpu_torch:TorchStream")()
         self._copy = 0
 
     def step(self) -> None:
@@ -36,14 +52,14 @@ class EventTimer(Timer):
 
     def warm_up(self) -> None:
         self.step()
-        self.call_s = min(time_steps(self.step, samples=2)) / 1e3 / self.calls_per_step
+        self.call_s = min(time_steps(self._stream, self.step, samples=2)) / 1e3 / self.calls_per_step
 
     def round(self, seconds: float) -> list[float]:
         steps = max(1, round(seconds / (self.call_s * self.calls_per_step)))
         batch = math.ceil(steps / MAX_SAMPLES)
         # These re-warm clocks and caches, and keep the device busy while the timed steps are queued.
         lead = math.ceil(steps / 4) if self.call_s < _SELF_WARMING_S else 0
-        samples = time_steps(self.step, steps // batch, batch, lead)
+        samples = time_steps(self._stream, self.step, steps // batch, batch, lead)
         if self.calls_ms is not None and batch == self.calls_per_step == 1:
             self.calls_ms += samples
         return [sample / self.calls_per_step for sample in samples]
@@ -52,13 +68,13 @@ class EventTimer(Timer):
 class GraphTimer(EventTimer):
     """Device events between replays of a captured graph that visits every copy of the inputs."""
 
-    _graph: torch.cuda.CUDAGraph
+    _graph: Graph
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(runner)
         self._is_used = False
         # Kept, or the next graph would lie where one of them did.
-        self._earlier: deque[torch.cuda.CUDAGraph] = deque(maxlen=_KEPT_GRAPHS)
+        self._earlier: deque[Graph] = deque(maxlen=_KEPT_GRAPHS)
 
     def step(self) -> None:
         self._graph.replay()
@@ -76,47 +92,28 @@ class GraphTimer(EventTimer):
         """
         self._earlier.append(self._graph)
         del self._graph
-        if _reserved_share() > 0.5:
-            self._earlier.clear()
-            torch.cuda.empty_cache()
-        self._graph = capture(self.runner.run, self.calls_per_step, self.runner.copies, is_first=False)
+        self._stream.make_room(self._earlier)
+        self._graph = self._stream.capture(
+            self.runner.run, self.calls_per_step, self.runner.copies, is_first=False
+        )
 
     def warm_up(self) -> None:
         run, copies = self.runner.run, self.runner.copies
         self.calls_per_step, self._is_used = copies, False
-        self._graph = capture(run, copies, copies)
+        self._graph = self._stream.capture(run, copies, copies)
         super().warm_up()
         passes = min(int(_GRAPH_S / (self.call_s * copies)), _MAX_GRAPH_CALLS // copies)
         if passes > 1:
             self.calls_per_step = copies * passes
-            self._graph = capture(run, self.calls_per_step, copies, is_first=False)
+            self._graph = self._stream.capture(run, self.calls_per_step, copies, is_first=False)
             super().warm_up()
 
 
-def capture(
-    run: Callable[[int], object], calls: int, copies: int = 1, is_first: bool = True
-) -> torch.cuda.CUDAGraph:
-    """A graph of `calls` calls. `torch.cuda.graph` also empties the allocator, which a sweep cannot afford."""
-    stream = _capture_stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(stream), _collector_off():
-        if is_first:
-            run(0)  # libraries set up their per-stream workspaces on first use, which capture forbids
-            stream.synchronize()
-        graph.capture_begin()
-        try:
-            for call in range(calls):
-                run(call % copies)
-        finally:
-            graph.capture_end()
-    torch.cuda.current_stream().wait_stream(stream)
-    return graph
-
-
-def time_steps(step: Callable[[], object], samples: int, batch: int = 1, lead: int = 1) -> list[float]:
+def time_steps(
+    stream: GpuStream, step: Callable[[], object], samples: int, batch: int = 1, lead: int = 1
+) -> list[float]:
     """Milliseconds per step, from `samples` batches queued back to back behind `lead` untimed steps."""
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(samples + 1)]
+    events = [stream.event() for _ in range(samples + 1)]
     for _ in range(lead):
         step()
     events[0].record()
@@ -126,26 +123,3 @@ def time_steps(step: Callable[[], object], samples: int, batch: int = 1, lead: i
         event.record()
     events[-1].synchronize()
     return [start.elapsed_time(end) / batch for start, end in pairwise(events)]
-
-
-def _reserved_share() -> float:
-    """Of the device's memory. `memory_reserved` flattens and sorts all statistics, which a sweep would feel."""
-    reserved = torch.cuda.memory_stats_as_nested_dict()["reserved_bytes"]["all"]["current"]
-    return reserved / torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
-
-
-@contextmanager
-def _collector_off() -> Iterator[None]:
-    """Collecting an old graph while a new one is being captured is an error of the device."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@cache
-def _capture_stream() -> torch.cuda.Stream:
-    return torch.cuda.Stream()

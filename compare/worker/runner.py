@@ -74,6 +74,7 @@ class Runner(ABC):
     long_call_s: float = 0.05
     # For a side that gets no fresh processes, in which each capture of a graph would be a new one anyway.
     graph_per_round = False
+    stream: Any = None  # the `gpu_timers.GpuStream` on which `run` queues its work, unless that is PyTorch's
     first_call_s: float | None = None  # set by `time_first_call`
 
     def __init__(self, config: Any) -> None:

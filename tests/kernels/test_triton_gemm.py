@@ -97,7 +97,7 @@ def test_every_problem_has_a_candidate(size, descriptors):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn])
 def test_a_tuned_large_gemm_is_right_and_can_be_captured(dtype):
-    from compare.worker.gpu_timers import capture
+    from compare.worker.gpu_torch import capture
 
     a, b = matrix(5001, 784, dtype=dtype), matrix(784, 2320, dtype=dtype, column_major=True)
     out = poisoned(5001, 2320, dtype=torch.float16 if dtype == torch.float16 else torch.bfloat16)

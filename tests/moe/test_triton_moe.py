@@ -22,7 +22,7 @@ from compare.ops.moe.worker.triton_runner import TritonMoeRunner
 from compare.ops.moe.worker.triton_solutions import Solution, solutions
 from compare.ops.tuned import shipped
 from compare.ops.worker.runner import op_config
-from compare.worker.gpu_timers import capture
+from compare.worker.gpu_torch import capture
 
 ON_GPU = torch.cuda.is_available()
 # No size is a multiple of a tile or of a group, and the hidden size spans several of each.

@@ -12,8 +12,9 @@ from torch import fx
 from compare.backends.torch.worker.graph import Origin, origin_of
 from compare.logs.kernel_names import classify
 from compare.records import Category, Kernel
-from compare.worker.gpu_profile import DeviceEvent, device_events, scope
-from compare.worker.gpu_timers import capture
+from compare.worker.gpu_events import DeviceEvent, mean_kernels, tied_by_order
+from compare.worker.gpu_profile import device_events, scope
+from compare.worker.gpu_torch import capture
 
 # Calls that only make a view; on a CPU they are timed too, as there is no list of kernels to go by.
 _VIEWS = {
@@ -37,34 +38,18 @@ class GpuProfiler:
         self._graph = capture(lambda _: module(*inputs), calls=1) if replay else None
 
     def kernels(self, calls: int) -> list[Kernel]:
-        runs = self._replayed(calls) or [self._run_in_scopes() for _ in range(calls)]
-        times: dict[tuple[str, str], list[float]] = defaultdict(list)
-        for event in (event for run in runs for event in run):
-            times[event.scope, event.name].append(event.time_ms)
+        events = self._replayed(calls) or [event for _ in range(calls) for event in self._run_in_scopes()]
         return [
-            _kernel(
-                name, *classify(name), self._origins.get(node, Origin()), len(each) / calls, sum(each) / calls
-            )
-            for (node, name), each in times.items()
+            _from(self._origins.get(node, Origin()), kernel) for node, kernel in mean_kernels(events, calls)
         ]
 
-    def _replayed(self, calls: int) -> list[list[DeviceEvent]]:
-        """Empty unless each replay shows the very kernels of the plain run, in order."""
+    def _replayed(self, calls: int) -> list[DeviceEvent]:
         graph, launches = self._graph, self._launches
         if graph is None or not launches:
             return []
         events = device_events(lambda: [graph.replay() for _ in range(2 * calls)])  # type: ignore[func-returns-value]
-        if len(events) != 2 * calls * len(launches):
-            return []
         # The first half brings the clocks to where they are under load.
-        runs = [events[run * len(launches) : (run + 1) * len(launches)] for run in range(calls, 2 * calls)]
-        pairs = [list(zip(launches, run, strict=True)) for run in runs]
-        # A copy or a fill has another name inside a graph.
-        if any(
-            a.name != b.name and not a.name.startswith(("Memset", "Memcpy")) for run in pairs for a, b in run
-        ):
-            return []
-        return [[DeviceEvent(a.name, b.time_ms, a.scope) for a, b in run] for run in pairs]
+        return tied_by_order(launches, events, 2 * calls)[calls * len(launches) :]
 
     def _run_in_scopes(self) -> list[DeviceEvent]:
         return device_events(lambda: _Scoped(self._module).run(*self._inputs), scopes=True)
@@ -104,13 +89,10 @@ def _cpu_kernel(node: fx.Node, time_ms: float) -> Kernel:
     category = "memory" if name in _VIEWS else _CPU_CATEGORIES.get(name) or classify(name)[0]
     if category == "other" and torch.Tag.pointwise in getattr(node.target, "tags", ()):
         category = "pointwise"
-    return _kernel(name, category, "torch", origin_of(node), 1, time_ms)
+    return _from(origin_of(node), Kernel(name, category, "torch", 1, time_ms))
 
 
-def _kernel(
-    name: str, category: Category, provider: str, origin: Origin, calls: float, time_ms: float
-) -> Kernel:
-    category = origin.category or category
-    return Kernel(
-        name, category, provider, calls, time_ms, origin.nodes, origin.shape if category == "gemm" else ""
-    )
+def _from(origin: Origin, kernel: Kernel) -> Kernel:
+    kernel.category, kernel.nodes = origin.category or kernel.category, origin.nodes
+    kernel.shape = origin.shape if kernel.category == "gemm" else ""
+    return kernel
