@@ -302,6 +302,8 @@ class _Attempt:
     def _profile(self, plan: schedule.Schedule, process: int) -> None:
         pool, sides = self._pool, self._pool.sides
         self._report(plan, process, 0.7, "profiling")
+        for side in sides:
+            side.is_profiling = True
         if not pool.taking_turns:
             pool.ask_all(Requests.start_profiling)
         rounds = plan.profile_rounds_in(process)
@@ -311,11 +313,16 @@ class _Attempt:
         for index in range(rounds):
             for position in next(orders):
                 self._profile_round(sides[position], plan, process, index, is_last=index == rounds - 1)
+        for side in sides:
+            side.is_profiling = False
+            if side.ok and side.worker.alive and not side.is_described and not pool.taking_turns:
+                with side.guarded(), pool.turn(side):
+                    self._describe(side)
 
     def _profile_round(
         self, side: Side, plan: schedule.Schedule, process: int, index: int, is_last: bool
     ) -> None:
-        if not side.ok:
+        if not side.is_active:
             return
         with side.guarded(), self._pool.turn(side, profiling=True):
             calls = self._pacing.profiled_calls(plan.round_s, side.call_s)
@@ -324,7 +331,8 @@ class _Attempt:
             deferred = side.ask(Requests.deferred_profiles) if is_last or self._pool.taking_turns else []
             for earlier, kernels in enumerate(deferred, index + 1 - len(deferred)):
                 self._keep_profile(side, process, earlier, kernels)
-            if is_last and process == 0:
+            if is_last and not side.is_described:
+                side.is_profiling = False  # what the profile proves can fail it
                 self._describe(side)
 
     def _keep_profile(self, side: Side, process: int, index: int, kernels: list[Kernel]) -> None:
@@ -334,6 +342,7 @@ class _Attempt:
             self._writer.add(side.spec.label, profile)
 
     def _describe(self, side: Side) -> None:
+        side.is_described = True
         description = side.ask(Requests.describe)
         side.note(*description.notes)
         side.measurement.facts |= description.facts

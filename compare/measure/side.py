@@ -31,12 +31,19 @@ class Side:
         self.shares_worker = False
         self.fault = ""  # why it is wrong, while it is still being timed
         self.call_s = 0.0
+        self.is_profiling = False  # a failure then costs its kernel times, and leaves its timing valid
+        self.profiler_failed = self.is_described = False
         self.host_bytes = 0
         self.device_memory: tuple[int, int] | None = None  # held and free, once warm
 
     @property
     def ok(self) -> bool:
         return self.measurement.status == "ok"
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the step that the engine is at still concerns it."""
+        return self.ok and not (self.is_profiling and self.profiler_failed)
 
     @property
     def is_external(self) -> bool:
@@ -94,8 +101,16 @@ class Side:
         try:
             yield
         except Unsupported as error:
-            self.mark("skipped", str(error))
+            self._fail("skipped", error)
         except StepFailed as error:
             if self.shares_worker and not self.worker.alive:
                 raise SharedWorkerLost from error
-            self.mark("timeout" if isinstance(error, StepTimeout) else "failed", str(error))
+            self._fail("timeout" if isinstance(error, StepTimeout) else "failed", error)
+
+    def _fail(self, status: Status, error: Exception) -> None:
+        if not self.is_profiling:
+            self.mark(status, str(error))
+        elif not self.profiler_failed:
+            self.profiler_failed = True
+            lost = "kernel times from fewer rounds" if self.measurement.profiles else "no kernel times"
+            self.note(f"{lost}, since its profiler failed: {error}")

@@ -74,16 +74,17 @@ class WorkerPool:
 
     def ask_all(self, method: SideMethod[[], object], at_once: bool = True) -> None:
         """An untimed request to every side, at once where each has a process of its own."""
+        sides = [side for side in self._all if side.is_active]
         if not (self._fresh and at_once):
-            for side in self.sides:
+            for side in sides:
                 with side.guarded():
                     side.ask(method)
                 if self._fresh:
                     side.worker.pause()
             return
-        for side in self.sides:
+        for side in sides:
             side.send(method)
-        for side in self.sides:
+        for side in sides:
             with side.guarded():
                 side.worker.next_message()
             side.worker.pause()

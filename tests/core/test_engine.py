@@ -89,7 +89,6 @@ def test_ops_share_one_worker_across_cases_unless_their_environments_differ(meas
         ("fault=kill,at=check", "failed", "lack of memory"),
         ("fault=exhaust,at=check", "failed", "MemoryError"),
         ("fault=raise,at=load", "failed", "RuntimeError: scripted failure"),
-        ("fault=raise,at=profile", "failed", "in step 'profile'"),
         ("fault=refuse,at=load", "skipped", "scripted refusal"),
         ("fault=hang,at=check", "timeout", "raise --timeout"),
         ("error=0.5", "wrong", "over the limit of 0.1"),
@@ -103,6 +102,24 @@ def test_a_fault_costs_only_its_own_side(measure, workload, keys, status, reason
     assert case.summaries[0].time.rounds >= 4
     assert case.summaries[1].time is None
     assert case.comparisons[0].verdict == status
+
+
+@pytest.mark.parametrize(
+    ("workload", "fault"),
+    [
+        (ScriptedModels, "segfault"),
+        (ScriptedOps, "raise"),
+        (ScriptedOps, "segfault"),
+    ],
+)
+def test_a_profiler_that_fails_costs_only_the_kernel_times(measure, workload, fault):
+    (case,) = measure(workload(), "s", f"s,fault={fault},at=profile")
+    baseline, candidate = case.result.measurements
+    assert statuses(case) == ["ok", "ok"]
+    assert len(candidate.rounds) == len(baseline.rounds)
+    assert baseline.profiles and not candidate.profiles
+    assert candidate.notes[0].startswith("no kernel times, since its profiler failed: ")
+    assert ("described" in candidate.notes) == (workload is ScriptedModels or fault == "raise")
 
 
 def test_a_sweep_goes_on_in_one_worker_after_a_crash(measure):

@@ -93,7 +93,7 @@ def test_on_a_gpu_kernel_times_come_from_device_events():
 def test_launch_times_are_not_kernel_times_and_a_fallback_has_its_share():
     events = [node("a", "MatMul", 0, 7, "CUDA"), node("b", "NonZero", 10, 250), end(1000)]
     assert profiling.mean_kernels(list(profiled_runs(events)), {}) == []
-    assert describe(events, "cuda").notes == [
+    assert evidence.without_kernel_times(list(profiled_runs(events))) + describe(events, "cuda").notes == [
         "no kernel times: this build of ONNX Runtime profiles GPU launches, not kernels",
         "1 of 2 nodes fell back to the CPU and took 25.0% of the time (NonZero)",
     ]

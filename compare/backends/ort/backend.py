@@ -1,19 +1,30 @@
 """The `ort` back end."""
 
 import contextlib
+import importlib.util
 import json
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from compare import cache
+from compare.backends.ort import compiling
 from compare.backends.ort.worker import node_map, session
 from compare.backends.ort.worker.config import OrtConfig, Recipe
+from compare.backends.ort.worker.cuda_runner import OrtCudaRunner
 from compare.backends.ort.worker.runner import OrtRunner
-from compare.backends.ort.worker.session import COMPILING_PROVIDERS, LEVELS, Settings
-from compare.devices.machine import Machine, library_version
+from compare.backends.ort.worker.session import (
+    CACHE_OPTIONS,
+    COMPILING_PROVIDERS,
+    CUDA_PROVIDERS,
+    LEVELS,
+    Settings,
+)
+from compare.devices.machine import Machine
 from compare.errors import InputError, StepFailed, Unsupported
 from compare.files.scratch import ScratchFolder
 from compare.logs.ort_errors import cause_of
@@ -50,10 +61,13 @@ class OrtBackend(Backend[ModelProblem]):
         "optimize": one_of(*LEVELS),
         "memory-pattern": on_off,
         "int8": one_of("dynamic", "static"),
+        "graph": on_off,
     }
 
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
-        provider = ",provider=cuda" if machine.has_nvidia_gpu and library_version("onnxruntime-gpu") else ""
+        if machine.has_amd_gpu and _has_provider("migraphx"):
+            return ["ort,provider=migraphx"]  # it is given the same graph under both presets
+        provider = ",provider=cuda" if machine.has_nvidia_gpu and _has_provider("cuda") else ""
         return [f"ort:unfused{provider}", f"ort:fused{provider}"]
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
@@ -65,6 +79,8 @@ class OrtBackend(Backend[ModelProblem]):
             )
         if settings.provider in GPU_PROVIDERS and spec.options.get("int8") == "dynamic":
             raise InputError(f"-b {spec.text}: dynamic int8 is for CPUs. Leave int8= out.")
+        if "graph" in spec.options and settings.provider not in CUDA_PROVIDERS:
+            raise InputError(f"-b {spec.text}: graph= is for CUDA graphs. Remove it, or add provider=cuda.")
         if settings.provider != "cpu" or settings.config or spec.python:
             require(["numpy", *self.runtimes], f"-b {spec.text}", spec)
             probe(spec, machine)
@@ -81,24 +97,26 @@ class OrtBackend(Backend[ModelProblem]):
         if problem.precision == "bf16" != problem.model.stored_precision and settings.provider == "cpu":
             raise Unsupported("ONNX Runtime has no bf16 GEMMs or convolutions on a CPU")
         lowering = plan_lowering(problem, spec, context, _int8_scheme(spec, settings.provider))
-        if problem.precision == "int8" and settings.provider == "tensorrt":
-            settings.provider_options.setdefault("trt_int8_enable", "1")  # or it refuses QDQ
         fuse = spec.preset == "fused" and settings.provider not in COMPILING_PROVIDERS
         source = problem.model.onnx(context)
         recipe = Recipe(**lowering, fuse=fuse)
         derived = _derive(source, recipe, spec, context)
         report = json.loads((derived / _REPORT).read_text(encoding="utf-8"))
+        nodes = _node_map(source, derived, settings, spec, context)
+        if settings.provider in CACHE_OPTIONS:
+            folder = Path(tempfile.mkdtemp(dir=self._compiled.path))
+            settings = compiling.with_defaults(settings, problem.precision, folder)
         config: OrtConfig = {
             **problem.runner_config(is_calibrated(lowering)),
             "model": str(derived / _MODEL),
-            "node_map": str(_node_map(source, derived, settings, spec, context)),
-            "settings": asdict(settings),
-            "nvidia_model": context.machine.nvidia_model,
+            "node_map": str(nodes),
             "quantized": len(report["lowered"]) if lowering["convert"] == "int8" else 0,
+            "settings": asdict(settings),
+            "graph": spec.options.get("graph", True),
             "fuse": fuse,
             "sites": report["sites"],
         }
-        job = Job.of(OrtRunner, config)
+        job = Job.of(OrtCudaRunner if settings.provider in CUDA_PROVIDERS else OrtRunner, config)
         job.notes = report["notes"]
         job.load_bytes = sum((derived / name).stat().st_size for name in derived.hashes)
         job.facts = {"model_hash": source.hash, "provider": settings.provider, "threads": settings.threads}
@@ -106,7 +124,20 @@ class OrtBackend(Backend[ModelProblem]):
         if spec.preset == "fused" and not fuse:
             job.notes.append(f"{settings.provider} does its own fusion, so it was given the plain graph")
         record_lowering(job, problem, lowering)
+        compiling.record_precision(job, settings, problem.precision)
         return job
+
+    @cached_property
+    def _compiled(self) -> ScratchFolder:
+        """It lasts one run, so that every run has one cold build."""
+        return ScratchFolder()
+
+
+def _has_provider(provider: str) -> bool:
+    """Whatever the package's name: PyPI's, AMD's, conda's and a build from source differ in that."""
+    package = importlib.util.find_spec("onnxruntime")
+    folders = package.submodule_search_locations or [] if package else []
+    return any(Path(folder, "capi", f"libonnxruntime_providers_{provider}.so").exists() for folder in folders)
 
 
 def settings_of(spec: Spec) -> Settings:

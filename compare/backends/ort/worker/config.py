@@ -15,7 +15,7 @@ class OrtConfig(ModelConfig):
     model: str  # the derived file
     node_map: str
     settings: Json  # the fields of session.Settings
-    nvidia_model: str  # the machine's, since ONNX Runtime does not name its GPU
     quantized: int  # how many products and convolutions the file was given in int8
+    graph: bool  # on CUDA, replay a captured graph where the model allows
     fuse: bool
     sites: dict[str, list[str]]  # by kind, a node of each block that should be fused

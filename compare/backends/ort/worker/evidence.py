@@ -19,16 +19,20 @@ _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 _NAMED = 3
 
 
+def without_kernel_times(runs: Sequence[ProfiledRun]) -> list[str]:
+    """Why the runtime's own profile gives none, if so."""
+    if not runs:
+        return ["no kernel times: a warm-up and one inference make more events than the profiler keeps"]
+    if runs[0].times_launches_only:
+        return ["no kernel times: this build of ONNX Runtime profiles GPU launches, not kernels"]
+    return []
+
+
 def describe(runs: Sequence[ProfiledRun], config: OrtConfig) -> Description:
     found = Description()
     if not runs:
-        found.notes.append(
-            "no kernel times: a warm-up and one inference make more events than the profiler keeps"
-        )
         return found
     nodes, provider = runs[0].nodes, config["settings"]["provider"]
-    if runs[0].times_launches_only:
-        found.notes.append("no kernel times: this build of ONNX Runtime profiles GPU launches, not kernels")
     _add_fallback(found, runs, provider)
     if any(node.provider in COMPILING_PROVIDERS for node in nodes):
         if config["precision"] == "int8":

@@ -36,14 +36,18 @@ class Recording:
         self._folder = tempfile.TemporaryDirectory(prefix="compare-ort-", dir=scratch_folder())
         return {"enable_profiling": True, "profile_file_prefix": str(Path(self._folder.name) / "profile")}
 
-    def end(self, session: Any, names: Container[str]) -> list[list[ProfiledRun]]:
-        """The runs of each round. Those past the profiler's cap are missing."""
+    def events(self, session: Any, names: Container[str]) -> Iterator[Json]:
+        """Ends the profile. The session goes on without one."""
         with (
             self._folder,
             Path(session.end_profiling()).open(encoding="utf-8", errors="replace", newline="\n") as file,
         ):
-            runs = islice(profiled_runs(read_events(file, names)), self.warm_ups, None)
-            return [list(islice(runs, calls)) for calls in self.rounds]
+            yield from read_events(file, names)
+
+    def end(self, session: Any, names: Container[str]) -> list[list[ProfiledRun]]:
+        """The runs of each round. Those past the profiler's cap are missing."""
+        runs = islice(profiled_runs(self.events(session, names)), self.warm_ups, None)
+        return [list(islice(runs, calls)) for calls in self.rounds]
 
 
 def profiler_cost_us(threads: int | None) -> float:
@@ -84,7 +88,7 @@ def mean_kernels(runs: Sequence[ProfiledRun], sources: Mapping[str, list[str]]) 
         return []
     places: dict[tuple[str, str], Kernel] = {}
     for run in runs:
-        for node, kernel, origins in zip(run.nodes, run.kernels(), _source_nodes(run, sources), strict=True):
+        for node, kernel, origins in zip(run.nodes, run.kernels(), source_nodes(run, sources), strict=True):
             total = places.setdefault((node.name, node.operator), kernel)
             if total is kernel:
                 kernel.nodes = origins
@@ -95,7 +99,7 @@ def mean_kernels(runs: Sequence[ProfiledRun], sources: Mapping[str, list[str]]) 
     return list(places.values())
 
 
-def _source_nodes(run: ProfiledRun, sources: Mapping[str, list[str]]) -> list[list[str]]:
+def source_nodes(run: ProfiledRun, sources: Mapping[str, list[str]]) -> list[list[str]]:
     ordinals: defaultdict[str, Iterator[int]] = defaultdict(count)
     found: dict[str, list[str]] = {}
     for node in run.nodes:

@@ -12,7 +12,7 @@ import numpy as np
 from compare.backends.ort.worker import evidence
 from compare.backends.ort.worker.config import OrtConfig
 from compare.backends.ort.worker.profiling import Recording, mean_kernels, profiler_cost_us
-from compare.backends.ort.worker.session import Settings, open_session, runtime, version
+from compare.backends.ort.worker.session import CACHE_OPTIONS, Settings, open_session, version
 from compare.errors import StepFailed
 from compare.logs.ort_errors import cause_of
 from compare.logs.ort_profile import GPU_PROVIDERS, ProfiledRun
@@ -20,7 +20,6 @@ from compare.records import Kernel
 from compare.worker.model_runner import Arrays, ModelRunner
 from compare.worker.runner import Description
 
-_CUDA_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx")
 # Against a call this long the profiler's few milliseconds vanish, while warming up a second session does not.
 ALWAYS_PROFILED_S = 5.0
 
@@ -33,7 +32,6 @@ class OrtRunner(ModelRunner):
     def __init__(self, config: OrtConfig) -> None:
         super().__init__(config)
         self._settings = Settings(**config["settings"])
-        self._on_cuda = self._settings.provider in _CUDA_PROVIDERS
         self._device_id = int(self._settings.provider_options.get("device_id", 0))
         self._sources: dict[str, list[str]] = json.loads(Path(config["node_map"]).read_text(encoding="utf-8"))
         self._session: Any = None
@@ -61,7 +59,7 @@ class OrtRunner(ModelRunner):
         try:
             self._call()
         except Exception as error:
-            raise _cannot_run(error) from error
+            raise cannot_run(error) from error
 
     def infer(self, inputs: Arrays) -> Sequence[np.ndarray]:
         self._session_runs += 1
@@ -76,16 +74,9 @@ class OrtRunner(ModelRunner):
 
     def _outputs(self, inputs: Arrays) -> Sequence[np.ndarray]:
         try:
-            if not self._on_cuda:
-                return self._session.run(None, inputs)
-            # Through the timed buffers: a captured CUDA graph reads no others.
-            self._copy_to_device(inputs)
-            self._call()
-            outputs = self._binding.copy_outputs_to_cpu()
-            self._copy_to_device(self.inputs)
-            return outputs
+            return self._session.run(None, inputs)
         except Exception as error:
-            raise _cannot_run(error) from error
+            raise cannot_run(error) from error
 
     def start_profiling(self) -> None:
         if self._timed_session_records and self._session_runs:
@@ -116,28 +107,33 @@ class OrtRunner(ModelRunner):
         return [mean_kernels(runs, self._sources) for runs in rounds]
 
     def describe(self) -> Description:
-        found = evidence.describe(self._profiled, self.config)
-        found.facts["versions"] = {"onnxruntime": version()}
-        if self._settings.provider in GPU_PROVIDERS and not self._on_cuda:
+        found = self._evidence()
+        found.notes += evidence.without_kernel_times(self._profiled) if self._recording.rounds else []
+        if self._settings.provider in GPU_PROVIDERS:
             found.notes.append("its time includes copying inputs and outputs between host and device")
         return found
 
+    def build_caches(self) -> list[Path]:
+        options = self._settings.provider_options
+        return [
+            Path(options[name]) for name in CACHE_OPTIONS.get(self._settings.provider, ()) if name in options
+        ]
+
     def device_name(self) -> str:
-        if self._settings.provider not in GPU_PROVIDERS:
-            return super().device_name()
-        model = self.config["nvidia_model"] if self._on_cuda else ""
-        return model or f"{self._settings.provider} device {self._device_id}"
+        on_gpu = self._settings.provider in GPU_PROVIDERS
+        return f"{self._settings.provider} device {self._device_id}" if on_gpu else super().device_name()
+
+    def _evidence(self) -> Description:
+        found = evidence.describe(self._profiled, self.config)
+        found.facts["versions"] = {"onnxruntime": version()}
+        return found
 
     def _open(self, **attributes: object) -> None:
         # The old session goes first, so that the two never need memory at once.
         self._session, self._call, self._binding = None, list, None
         self._session_runs = 0
         self._session = open_session(self.config["model"], self._settings, **attributes)
-        if self._on_cuda:
-            self._bind()
-        else:
-            names = [output.name for output in self._session.get_outputs()]
-            self._call = partial(self._session.run, names, self.inputs)
+        self._bind()
 
     def _plan_memory(self) -> None:
         """The run that records a memory pattern does not warm up the runs that use it."""
@@ -145,26 +141,13 @@ class OrtRunner(ModelRunner):
             self.time_first_call()
 
     def _bind(self) -> None:
-        """Inputs and outputs stay on the device. The call returns when the device is done."""
-        self._binding = self._session.io_binding()
-        self._on_device = {
-            name: runtime().OrtValue.ortvalue_from_numpy(array, "cuda", self._device_id)
-            for name, array in self.inputs.items()
-        }
-        for name, value in self._on_device.items():
-            self._binding.bind_ortvalue_input(name, value)
-        for output in self._session.get_outputs():
-            self._binding.bind_output(output.name, "cuda", self._device_id)
-        self._call = partial(self._session.run_with_iobinding, self._binding)
-
-    def _copy_to_device(self, inputs: Arrays) -> None:
-        for name, array in inputs.items():
-            self._on_device[name].update_inplace(array)
+        names = [output.name for output in self._session.get_outputs()]
+        self._call = partial(self._session.run, names, self.inputs)
 
 
 def _size(arrays: Arrays) -> int:
     return sum(array.size for array in arrays.values()) or 1
 
 
-def _cannot_run(error: Exception) -> StepFailed:
+def cannot_run(error: Exception) -> StepFailed:
     return StepFailed(f"ONNX Runtime cannot run the model: {cause_of(error)}")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,12 @@ COMPILING_PROVIDERS = {
     "dnnl",
     "vitisai",
 }
+CUDA_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx")
+# By provider, the options that name a folder in which it keeps what it compiled.
+CACHE_OPTIONS = {
+    "tensorrt": ("trt_engine_cache_path", "trt_timing_cache_path"),
+    "migraphx": ("migraphx_model_cache_dir",),
+}
 _ERRORS_ONLY = 3
 _NO_KERNEL = re.compile(r"NOT_IMPLEMENTED|No Op registered|is not a registered function")
 
@@ -49,6 +55,22 @@ class Settings:
     def uses_tf32(self) -> bool:
         """Only when asked, though it is the default of CUDA's provider and of TensorRT."""
         return self.provider_options.get("use_tf32", "0").strip().lower() not in ("0", "false")
+
+    def is_on(self, option: str) -> bool:
+        return self.provider_options.get(option, "").lower() in ("1", "true")
+
+
+def on_stream(settings: Settings, address: int) -> Settings:
+    """For one of CUDA_PROVIDERS, which then queues its work on that stream."""
+    options = {"has_user_compute_stream": "1", "user_compute_stream": str(address)}
+    return replace(settings, provider_options=settings.provider_options | options)
+
+
+def without_waiting() -> Any:
+    """The options of a run that returns once its work is queued."""
+    options = runtime().RunOptions()
+    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    return options
 
 
 def runtime() -> Any:
@@ -129,8 +151,7 @@ def _providers(settings: Settings) -> list[tuple[str, dict[str, str]]]:
         defaults["openvino"] = {"num_of_threads": str(settings.threads)}  # it has a pool of its own
     chosen = [(installed[settings.provider], defaults.get(settings.provider, {}) | settings.provider_options)]
     if settings.provider == "tensorrt" and "cuda" in installed:
-        device = settings.provider_options.get("device_id", "0")
-        chosen.append(
-            (installed["cuda"], {"device_id": device, "use_tf32": "0"})
-        )  # for the nodes that it leaves
+        shared = ("device_id", "has_user_compute_stream", "user_compute_stream")
+        options = {name: value for name, value in settings.provider_options.items() if name in shared}
+        chosen.append((installed["cuda"], defaults["cuda"] | options))  # for the nodes that it leaves
     return chosen
