@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from compare.backends.ort.backend import probe
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.files.memory import free_memory_bytes
@@ -137,15 +138,21 @@ class AmdBackend(GpuBackend[Problem]):
 
 
 class OrtBackend(OpBackend[Problem]):
-    """Its runner is an OrtRunner, on ONNX Runtime's CPU kernels."""
+    """Its runner is an OrtRunner."""
 
     runtimes = ("onnxruntime",)
-    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": thread_count}
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": thread_count, "provider": one_of("cpu", "cuda")}
+
+    def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
+        return spec.options.get("provider") == "cuda"
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        if self.uses_gpu(spec, machine):
+            probe(spec, machine)
 
     def needs_own_worker(self, spec: Spec) -> bool:
-        return (
-            True  # its idle threads spin, and only a process of its own can be paused while others are timed
-        )
+        """Its idle threads spin, and only a process of its own can be paused. Nor can two tracers share one."""
+        return True
 
 
 class OrtGraph(OrtBackend[Problem]):

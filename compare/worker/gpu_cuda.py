@@ -1,7 +1,9 @@
 """A stream of CUDA's own driver, for a runtime other than PyTorch to queue its work on. Worker side."""
 
+import contextlib
 import ctypes
 import struct
+import traceback
 import weakref
 from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
@@ -9,6 +11,7 @@ from functools import cache
 
 from compare.errors import StepFailed
 
+NO_GRAPH_NOTE = "its time includes launch delay, since it cannot run as a CUDA graph: {}"
 _NON_BLOCKING = 1
 _STRICT_CAPTURE = 0  # a call that a replay would leave out, such as an allocation, fails the capture
 _L2_BYTES = 38
@@ -71,6 +74,16 @@ class CudaStream:
             return _Graph(graph, self._stream)
         finally:
             _call("cuGraphDestroy", graph)
+
+    def try_capture(self, run: Callable[[int], object]) -> tuple["_Graph | None", str]:
+        """A graph of one warm call, or else what stands in its way."""
+        try:
+            return self.capture(run, 1, is_first=False), ""
+        except Exception:
+            traceback.print_exc()
+            with contextlib.suppress(Exception):
+                run(0)  # CUDA may report the capture's error once more
+            return None, "one of its steps needs the host"
 
     def make_room(self, graphs: object) -> None:
         """Its graphs own no memory."""

@@ -63,7 +63,10 @@ class AiterGemm(AmdBackend[GemmProblem]):
 
 class OrtGemm(OrtBackend[GemmProblem]):
     def runner_job(self, problem: GemmProblem, config: OpConfig) -> Job:
-        return Job.of(ort_runner.OrtGemmRunner, OrtGemmConfig(**config, model=ort_graph(problem).encoded()))
+        return Job.of(
+            ort_runner.OrtGemmRunner,
+            OrtGemmConfig(**config, model=ort_graph(problem, config["on_gpu"]).encoded()),
+        )
 
 
 def _blas(spec: Spec) -> str | None:

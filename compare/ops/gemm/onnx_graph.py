@@ -9,11 +9,12 @@ from compare.ops.onnx_graph import Graph
 from compare.worker.runner import cpu_has_vnni
 
 
-def ort_graph(problem: GemmProblem) -> Graph:
+def ort_graph(problem: GemmProblem, on_gpu: bool = False) -> Graph:
     if problem.precision in ("bf16", "fp8"):
-        raise Unsupported(f"ONNX Runtime has no {problem.precision} product on a CPU")
+        lack = "is fed from numpy, which has no {}" if on_gpu else "has no {} product on a CPU"
+        raise Unsupported(f"ONNX Runtime {lack.format(problem.precision)}")
     graph, batch, result = Graph("gemm"), ["batch"] if problem.b > 1 else [], problem.output_type
-    unsigned, factors = _unsigned_operands() if problem.precision == "int8" else "", []
+    unsigned, factors = _unsigned_operands() if problem.precision == "int8" and not on_gpu else "", []
     for name, sizes, order in zip("ab", ("mk", "kn"), problem.layout_or("nn"), strict=True):
         dtype = "uint8" if name in unsigned else problem.precision
         graph.input(name, dtype, [*batch, *(sizes[::-1] if order == "t" else sizes)])
@@ -21,7 +22,7 @@ def ort_graph(problem: GemmProblem) -> Graph:
             graph.add("Transpose", name, perm=[0, 2, 1] if batch else [1, 0]) if order == "t" else name
         )
     zero_points = [graph.scalar(128, "uint8") for _ in unsigned]
-    out = graph.add("MatMulInteger" if unsigned else "MatMul", *factors, *zero_points)
+    out = graph.add("MatMulInteger" if problem.precision == "int8" else "MatMul", *factors, *zero_points)
     if problem.is_scaled:
         wide = graph.add("Cast", out, to=graph.element("fp32"))
         out = graph.add(

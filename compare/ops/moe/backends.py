@@ -48,7 +48,7 @@ class AiterMoe(AmdBackend[MoeProblem]):
 
 
 class OrtMoe(OrtBackend[MoeProblem]):
-    keys: ClassVar[Mapping[str, KeyParser]] = {**OrtBackend.keys, **SOLUTION_KEY}
+    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": OrtBackend.keys["threads"], **SOLUTION_KEY}
     checks_host_memory = False
 
     def runner_job(self, problem: MoeProblem, config: OpConfig) -> Job:

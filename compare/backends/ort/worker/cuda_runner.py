@@ -1,6 +1,5 @@
 """Runs a model on one of ONNX Runtime's providers for NVIDIA GPUs, on a stream of ours. Worker side."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from compare.backends.ort.worker.session import COMPILING_PROVIDERS, on_stream, 
 from compare.errors import StepFailed
 from compare.logs.ort_profile import profiled_runs
 from compare.records import Kernel
-from compare.worker.gpu_cuda import CudaStream
+from compare.worker.gpu_cuda import NO_GRAPH_NOTE, CudaStream
 from compare.worker.gpu_cupti import device_events
 from compare.worker.gpu_events import DeviceEvent, tied_by_order
 from compare.worker.gpu_timers import Graph
@@ -45,9 +44,7 @@ class OrtCudaRunner(OrtRunner):
         self.time_first_call()
         self.run(0)  # takes the block that the first call's memory pattern asks for
         if self.config["graph"] and not self._replays_itself and (obstacle := self._capture()):
-            self._notes.append(
-                f"its time includes launch delay, since it cannot run as a CUDA graph: {obstacle}"
-            )
+            self._notes.append(NO_GRAPH_NOTE.format(obstacle))
         self.wait()
         self.timer = "graph" if self._graph else "events"
 
@@ -126,13 +123,8 @@ class OrtCudaRunner(OrtRunner):
         """Returns what stands in the way, if anything does."""
         if any(name.startswith("Memcpy") for name in self._sources):
             return "it passes data between the CPU and the GPU"
-        try:
-            self._graph = self.stream.capture(self.run, 1, is_first=False)
-        except StepFailed as error:
-            with contextlib.suppress(StepFailed):
-                self.run(0)  # CUDA may report the capture's error once more
-            return "one of its operators needs the host" if error.__cause__ else str(error)
-        return ""
+        self._graph, obstacle = self.stream.try_capture(self.run)
+        return obstacle
 
     def _bind(self) -> None:
         self._binding = self._session.io_binding()

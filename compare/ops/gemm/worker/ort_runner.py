@@ -1,4 +1,4 @@
-"""The `ort` GEMM back end, on ONNX Runtime's CPU kernels. Worker side."""
+"""The `ort` GEMM back end. Worker side."""
 
 from functools import cached_property
 
