@@ -76,7 +76,7 @@ class OrtCudaRunner(OrtRunner):
             launches = device_events(partial(self.run, 0), self.wait)
         finally:  # it tells where the nodes ran, even without a tracer
             events = list(self._recording.events(self._session, self._sources))
-            self._profiled = list(profiled_runs(events))[-1:]
+            self._profiled = list(profiled_runs(events))[2:3]  # warm, and not slowed by the tracer
         self._launches = tie_to_nodes(launches, events, began_ns)
         if not (self._profiled and launches):
             raise StepFailed("it recorded no whole inference on the GPU")
