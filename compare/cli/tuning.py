@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import click
+
 from compare.analysis.gates import Exit, Gates, Outcome, outcome
 from compare.analysis.results import Analysis
 from compare.cli.measuring import SharedFlags, execute, plan_run, print_plan
@@ -21,7 +23,11 @@ def tune(op: OpWorkload[Any], tuned_file: str, retune: bool, exhaustive: bool, f
     file = TunedFile(tuned_file, op.tuned_format)
     earlier = read_run(flags["out"]).results if flags["resume"] and flags["out"] else []
     resumed = {result.case.name for result in earlier}
-    tuning = Tuning(op, file, flags["tolerance"], retune, exhaustive, resumed)
+    timeout_source = click.get_current_context().get_parameter_source("timeout")
+    is_our_timeout = timeout_source is click.core.ParameterSource.DEFAULT_MAP
+    tuning = Tuning(
+        op, file, flags["tolerance"], retune, exhaustive, resumed, waits_for_builds=is_our_timeout
+    )
     run = plan_run(tuning, flags)
     console, messages = new_console(), new_console(stderr=True)
     if file.warning:

@@ -21,6 +21,7 @@ class Device:
     driver: str = ""
     # From rocminfo.
     arch: str = ""
+    compute_units: int | None = None
     integrated: bool = False
     location: str = ""  # on its PCI bus
 

@@ -16,7 +16,8 @@ from compare.logs.logged import plain
 _DEFAULT_PREFIX = Path("/opt/rocm")
 _AGENT = re.compile(r"^\W*Agent \d+\s*$", re.MULTILINE)
 _FIELD = re.compile(
-    r"^\s*(Name|Uuid|Marketing Name|Device Type|BDFID|Memory Properties):[ \t]*(.*?)\s*$", re.MULTILINE
+    r"^\s*(Name|Uuid|Marketing Name|Device Type|BDFID|Compute Unit|Memory Properties):[ \t]*(.*?)\s*$",
+    re.MULTILINE,
 )
 _HIP_CHOICES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
@@ -46,7 +47,9 @@ def gpus_in(rocminfo_output: str) -> list[Device]:
         if fields.get("Device Type") == "GPU" and "Name" in fields:
             is_apu = "APU" in fields.get("Memory Properties", "")
             name, uuid, location = (fields.get(key, "") for key in ("Marketing Name", "Uuid", "BDFID"))
-            found.append(Device("amd", uuid, name, arch=fields["Name"], integrated=is_apu, location=location))
+            gpu = Device("amd", uuid, name, arch=fields["Name"], integrated=is_apu, location=location)
+            units = fields.get("Compute Unit", "")
+            found.append(replace(gpu, compute_units=int(units)) if units.isdecimal() else gpu)
     return found
 
 

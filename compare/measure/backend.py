@@ -42,6 +42,7 @@ class Backend(ABC, Generic[Problem]):
     presets: ClassVar[Sequence[str]] = ()  # the first is the default
     keys: ClassVar[Mapping[str, KeyParser]] = {}
     runtimes: ClassVar[Sequence[str]] = ()  # the modules that its worker needs, and that a user may lack
+    first_build_s: ClassVar[float] = 0.0  # how long it may take to build its kernels, on its first use
     loads_programs: ClassVar[bool] = False  # it runs a model's PyTorch program, and not its ONNX file
 
     # Whether its runner takes our inputs and hands back outputs. If not, no reference is made for it.

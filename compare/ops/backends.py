@@ -128,6 +128,7 @@ class TritonBackend(GpuBackend[Problem]):
 
 class AmdBackend(GpuBackend[Problem]):
     runtimes = ("torch", "aiter")
+    first_build_s = 1800.0  # one call can build three modules, of up to nine minutes each
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         if not machine.has_amd_gpu:

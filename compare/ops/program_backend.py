@@ -24,6 +24,7 @@ class ProgramBackend(Backend[Problem]):
     runner: ClassVar[type[ProgramRunner]]
     program_name: ClassVar[str]
     how_to_get: ClassVar[str] = "Install it, or"
+    variables: ClassVar[Mapping[str, str]] = {}  # of its environment, unless `env.` sets them
 
     @abstractmethod
     def arguments(self, spec: Spec, problem: Problem, verify: bool) -> list[object]:
@@ -32,7 +33,7 @@ class ProgramBackend(Backend[Problem]):
     @abstractmethod
     def columns(self, problem: Problem) -> dict[str, Cell]: ...
 
-    def notes(self, problem: Problem) -> list[str]:
+    def notes(self, spec: Spec, problem: Problem) -> list[str]:
         return []
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
@@ -50,7 +51,7 @@ class ProgramBackend(Backend[Problem]):
         self._device = (gpu.name or gpu.arch) if gpu else "unknown AMD GPU"
 
     def job(self, spec: Spec, problem: Problem, context: Context) -> Job:
-        extra, notes = spec.options.get("args", []), self.notes(problem)
+        extra, notes = spec.options.get("args", []), self.notes(spec, problem)
         timed, verified = (
             [str(word) for word in (self.path, *self.arguments(spec, problem, verify), *extra)]
             for verify in (False, True)
@@ -61,6 +62,7 @@ class ProgramBackend(Backend[Problem]):
         config = ProgramConfig(
             timed=timed,
             verified=verified if verifies else None,
+            variables={name: value for name, value in self.variables.items() if name not in spec.env},
             flops=problem.flops,
             rotates=any(word.startswith(("--rotating", "--flush_")) for word in extra),
             device=self._device,

@@ -20,7 +20,7 @@ _BY_CONCERN = (*FAILURES, "slower", "faster", "undecided", "skipped", "same")
 # Results and bookkeeping, as opposed to conditions.
 _NOT_CONDITIONS = {
     SIDE_FACT, "graph", "ceilings", "driver_log", "flops", "bytes", "report", "rate", "node_shapes", "sole_kernel",
-    CHECK_FACT, UNCHECKED_FACT,
+    CHECK_FACT, UNCHECKED_FACT, "aiter_row",
 }  # fmt: skip
 
 

@@ -15,6 +15,8 @@ from compare.render.sweep_view import plain_table
 from compare.render.terminal import say
 from compare.render.text import duration, plus_minus, ratio
 from compare.render.views import View
+from compare.tuning.aiter_table import FILE as AITER_FILE
+from compare.tuning.aiter_table import aiter_table, write_aiter_table
 from compare.tuning.winners import solution_of, was_skipped, why_untuned, winner_of
 
 _SEARCH_COLUMNS = ("backend", "sol_type", "sol_id", "status", "time_ms", "rel_error", "note", "finalist")
@@ -36,6 +38,7 @@ class TuningView(View):
         csv_files.write_csv(
             folder / "search.csv", [*csv_files.case_columns(analysis), *_SEARCH_COLUMNS], rows
         )
+        write_aiter_table(analysis, folder)
         return []
 
     def findings(self, analysis: Analysis) -> list[str]:
@@ -53,6 +56,10 @@ class TuningView(View):
             sentences.append(
                 f"Wins: {', '.join(f'{name} {count:,}' for name, count in wins)}. "
                 f"Geometric mean speed-up over each problem's baseline: {ratio(geometric_mean(gains))}."
+            )
+        if rows := aiter_table(analysis):
+            sentences.append(
+                f"Rows that aiter loads through AITER_CONFIG_FMOE: {len(rows):,}, in {AITER_FILE}."
             )
         return sentences
 

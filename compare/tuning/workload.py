@@ -14,7 +14,7 @@ from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.measure.workload import Workload
 from compare.ops.registry import workload_of
-from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.arch import arch_of, compute_units_of
 from compare.ops.tuned.backend import Tuned
 from compare.ops.tuned.tuned_file import Entry, TunedFile
 from compare.ops.workload import OpRecipe, OpWorkload
@@ -33,7 +33,7 @@ class TuningRecipe(TypedDict):
     kind: str
     op: OpRecipe
     file_name: str
-    arguments: tuple[float, bool, bool, list[str]]  # the constructor's last
+    arguments: tuple[float, bool, bool, list[str], bool]  # the constructor's last
 
 
 class Tuning(Workload[Any]):
@@ -47,13 +47,19 @@ class Tuning(Workload[Any]):
         retune: bool = False,
         exhaustive: bool = False,
         resumed: Collection[str] = (),
+        waits_for_builds: bool = False,
     ) -> None:
-        """`resumed` names the cases that this run finished earlier: they are in the file, and still its own."""
+        """`resumed` names the cases that this run finished earlier: they are in the file, and still its own.
+
+        With `waits_for_builds`, the time-out rises to what the back ends need for their first build.
+        """
         self.kind, self.backends = op.kind, op.backends  # type: ignore[misc]
         self.name, self.file = f"tune-{op.name}", file
         self._op, self._tolerance_pct = op, tolerance_pct
         self._retune, self._exhaustive, self._resumed = retune, exhaustive, resumed
+        self._waits_for_builds = waits_for_builds
         self.arch = ""
+        self.cu_num: int | None = None
         self._recorded: dict[str, Entry] = {}
         self._finalists: list[Trial] = []
         self._facts: Json = {}
@@ -66,7 +72,13 @@ class Tuning(Workload[Any]):
             "kind": self.kind,
             "op": self._op.recipe(run_files, backends),
             "file_name": self.file.path.name,
-            "arguments": (self._tolerance_pct, self._retune, self._exhaustive, list(self._resumed)),
+            "arguments": (
+                self._tolerance_pct,
+                self._retune,
+                self._exhaustive,
+                list(self._resumed),
+                self._waits_for_builds,
+            ),
         }
 
     @classmethod
@@ -77,11 +89,15 @@ class Tuning(Workload[Any]):
         return cls(op, TunedFile(path, op.tuned_format), *recipe["arguments"])
 
     def found_in_planning(self) -> Json:
-        return {"arch": self.arch, "already_tuned": [entry.case.name for entry in self.already_tuned]}
+        return {
+            "arch": self.arch,
+            "cu_num": self.cu_num,
+            "already_tuned": [entry.case.name for entry in self.already_tuned],
+        }
 
     def adopt_planning(self, found: Json) -> None:
-        self.arch = found["arch"]
-        self._recorded = self.file.tuned_for(self.arch)
+        self.arch, self.cu_num = found["arch"], found["cu_num"]
+        self._recorded = self.file.tuned_for(self.arch, self.cu_num)
         self.already_tuned = [self._recorded[name] for name in found["already_tuned"]]
 
     def default_backends(self, machine: Machine) -> list[str]:
@@ -103,7 +119,8 @@ class Tuning(Workload[Any]):
             self._require_recordable(spec, machine, on_gpu)
         cases = [replace(case, kind="tune") for case in self._op.cases(precisions, specs, on_gpu)]
         self.arch = arch_of(machine, on_gpu, specs[0])
-        self._recorded = self.file.tuned_for(self.arch)
+        self.cu_num = compute_units_of(self.arch, specs[0])
+        self._recorded = self.file.tuned_for(self.arch, self.cu_num)
         done = set() if self._retune else self._recorded.keys() - self._resumed
         self.already_tuned = [self._recorded[case.name] for case in cases if case.name in done]
         return [case for case in cases if case.name not in done]
@@ -133,12 +150,17 @@ class Tuning(Workload[Any]):
 
     def measure_case(self, engine: Engine, case: Case, folder: RecordSink, progress: Progress) -> CaseResult:
         context, entry = engine.context, self._recorded.get(case.name)
+        if self._waits_for_builds:
+            context.timeout_s = max(
+                context.timeout_s, *(side.backend.first_build_s for side in engine.backends)
+            )
         recorded = entry.solution if entry else None
         screening = Screening(engine, case, lambda share, doing: progress(_SEARCH_SHARE * share, doing))
         screening.run(self._exhaustive, recorded)
         self._finalists = finalists(screening.trials, recorded)
         self._facts = {
             "arch": self.arch,
+            **({"cu_num": self.cu_num} if self.cu_num else {}),
             "recorded": list(recorded or ()),
             "solutions": screening.offered,
             "trials": [vars(trial) for trial in screening.trials],
@@ -162,9 +184,8 @@ class Tuning(Workload[Any]):
     def case_saved(self, result: CaseResult) -> None:
         winner = winner_of(analyse_case(result, self._tolerance_pct))
         if winner and winner.time:
-            self.file.record(
-                Entry(result.facts["arch"], result.case, *solution_of(winner), 1e3 * winner.time.value)
-            )
+            arch, cu_num, time_us = result.facts["arch"], result.facts.get("cu_num"), 1e3 * winner.time.value
+            self.file.record(Entry(arch, result.case, *solution_of(winner), time_us, cu_num))
 
 
 def _if_usable(text: str, known: Backends, machine: Machine) -> list[ChosenBackend]:

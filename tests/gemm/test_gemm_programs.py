@@ -111,3 +111,21 @@ def test_a_crash_and_a_hang_are_one_row_each(cli, read_csv, tmp_path):
         ("timeout", ""),
         ("ok", "0.25"),
     ]
+
+
+def test_rocblas_bench_may_not_hand_its_work_to_hipblaslt(runner, monkeypatch):
+    monkeypatch.setenv("ROCBLAS_USE_HIPBLASLT", "1")
+    assert runner("rocblas-bench", ROCBLAS.format(0), "exit $ROCBLAS_USE_HIPBLASLT").launch(0.1) == [0.0125]
+
+
+@pytest.mark.parametrize(
+    ("name", "b", "sleeps"), [("ckprofiler", 1, 1), ("ckprofiler", 2, 0), ("ckprofiler:universal", 1, 0)]
+)
+def test_the_sleep_of_ckprofiler_is_announced_once_and_noted(tmp_path, name, b, sleeps):
+    (side,), said = choose_backends([f"{name},program=true"], GemmWorkload.backends, Machine()), []
+    for m in (1, 2):
+        job = side.backend.job(
+            side.spec, replace(PROBLEM, b=b, m=m), Context(Machine(), tmp_path, 60, said.append)
+        )
+        assert sum("idles for 2 s" in note for note in job.notes) == sleeps
+    assert len(said) == sleeps

@@ -1,6 +1,7 @@
 """The providers' runners, in this process, against products worked out here."""
 
 import importlib.util
+import os
 import sys
 import types
 from dataclasses import replace
@@ -9,9 +10,12 @@ import numpy as np
 import pytest
 import torch
 
+from compare.analysis.results import analyse_case
+from compare.backends.torch.worker.blas import select_blas
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.measure.registry import choose_backends
+from compare.ops.gemm.host_clocks import note_host_clocks
 from compare.ops.gemm.onnx_graph import ort_graph
 from compare.ops.gemm.problem import EPILOGUES, LAYOUTS, GemmProblem
 from compare.ops.gemm.worker.aiter_runner import AiterGemmRunner
@@ -22,6 +26,7 @@ from compare.ops.moe.workload import MoeWorkload
 from compare.ops.topk.workload import TopkWorkload
 from compare.ops.worker.arrays import Arrays
 from compare.ops.worker.runner import op_config
+from compare.records import CaseResult, Measurement, Round
 
 SMALL = GemmProblem(1, 33, 48, 80, "fp32")
 LARGE = GemmProblem(1, 300, 200, 400, "fp32")
@@ -166,3 +171,54 @@ def test_aiter_gets_weights_as_n_by_k_and_scales_as_columns(monkeypatch, epilogu
 def test_more_threads_than_a_machine_can_start_are_refused(workload, provider):
     with pytest.raises(InputError, match="threads= expects at most"):
         choose_backends([f"{provider},threads=1000000"], workload.backends, Machine())
+
+
+@pytest.mark.parametrize("library", ["torch", "skinny"])
+def test_aiter_says_whose_kernel_runs_and_cannot_win_with_pytorchs(monkeypatch, library):
+    def choose(*key):
+        assert key == (33, 48, SMALL.k, False, "torch.bfloat16", "torch.bfloat16")
+        return {"libtype": library}
+
+    module = types.SimpleNamespace(gemm_a16w16=torch.nn.functional.linear, get_GEMM_A16W16_config=choose)
+    monkeypatch.setitem(sys.modules, "aiter.tuned_gemm", module)
+    runner = prepared(AiterGemmRunner, replace(SMALL, precision="bf16"))
+    assert runner.describe().columns["libtype"] == library and not runner.check().fault
+    if library == "torch":
+        assert "calls PyTorch's F.linear" in runner.describe().notes[0]
+        with pytest.raises(Unsupported, match="no kernel of its own"):
+            runner.solutions()
+    else:
+        assert (runner.describe().notes, runner.solutions()) == ([], ["default"])
+
+
+@pytest.mark.parametrize(("name", "value"), [("rocblas", "0"), ("hipblaslt", "1")])
+def test_rocblas_may_not_hand_its_work_to_hipblaslt(monkeypatch, name, value):
+    chosen = []
+    monkeypatch.setattr(os, "environ", {"ROCBLAS_USE_HIPBLASLT": "1"})
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(
+        torch.backends.cuda, "preferred_blas_library", lambda *to: chosen.extend(to) or chosen[-1]
+    )
+    select_blas(name)
+    assert os.environ["ROCBLAS_USE_HIPBLASLT"] == value
+
+
+@pytest.mark.parametrize(
+    ("rival_ms", "rival", "time_ms", "verdict", "notes"),
+    [
+        (0.01, {}, 0.02, "undecided", 1),
+        (0.01, {}, 0.2, "slower", 1),
+        (0.04, {}, 0.02, "faster", 1),
+        (2.0, {}, 5.0, "slower", 0),
+        (0.01, {"clock": "host"}, 0.02, "slower", 0),
+    ],
+)
+def test_a_host_clock_loses_no_verdict_to_a_device_timer(rival_ms, rival, time_ms, verdict, notes):
+    sides = [
+        Measurement("side", facts={"on_gpu": True, **facts}, rounds=[Round(n, 0, [ms]) for n in range(6)])
+        for facts, ms in ((rival, rival_ms), ({"clock": "host"}, time_ms))
+    ]
+    note_host_clocks(CaseResult(SMALL.case(), sides))
+    (comparison,) = analyse_case(CaseResult(SMALL.case(), sides), 1.0).comparisons
+    assert (comparison.verdict, len(comparison.candidate.notes)) == (verdict, notes)

@@ -1,21 +1,20 @@
 """The CPU providers, and the ROCm adapters against doubles with the real signatures and output."""
 
-import enum
+import os
 import sys
 import types
 from dataclasses import replace
 
 import pytest
 import torch
-from torch.nn import functional
 
 from compare.devices.machine import Machine
-from compare.errors import InputError, StepFailed, Unsupported
+from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context
 from compare.measure.registry import choose_backends
 from compare.ops.moe.onnx_graphs import encoded_models
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.moe.worker.aiter_runner import AiterMoeRunner
+from compare.ops.moe.worker import torch_layers, torch_runners
 from compare.ops.moe.worker.ck_runner import CkMoeRunner
 from compare.ops.moe.worker.ort_runner import OrtMoeRunner
 from compare.ops.moe.worker.torch_runners import TorchMoeRunner
@@ -60,80 +59,38 @@ def test_an_unknown_solution_names_the_known_ones():
         prepared(TorchMoeRunner, SMALL, sol="576")
 
 
-Activation = enum.Enum("ActivationType", "Silu Gelu")
-Scaling = enum.Enum("QuantType", "No per_Token per_1x128")
+@pytest.mark.parametrize("has_kernel", [True, False])
+def test_rocms_grouped_gemm_is_offered_and_must_be_the_one_that_runs(monkeypatch, has_kernel):
+    launched = []
 
+    def grouped_mm(rows, weights, offs):
+        on_ck = has_kernel and os.environ["ROCM_ALLOW_GROUP_GEMM_CK"] == "1"
+        launched.append("void ck::kernel_grouped_gemm_xdl<A>(void const*)" if on_ck else "Cijk_Alik_Bljk")
+        return torch_layers.per_expert(weights.mT, False)(rows, offs)
 
-def shuffle_weight(x, layout=(16, 16), use_int4=False):
-    shuffled = x.view(torch.uint8).flip(1).view(x.dtype)
-    shuffled.is_shuffled = True
-    return shuffled
+    def device_events(work):
+        launched.clear()
+        work()
+        return [types.SimpleNamespace(name=name) for name in launched]
 
-
-def fused_moe(
-    hidden_states, w1, w2, topk_weight, topk_ids, expert_mask=None, activation=Activation.Silu,
-    quant_type=Scaling.No, doweight_stage1=False, w1_scale=None, w2_scale=None, a1_scale=None, a2_scale=None,
-    block_size_M=None,
-):  # fmt: skip
-    def used(weights, scales):
-        assert weights.is_shuffled
-        dense = shuffle_weight(weights).float()[topk_ids]
-        if quant_type is Scaling.per_1x128:
-            scales = scales.repeat_interleave(128, 1).repeat_interleave(128, 2)
-        return dense if quant_type is Scaling.No else dense * scales[topk_ids]
-
-    assert (topk_ids.dtype, topk_weight.dtype) == (torch.int32, torch.float32)
-    early, late = (topk_weight[..., None], 1) if doweight_stage1 else (1, topk_weight[..., None])
-    gate, *up = (early * torch.einsum("td,tknd->tkn", hidden_states.float(), used(w1, w1_scale))).split(
-        w2.shape[2], 2
-    )
-    hidden = (functional.silu if activation is Activation.Silu else functional.gelu)(gate) * (up or [1])[0]
-    return (late * torch.einsum("tki,tkdi->tkd", hidden, used(w2, w2_scale))).sum(1).to(hidden_states.dtype)
-
-
-def asm_moe(
-    hidden_states, w1, w2, topk_weight, topk_ids, fc1_scale=None, fc2_scale=None, fc1_smooth_scale=None,
-    fc2_smooth_scale=None, a16=False, per_tensor_quant_scale=None, block_shape=None, expert_mask=None,
-    activation=Activation.Silu,
-):  # fmt: skip
-    tensors = hidden_states, w1, w2, topk_weight, topk_ids
-    if fc1_scale is None:
-        return fused_moe(*tensors, activation=Activation.Gelu)
-    return fused_moe(*tensors, None, activation, Scaling.per_Token, False, fc1_scale, fc2_scale)
-
-
-@pytest.fixture
-def aiter(monkeypatch):
-    for name, members in {
-        "aiter": {"ActivationType": Activation, "QuantType": Scaling},
-        "aiter.fused_moe": {"fused_moe": fused_moe},
-        "aiter.fused_moe_bf16_asm": {"asm_moe": asm_moe},
-        "aiter.ops.shuffle": {"shuffle_weight": shuffle_weight},
-    }.items():
-        monkeypatch.setitem(sys.modules, name, types.SimpleNamespace(**members))
-
-
-@pytest.mark.usefixtures("aiter")
-@pytest.mark.parametrize(
-    ("changes", "has_asm"),
-    [
-        ({}, False),
-        ({"gate_only": True, "activation": "gelu"}, True),
-        ({"quant_type": "int8_w8a8_channel"}, True),
-        ({"quant_type": "f8_w8a8_block", "hidden_size": 256, "weight_first": True}, False),
-    ],
-)
-def test_aiter_is_called_as_its_api_asks(changes, has_asm):
-    # Every expert is in use, as the shuffle reads them all.
-    runner = prepared(AiterMoeRunner, replace(SMALL, precision="bf16", experts=3, **changes))
-    assert ("asm" in runner.solutions()) == has_asm
-    assert_all_right(runner)
-
-
-def test_a_missing_aiter_is_explained(monkeypatch):
-    monkeypatch.setitem(sys.modules, "aiter", None)
-    with pytest.raises(InputError, match="Install ROCm/aiter"):
-        prepared(AiterMoeRunner, SMALL)
+    runner = prepared(TorchMoeRunner, replace(SMALL, precision="bf16"))
+    monkeypatch.setenv("ROCM_ALLOW_GROUP_GEMM_CK", "1")
+    monkeypatch.setattr(torch, "_grouped_mm", grouped_mm)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(runner.arrays, "on_gpu", True)
+    monkeypatch.setattr(runner, "held_experts", lambda: runner.operands.experts)
+    monkeypatch.setattr(torch_runners, "device_events", device_events)
+    monkeypatch.setattr(torch_runners, "gpu_arch", lambda: "gfx1100")
+    assert "grouped-ck+bag" not in runner.solutions()
+    monkeypatch.setattr(torch_runners, "gpu_arch", lambda: "gfx942")
+    runner.select("grouped+bag")
+    assert {event.name for event in device_events(runner.calls[0])} == {"Cijk_Alik_Bljk"}
+    if has_kernel:
+        runner.select("grouped-ck+bag")
+        assert runner.timer == "events" and runner.check().rel_error < runner.problem.error_floor
+    else:
+        with pytest.raises(Unsupported, match="does not use CK"):
+            runner.select("grouped-ck+bag")
 
 
 CK_DOUBLE = """\

@@ -118,3 +118,21 @@ def test_aiter_is_called_as_it_declares_and_its_indices_are_checked(monkeypatch,
     runner.prepare()
     assert runner.check().fault.endswith(fault)
     assert bool(runner.check().fault) == bool(fault)
+
+
+@pytest.mark.parametrize(
+    ("calls", "timer", "notes"),
+    [
+        ({"hipLaunchKernel"}, "graph", 0),
+        ({"hipMalloc", "hipLaunchKernel"}, "events", 1),
+        (set(), "events", 0),
+    ],
+)
+def test_aiter_is_captured_only_when_it_is_seen_not_to_allocate(monkeypatch, calls, timer, notes):
+    module = SimpleNamespace(topk_plain=print, topk_plain_workspace_size=print)
+    monkeypatch.setitem(sys.modules, "aiter.ops.topk_plain", module)
+    monkeypatch.setattr("compare.ops.topk.worker.torch_runners.runtime_calls", lambda _: calls)
+    runner = AiterTopkRunner(op_config(TopkProblem(2, 50, 5), False, torch.get_num_threads()))
+    runner.timer = "graph"  # as on a GPU
+    runner.prepare()
+    assert (runner.timer, len(runner.describe().notes)) == (timer, notes)

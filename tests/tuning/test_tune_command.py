@@ -9,9 +9,12 @@ import torch
 from click.testing import CliRunner
 
 from compare.cli import gemm, report, tune
+from compare.devices import rocm
 from compare.devices.device import Device
 from compare.devices.machine import Machine
 from compare.errors import InputError
+from compare.measure.registry import choose_backends
+from compare.measure.worker_process import Worker
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.gemm.worker.torch_runners import TritonGemmRunner
 from compare.ops.gemm.workload import GemmWorkload
@@ -215,3 +218,44 @@ def test_a_shipped_row_holds_only_for_its_gpu_problem_and_provider():
     assert shipped_solution(problem.case(), "torch", h200) is None
     assert shipped_solution(replace(problem, tokens=4095).case(), "triton", h200) is None
     assert shipped_solution(problem.case(), "triton", machine_with("NVIDIA H20")) is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "build_s", "limit_s"), [((), 0, 300), ((), 1800, 1800), (("--timeout", 9), 1800, 9)]
+)
+def test_the_default_time_out_leaves_room_for_a_first_build(
+    tune_scripted, monkeypatch, flags, build_s, limit_s
+):
+    limits, start = set(), Worker.__init__
+    monkeypatch.setattr("scripted_solutions.SolutionsProvider.first_build_s", build_s)
+    monkeypatch.setattr(Worker, "__init__", lambda *given: limits.add(given[2]) or start(*given))
+    tune_scripted("ms1", *flags)
+    assert limits == {limit_s}
+
+
+def test_parts_of_one_arch_are_tuned_apart_and_older_rows_serve_all(
+    tune_scripted, invoke, tmp_path, monkeypatch
+):
+    def on(units):
+        listing = f"Agent 1\n Name: gfx942\n Device Type: GPU\n Compute Unit:   {units}  \n"
+        monkeypatch.setattr(rocm, "listed_gpus", lambda *_: rocm.gpus_in(listing))
+
+    def runs():
+        (side,) = choose_backends(["tuned,file=t.csv"], GemmWorkload.backends, Machine())
+        return [entry.sol_id for entry in side.backend.entries.values()]
+
+    for module in ("tuning.workload", "ops.tuned.backend"):
+        monkeypatch.setattr(f"compare.{module}.arch_of", lambda *_: "gfx942")
+    old = "gfx942,1,8,8,8,fp32,best,none,s,ms4,1"
+    on(304)
+    assert tune_scripted("ms1") == [("ms1", 1000)]
+    on(80)
+    with pytest.raises(InputError, match="gfx942 with 80 compute units, only for gfx942 with 304"):
+        runs()
+    assert tune_scripted("ms3") == [("ms1", 1000), ("ms3", 3000)]
+    header, *rows = (tmp_path / "t.csv").read_text().splitlines()
+    assert header == GEMM_HEADER.strip() + ",cu_num" and [row.split(",")[-1] for row in rows] == ["304", "80"]
+    (tmp_path / "t.csv").write_text("\n".join([header, old, *(row + ".0" for row in rows)]))
+    assert runs() == ["ms3"]
+    on(38)
+    assert runs() == ["ms4"]

@@ -52,6 +52,7 @@ class TritonGemm(TritonBackend[GemmProblem]):
 
 class AiterGemm(AmdBackend[GemmProblem]):
     runner = aiter_runner.AiterGemmRunner
+    keys: ClassVar[Mapping[str, KeyParser]] = {"sol": one_of("default")}  # so the tuner asks if it has one
 
     def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
         job = super().job(spec, problem, context)

@@ -38,7 +38,7 @@ class MigraphxGemm(DriverBackend[GemmProblem]):
         )
         source = Source(problem.case().name, str(model / _MODEL), model.hashes[_MODEL], shapes, {}, problem.b)
         job = self.driver_job(spec, source, context)
-        job.facts |= {"layout": layout, "on_gpu": self.uses_gpu(spec, context.machine)}
+        job.facts |= {"layout": layout, "clock": "host", "on_gpu": self.uses_gpu(spec, context.machine)}
         return job
 
     def announce(self, context: Context, step: str) -> None:

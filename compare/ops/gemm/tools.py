@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from compare.errors import Unsupported
+from compare.measure.backend import Job
+from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec
 from compare.ops.gemm.problem import LAYOUTS, GemmProblem
 from compare.ops.gemm.worker import tool_runner
@@ -33,6 +35,7 @@ class CkProfiler(Tool):
     presets = ("gemm", "universal")
     program_name = "ckProfiler"
     runner = tool_runner.CkProfilerRunner
+    _has_warned = False
     _TYPES: ClassVar[Mapping[str, Mapping[str, int]]] = {
         "gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3, "fp8": 4},
         "batched_gemm": {"fp32": 0, "fp16": 1, "bf16": 2, "int8": 3},
@@ -54,8 +57,28 @@ class CkProfiler(Tool):
         settings = [data_type, LAYOUTS.index(layout), int(verify), values, 0, 1]
         return [operation, *settings, problem.m, problem.n, problem.k, *packed, *rest]
 
-    def notes(self, problem: GemmProblem) -> list[str]:
-        return ["it writes int8, a quarter of the bytes of the others' int32"] * (problem.precision == "int8")
+    def notes(self, spec: Spec, problem: GemmProblem) -> list[str]:
+        notes = ["it writes int8, a quarter of the bytes of the others' int32"] * (
+            problem.precision == "int8"
+        )
+        if _sleeps(spec, problem):
+            notes.append("the GPU idles for 2 s before each of its timings; ckprofiler:universal does not")
+        return notes
+
+    def job(self, spec: Spec, problem: GemmProblem, context: Context) -> Job:
+        job = super().job(spec, problem, context)
+        if _sleeps(spec, problem) and not self._has_warned:
+            self._has_warned = True
+            context.say(
+                f"{spec.label} sleeps for 2 s in every round. "
+                "For fp16, bf16 and fp8, -b ckprofiler:universal does not."
+            )
+        return job
+
+
+def _sleeps(spec: Spec, problem: GemmProblem) -> bool:
+    """`ckProfiler gemm` does, between trying its instances and timing the best again."""
+    return spec.preset != "universal" and problem.b == 1
 
 
 class _BlasBench(Tool):
@@ -86,6 +109,8 @@ class _BlasBench(Tool):
 
 class RocblasBench(_BlasBench):
     program_name = "rocblas-bench"
+    # On newer GPUs rocBLAS would hand its GEMMs to hipBLASLt.
+    variables: ClassVar[Mapping[str, str]] = {"ROCBLAS_USE_HIPBLASLT": "0"}
 
     def arguments(self, spec: Spec, problem: GemmProblem, verify: bool) -> list[object]:
         function = "gemm_strided_batched_ex" if problem.b > 1 else "gemm_ex"

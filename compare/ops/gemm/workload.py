@@ -16,6 +16,7 @@ from compare.measure.registry import Backends, backend_for, known_backends
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.ops.gemm import backends, shapes, tools
+from compare.ops.gemm.host_clocks import note_host_clocks
 from compare.ops.gemm.migraphx import MigraphxGemm
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.shape_files import Shape
@@ -152,6 +153,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         super().annotate(result, context)
+        note_host_clocks(result)
         problem = GemmProblem.of(result.case)
         for spec, measurement in zip(self.specs, result.measurements, strict=True):
             # On a CPU a bare product is one library call, which a profile would only time again.

@@ -82,5 +82,5 @@ class CkMoe(ProgramBackend[MoeProblem]):
     def columns(self, problem: MoeProblem) -> dict[str, Cell]:
         return {"sol_id": ROW_TILE}
 
-    def notes(self, problem: MoeProblem) -> list[str]:
+    def notes(self, spec: Spec, problem: MoeProblem) -> list[str]:
         return ["it draws uniform routes and weights of its own"]

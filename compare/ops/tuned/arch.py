@@ -28,6 +28,12 @@ def arch_of(machine: Machine, on_gpu: bool, spec: Spec | None = None) -> str:
     return "_".join(re.findall(r"[A-Za-z0-9.-]+", re.sub(r"\((R|TM)\)", "", name))) or "unknown"
 
 
+def compute_units_of(arch: str, spec: Spec | None = None) -> int | None:
+    """Of an AMD GPU. gfx942 comes with 80 and with 304, and with fewer in a partition."""
+    gpu = rocm.current_gpu({**os.environ, **(spec.env if spec else {})})
+    return gpu.compute_units if gpu and gpu.arch == arch else None
+
+
 def _gpu_arch(machine: Machine, spec: Spec | None) -> str:
     if machine.nvidia_model and not machine.has_amd_gpu:
         return machine.nvidia_model

@@ -14,7 +14,7 @@ from compare.measure.spec import KeyParser, Spec, file_or_set
 from compare.ops.backends import TorchBackend
 from compare.ops.registry import workload_of
 from compare.ops.shape_files import shape_file
-from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.arch import arch_of, compute_units_of
 from compare.ops.tuned.tuned_file import ONLY_SOLUTION, Entry, TunedFile
 
 # A table is data: with keys such as python= or program=, a cell could start any program.
@@ -40,11 +40,13 @@ class Tuned(Backend[Any]):
             raise InputError(
                 f"{name} does not exist. Check the path, or write it with compare tune {self.op.kind}."
             )
-        self._arch = arch_of(machine, self.uses_gpu(spec, machine), spec)
-        self.entries = file.tuned_for("") | file.tuned_for(self._arch)
+        arch = arch_of(machine, self.uses_gpu(spec, machine), spec)
+        cu_num = compute_units_of(arch, spec)
+        self._arch = _title(arch, cu_num)
+        self.entries = file.tuned_for("", cu_num) | file.tuned_for(arch, cu_num)
         self._warning = file.warning
         if not self.entries:
-            others = ", ".join(dict.fromkeys(entry.arch for entry in file.entries()))
+            others = ", ".join(dict.fromkeys(_title(entry.arch, entry.cu_num) for entry in file.entries()))
             raise InputError(
                 f"{name} has no valid row for {self._arch}{others and f', only for {others}'}. "
                 f"Tune its problems here with compare tune {self.op.kind} --shapes {file.path}. {file.warning}".rstrip()
@@ -78,3 +80,7 @@ class Tuned(Backend[Any]):
         return replace(
             chosen, spec=replace(spec, name=own.name, preset=own.preset, options=shared | own.options)
         )
+
+
+def _title(arch: str, cu_num: int | None) -> str:
+    return f"{arch} with {cu_num} compute units" if cu_num else arch

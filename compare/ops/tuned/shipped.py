@@ -5,7 +5,7 @@ from functools import cache
 from compare.devices.machine import Machine
 from compare.files.shipped import data_folder
 from compare.ops.registry import workload_of
-from compare.ops.tuned.arch import arch_of
+from compare.ops.tuned.arch import arch_of, compute_units_of
 from compare.ops.tuned.tuned_file import Entry, TunedFile
 from compare.records import Case
 
@@ -24,4 +24,4 @@ def _entries(op: str, machine: Machine) -> dict[str, Entry]:
     if arch is None:
         return {}
     files = [TunedFile(path, workload_of(op).tuned_format) for path in paths]
-    return {name: row for file in files for name, row in file.tuned_for(arch).items()}
+    return {name: row for file in files for name, row in file.tuned_for(arch, compute_units_of(arch)).items()}

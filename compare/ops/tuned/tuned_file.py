@@ -45,6 +45,7 @@ class Entry:
     sol_type: str
     sol_id: str
     time_us: float
+    cu_num: int | None = None  # an AMD GPU's compute units, which older files do not say
 
     @property
     def solution(self) -> tuple[str, str]:
@@ -70,11 +71,12 @@ class TunedFile:
                 self._ignored.append(str(error))
         return [entry for entry in found if entry]
 
-    def tuned_for(self, arch: str) -> dict[str, Entry]:
-        """By the case's name. Of a problem's repeated rows, the fastest."""
+    def tuned_for(self, arch: str, cu_num: int | None = None) -> dict[str, Entry]:
+        """By the case's name. A row for that many compute units, or else one that does not say; then the fastest."""
+        fitting = [entry for entry in self.entries() if entry.arch == arch and entry.cu_num in (cu_num, None)]
         best: dict[str, Entry] = {}
-        for entry in self.entries():
-            if entry.arch == arch and entry.time_us <= best.get(entry.case.name, entry).time_us:
+        for entry in fitting:
+            if _rank(entry) <= _rank(best.get(entry.case.name, entry)):
                 best[entry.case.name] = entry
         return best
 
@@ -99,16 +101,19 @@ class TunedFile:
             ) from None
 
     def record(self, entry: Entry) -> None:
-        """Into the rows that this arch has for the problem, or else a new one."""
+        """Into the rows that this arch, with these compute units, has for the problem, or else a new one."""
         cells = {column: str(value) for column, value in self.format.cells_of(entry.case).items()}
+        cells |= {"cu_num": str(entry.cu_num)} if entry.cu_num else {}
         with self._lock():
             text = self._read()  # anew, for what another tuner has written since
             text.add_columns(list(dict.fromkeys([*self.format.columns, *cells])))
             usual_mark = "," if text.table.delimiter == ";" else "."
             time_us = f"{entry.time_us:.4f}".replace(".", text.table.decimal_mark("time_us") or usual_mark)
             result = dict(zip(RESULT_COLUMNS, (*entry.solution, time_us), strict=True))
-            key = entry.arch, entry.case.name
-            same = [row for row, case in self._rows(text) if (row.text("arch"), case.name) == key]
+            key = entry.arch, str(entry.cu_num or ""), entry.case.name
+            same = [
+                row for row, case in self._rows(text) if (row.text("arch"), _units(row), case.name) == key
+            ]
             text.put(result if same else {"arch": entry.arch, **cells, **result}, same)
             with replacing(self._target) as file:
                 file.write(text.content())
@@ -147,4 +152,16 @@ def _entry(row: Row, case: Case) -> Entry | None:
     if {sol_type, sol_id.lower(), row.text("time_us").lower()} & _NO_RESULT:
         return None
     time_us = row.number("time_us")
-    return Entry(row.text("arch"), case, sol_type, sol_id, time_us) if is_time(time_us / 1e3) else None
+    cu_num = row.integer("cu_num", minimum=1) if _units(row) else None
+    return (
+        Entry(row.text("arch"), case, sol_type, sol_id, time_us, cu_num) if is_time(time_us / 1e3) else None
+    )
+
+
+def _units(row: Row) -> str:
+    text = _AS_A_FRACTION.sub(r"\1", row.text("cu_num"))
+    return "" if text.lower() in _NO_RESULT else text
+
+
+def _rank(entry: Entry) -> tuple[bool, float]:
+    return entry.cu_num is None, entry.time_us

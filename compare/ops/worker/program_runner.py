@@ -14,6 +14,7 @@ ITERATIONS = "{iterations}"
 class ProgramConfig(TypedDict):
     timed: list[str]  # a command, in which ITERATIONS stands for the number of calls
     verified: list[str] | None
+    variables: dict[str, str]
     flops: int
     rotates: bool
     device: str
@@ -68,4 +69,6 @@ class ProgramRunner(Runner):
 
     def _launch(self, command: list[str], iterations: int) -> Launch:
         words = [word.replace(ITERATIONS, str(iterations)) for word in command]
-        return run_program(words, Path(self.config["log"]), self.config["timeout_s"])
+        return run_program(
+            words, Path(self.config["log"]), self.config["timeout_s"], self.config["variables"]
+        )

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from torch.autograd import DeviceType, profiler
 
 from compare.errors import InputError, Unsupported
 from compare.ops.worker.arrays import HALVES, INT8_LIMIT, POISON_INT, Array, Arrays
@@ -83,6 +84,16 @@ def torch_arrays(on_gpu: bool) -> TorchArrays:
 def gpu_arch() -> str:
     gpu = torch.cuda.get_device_properties(0)
     return gpu.gcnArchName.partition(":")[0] if torch.version.hip else gpu.name
+
+
+def runtime_calls(call: Call) -> set[str]:
+    """The functions of HIP or CUDA that `call` uses, such as hipMalloc."""
+    with profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as recording:
+        call()
+    assert recording.kineto_results is not None
+    return {
+        event.name() for event in recording.kineto_results.events() if event.device_type() == DeviceType.CPU
+    }
 
 
 class TorchRunner(OpRunner[Problem]):

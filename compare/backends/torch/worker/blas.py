@@ -21,6 +21,8 @@ def select_blas(name: str) -> None:
     if names[name] != "cublaslt":
         # Otherwise a GEMM with a bias goes to the Lt library whatever the choice.
         os.environ["DISABLE_ADDMM_CUDA_LT"] = "1"
+    if name == "rocblas":
+        os.environ["ROCBLAS_USE_HIPBLASLT"] = "0"  # on newer GPUs it would hand its GEMMs to hipBLASLt
     try:
         torch.backends.cuda.preferred_blas_library(names[name])
     except RuntimeError as error:

@@ -1,5 +1,6 @@
 """The expert layer in stock PyTorch. Worker side."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -15,8 +16,13 @@ Product = Callable[[Tensor, Tensor], Tensor]
 Stage = Callable[[str], AbstractContextManager[object]]
 
 
-def grouped(weights: Tensor) -> Product:
-    return lambda rows, ends: torch._grouped_mm(rows, weights.mT, offs=ends)
+def grouped(weights: Tensor, on_ck: bool = False) -> Product:
+    def product(rows: Tensor, ends: Tensor) -> Tensor:
+        if torch.version.hip:  # PyTorch reads it in every call, and solutions share a process
+            os.environ["ROCM_ALLOW_GROUP_GEMM_CK"] = str(int(on_ck))
+        return torch._grouped_mm(rows, weights.mT, offs=ends)
+
+    return product
 
 
 def grouped_fp8(weights: Tensor, scales: Tensor) -> Product:

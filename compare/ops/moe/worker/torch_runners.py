@@ -16,7 +16,7 @@ from compare.ops.moe.worker import torch_layers
 from compare.ops.moe.worker.runner import MoeRunner
 from compare.ops.moe.worker.weights import PerExpert, Projection
 from compare.ops.worker.runner import Call
-from compare.ops.worker.torch_device import TorchRunner
+from compare.ops.worker.torch_device import TorchRunner, gpu_arch
 from compare.records import Category, Kernel
 from compare.worker.gpu_profile import device_events, scope
 
@@ -24,6 +24,7 @@ STAGES: dict[str, Category] = {
     "sort": "memory", "quantize": "quantize", "gate_up": "gemm", "activation": "pointwise", "down": "gemm",
     "sum": "pointwise",
 }  # fmt: skip
+_CK_GROUPED_ARCHS = ("gfx90a", "gfx942", "gfx950")
 
 
 class TensorMoeRunner(MoeRunner, TorchRunner[MoeProblem]):
@@ -54,9 +55,8 @@ class TorchMoeRunner(TensorMoeRunner):
         problem = self.problem
         # Grouped GEMMs want rows of whole 16-byte units.
         is_aligned = not (problem.hidden_size % 8 or problem.inter_size % 8)
-        products = ["grouped"] * is_aligned + ["per-expert"] * (
-            not (is_aligned and self._has_grouped_kernel())
-        )
+        products = ["grouped", *["grouped-ck"] * self._may_have_ck_kernel()] * is_aligned
+        products += ["per-expert"] * (not (is_aligned and self._has_grouped_kernel()))
         is_fp8 = problem.quant_type == "f8_w8a8_channel" and not (
             problem.hidden_size % 16 or problem.inter_size % 16
         )
@@ -66,9 +66,18 @@ class TorchMoeRunner(TensorMoeRunner):
         return [f"{product}+{total}" for product in products for total in totals]
 
     def _has_grouped_kernel(self) -> bool:
-        """Elsewhere PyTorch loops over the experts itself, and reads their sizes back, which no graph can hold."""
+        """Elsewhere PyTorch reads the experts' sizes back, even for CK's kernel, which no graph can hold."""
         is_recent = not torch.version.hip and torch.cuda.get_device_capability()[0] in (9, 10)
         return is_recent and self.problem.precision == "bf16"
+
+    def _may_have_ck_kernel(self) -> bool:
+        return bool(torch.version.hip) and torch.__version__ >= "2.10" and gpu_arch() in _CK_GROUPED_ARCHS
+
+    def _require_ck_kernel(self) -> None:
+        """A build without it loops over the experts, and does not say so."""
+        names = [event.name for event in device_events(self.calls[0])]
+        if not any("grouped_gemm" in name and classify(name)[1] == "ck" for name in names):
+            raise Unsupported("this build of PyTorch does not use CK's grouped GEMM on this GPU")
 
     def select(self, solution: str) -> None:
         self.require_known(solution)
@@ -77,14 +86,17 @@ class TorchMoeRunner(TensorMoeRunner):
         if product == "grouped-fp8":
             first, second = (torch_layers.grouped_fp8(self.stored(w), w.scales) for w in (layer.w1, layer.w2))
         else:
-            make = partial(torch_layers.per_expert, weights_left=product == "per-expert-wx")
-            first, second = map(torch_layers.grouped if product == "grouped" else make, self._dense_weights())
+            grouped = partial(torch_layers.grouped, on_ck=product == "grouped-ck")
+            looped = partial(torch_layers.per_expert, weights_left=product == "per-expert-wx")
+            first, second = map(grouped if product.startswith("grouped") else looped, self._dense_weights())
         self._layer = torch_layers.SortedLayer(
             self.problem, first, second, total == "bag", self.arrays.device
         )
         if self.arrays.on_gpu:
             self.timer = "graph" if product != "per-expert" and self._has_grouped_kernel() else "events"
         super().select(solution)
+        if product == "grouped-ck":
+            self._require_ck_kernel()
 
     def _dense_weights(self) -> list[Tensor]:
         problem, layer = self.problem, self.operands.layer

@@ -1,6 +1,5 @@
 """The top-k back ends that run on PyTorch's tensors. Worker side."""
 
-import sys
 from functools import partial
 from typing import ClassVar
 
@@ -11,7 +10,7 @@ from compare.ops.topk.problem import TopkProblem
 from compare.ops.topk.worker.operands import Selection
 from compare.ops.topk.worker.torch_inputs import TorchInputs
 from compare.ops.worker.runner import Call, OpConfig, from_aiter
-from compare.ops.worker.torch_device import TorchRunner
+from compare.ops.worker.torch_device import TorchRunner, runtime_calls
 
 
 class TorchSelection(Selection):
@@ -50,8 +49,19 @@ class AiterTopkRunner(TorchRunner[TopkProblem]):
     def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         self._topk_plain = from_aiter("aiter.ops.topk_plain:topk_plain")
-        # Releases without a work space allocate device memory inside a call, which a capture forbids.
-        if not hasattr(sys.modules["aiter.ops.topk_plain"], "topk_plain_workspace_size"):
+
+    def first_call(self) -> None:
+        """With few, long rows it allocates inside a call, which a capture forbids. Only a call tells when."""
+        super().first_call()
+        if self.timer != "graph":
+            return
+        calls = runtime_calls(self.calls[0])
+        if any("Malloc" in name for name in calls):
+            self.timer = "events"
+            self.description.notes = [
+                "it allocates and frees device memory in every call, which its time holds"
+            ]
+        elif not any("Launch" in name for name in calls):  # the profiler does not see this runtime's calls
             self.timer = "events"
 
     def make_operands(self) -> Selection:
