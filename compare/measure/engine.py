@@ -20,7 +20,7 @@ from compare.measure.contention import Contention
 from compare.measure.context import Context
 from compare.measure.regimes import REGIMES, Pacing, Rested, sample_sustained
 from compare.measure.registry import ChosenBackend
-from compare.measure.side import SharedWorkerLost, Side
+from compare.measure.side import SharedWorkerLost, Side, fault_of
 from compare.measure.worker_pool import WorkerPool
 from compare.measure.workload import Workload
 from compare.records import (
@@ -334,6 +334,13 @@ class _Attempt:
             if is_last and not side.is_described:
                 side.is_profiling = False  # what the profile proves can fail it
                 self._describe(side)
+                self._check_again(side)
+
+    def _check_again(self, side: Side) -> None:
+        check = side.ask(Requests.recheck) if side.spec.check else None
+        if check and (fault := fault_of(check, self._error_limit(side))):
+            side.measurement.rel_error = check.rel_error
+            side.mark("wrong", f"after timing, on fresh values: {fault}")
 
     def _keep_profile(self, side: Side, process: int, index: int, kernels: list[Kernel]) -> None:
         if kernels:

@@ -61,18 +61,9 @@ class Side:
         self.note(*filter(None, [check.note]))
         if check.checked == "unchecked" and (why := check.note if self.spec.check else "it has check=off"):
             measurement.facts[UNCHECKED_FACT] = why
-        if check.fault or check.rel_error is None:
-            return check.fault
-        measurement.facts[CHECK_FACT] = CheckFacts(limit=limit, worst=check.worst, rows=check.rows)
-        if not check.rel_error <= limit:
-            where = f"; the worst is {check.worst}" if check.worst else ""
-            return (
-                f"its relative error is {check.rel_error:.3g}, over the limit of {limit:.3g} "
-                f"(check=NUMBER sets another){where}"
-            )
-        if not check.needs <= limit:
-            return f"{check.finding}: too much for the limit of {limit:.3g} (check={check.needs * 1.01:.3g} accepts it)"
-        return ""
+        if not check.fault and check.rel_error is not None:
+            measurement.facts[CHECK_FACT] = CheckFacts(limit=limit, worst=check.worst, rows=check.rows)
+        return fault_of(check, limit)
 
     def send(
         self, method: SideMethod[Arguments, Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -114,3 +105,18 @@ class Side:
             self.profiler_failed = True
             lost = "kernel times from fewer rounds" if self.measurement.profiles else "no kernel times"
             self.note(f"{lost}, since its profiler failed: {error}")
+
+
+def fault_of(check: Check, limit: float) -> str:
+    """Why the output is wrong; empty if it is not."""
+    if check.fault or check.rel_error is None:
+        return check.fault
+    if not check.rel_error <= limit:
+        where = f"; the worst is {check.worst}" if check.worst else ""
+        return (
+            f"its relative error is {check.rel_error:.3g}, over the limit of {limit:.3g} "
+            f"(check=NUMBER sets another){where}"
+        )
+    if not check.needs <= limit:
+        return f"{check.finding}: too much for the limit of {limit:.3g} (check={check.needs * 1.01:.3g} accepts it)"
+    return ""

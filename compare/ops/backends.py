@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from compare.backends.ort.backend import probe
+from compare.cache import remembered_hash
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.files.memory import free_memory_bytes
 from compare.measure.backend import Backend, Job, torch_may_use_gpu
 from compare.measure.context import Context
-from compare.measure.spec import KeyParser, Spec, nonempty, one_of, thread_count, threads_of
+from compare.measure.spec import KeyParser, Spec, existing_file, nonempty, one_of, thread_count, threads_of
 from compare.ops.onnx_graph import Graph
 from compare.ops.worker.runner import (
     Call,
+    CustomConfig,
     FunctionConfig,
     GraphConfig,
     OpConfig,
@@ -23,10 +26,12 @@ from compare.ops.worker.runner import (
     op_config,
 )
 from compare.plugins import WorkerModule, entry_of
+from compare.worker.runner import TimerName
 
 if TYPE_CHECKING:
-    from compare.ops.worker import ort_runner, torch_device
+    from compare.ops.worker import custom_runner, ort_runner, torch_device
 else:
+    custom_runner = WorkerModule("compare.ops.worker.custom_runner")
     ort_runner = WorkerModule("compare.ops.worker.ort_runner")
     torch_device = WorkerModule("compare.ops.worker.torch_device")
 
@@ -106,6 +111,45 @@ class TorchFunction(TorchBackend[Problem]):
         )
 
 
+class CustomFunction(TorchBackend[Problem]):
+    """A function in a file of the user's."""
+
+    keys: ClassVar[Mapping[str, KeyParser]] = {
+        **TorchBackend.keys,
+        "file": existing_file,
+        "function": nonempty,
+        "timer": one_of("graph", "events"),
+    }
+
+    def __init__(self, operands: OperandsMaker[Problem]) -> None:
+        self._operands = entry_of(operands)
+
+    def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
+        super().validate(spec, all_specs, machine)
+        if not {"file", "function"} <= set(spec.options):
+            raise InputError(f"-b {spec.text} names no code. Write -b custom,file=mine.py,function=NAME.")
+        if "timer" in spec.options and not self.uses_gpu(spec, machine):
+            raise InputError(f"-b {spec.text}: timer= chooses among a GPU's timers. Remove it.")
+        self._options, self._is_interpreted = spec.options, _interprets_triton(spec)
+
+    def needs_own_worker(self, spec: Spec) -> bool:
+        return True  # it may change anything in its process
+
+    def runner_job(self, problem: Problem, config: OpConfig) -> Job:
+        file, function = self._options["file"], self._options["function"]
+        timer: TimerName = self._options.get("timer", "graph") if config["on_gpu"] else "host"
+        job = Job.of(
+            custom_runner.CustomRunner,
+            CustomConfig(**config, operands=self._operands, file=file, function=function, timer=timer),
+        )
+        if self._is_interpreted:
+            job.notes.append(
+                "TRITON_INTERPRET is set: a Triton kernel is checked, but its time means nothing"
+            )
+        job.facts["source_hash"] = remembered_hash(Path(file))
+        return job
+
+
 class GpuBackend(TorchBackend[Problem]):
     """One that has no CPU form."""
 
@@ -120,7 +164,7 @@ class TritonBackend(GpuBackend[Problem]):
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         super().validate(spec, all_specs, machine)
-        if {**os.environ, **spec.env}.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
+        if _interprets_triton(spec):
             raise InputError(
                 "TRITON_INTERPRET is set, and the interpreter's times are no measurements. Unset it."
             )
@@ -165,6 +209,10 @@ class OrtGraph(OrtBackend[Problem]):
     def runner_job(self, problem: Problem, config: OpConfig) -> Job:
         model = self._graph(problem).encoded()
         return Job.of(ort_runner.GraphRunner, GraphConfig(**config, operands=self._operands, model=model))
+
+
+def _interprets_triton(spec: Spec) -> bool:
+    return {**os.environ, **spec.env}.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y")
 
 
 def _require_host_memory(call_bytes: int) -> None:

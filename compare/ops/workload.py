@@ -1,7 +1,8 @@
 """An op as a workload of the engine. All of it follows from the problem's fields; a subclass names its back ends."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict
 
@@ -15,9 +16,11 @@ from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.measure.workload import Workload
 from compare.ops import shape_files
+from compare.ops.backends import CustomFunction
 from compare.ops.ceilings import Ceilings
 from compare.ops.shape_files import Shape
 from compare.ops.tuned.tuned_file import Format
+from compare.ops.worker.operands import Operands
 from compare.ops.worker.runner import Problem
 from compare.records import Case, CaseResult
 
@@ -41,6 +44,7 @@ class OpWorkload(Workload[Problem], Generic[Problem]):
     """A subclass's docstring is its command's help."""
 
     problem_type: ClassVar[type[Any]]
+    operands: ClassVar[Callable[..., Operands]]  # makes them of PyTorch's tensors, for `-b custom`
     tuned_format: ClassVar[Format]  # of an op that `compare tune` searches
     # Fields, from the outermost loop to the innermost. Those that are not named come before.
     loops: ClassVar[Sequence[str]] = ("shapes",)
@@ -49,6 +53,7 @@ class OpWorkload(Workload[Problem], Generic[Problem]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.kind = cls.name = cls.problem_type.kind
+        cls.backends = {**cls.backends, "custom": partial(CustomFunction, cls.operands)}
 
     def __init__(self, shapes: Sequence[Shape], choices: Choices | None = None) -> None:
         self.shapes, self.choices = shapes, choices or {}

@@ -13,6 +13,7 @@ from compare.measure.registry import Backends, ChosenBackend, backend_for, choos
 from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.measure.workload import Workload
+from compare.ops.backends import CustomFunction
 from compare.ops.registry import workload_of
 from compare.ops.tuned.arch import arch_of, compute_units_of
 from compare.ops.tuned.backend import Tuned
@@ -129,6 +130,8 @@ class Tuning(Workload[Any]):
         backend = backend_for(spec.name, known_backends(self.kind, self.backends))
         if isinstance(backend, Tuned):
             raise InputError(f"-b {spec.text} has nothing to search. Use --retune to challenge a tuned file.")
+        if isinstance(backend, CustomFunction):
+            raise InputError(f"-b {spec.text} has nothing to search. Time it with `compare {self.kind}`.")
         if spec.precision or not spec.check:
             key = "precision=" if spec.precision else "check=off"
             raise InputError(

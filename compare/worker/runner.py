@@ -112,6 +112,10 @@ class Runner(ABC):
     def check(self) -> Check:
         return Check(checked="unchecked")
 
+    def recheck(self) -> Check | None:
+        """After timing: check again, on fresh values in the buffers that were timed. None if it cannot."""
+        return None
+
     def start_profiling(self) -> None:
         """Slow set-up for `profile`, after this process's timed rounds are over."""
 

@@ -80,6 +80,9 @@ class Requests(Service):
         forget_peak()
         return check
 
+    def recheck(self, label: str) -> Check | None:
+        return self._runners[label].recheck()
+
     def warm_up(
         self, label: str, call_s: float | None = None, is_unused: bool = False, keeps_calls: bool = False
     ) -> WarmedUp:

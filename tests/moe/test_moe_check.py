@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.quant import QUANTS
-from compare.ops.moe.worker.operands import Operands
+from compare.ops.moe.worker.operands import Tokens
 from compare.ops.moe.worker.routing import routes_of
 from compare.ops.moe.worker.weights import Layer
 from compare.ops.worker.torch_device import torch_arrays
@@ -19,7 +19,7 @@ SMALL = MoeProblem(24, 160, 144, 12, 8, "bf16")
 
 def operands_of(problem):
     arrays = torch_arrays(False)
-    return Operands(arrays, problem, Layer(arrays, problem))
+    return Tokens(arrays, problem, Layer(arrays, problem))
 
 
 def matrix(projection, expert):

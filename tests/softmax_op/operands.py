@@ -4,9 +4,10 @@ from functools import partial
 import numpy as np
 
 from compare.ops.worker.check import against_reference
+from compare.ops.worker.operands import Operands
 
 
-class Rows:
+class Rows(Operands):
     def __init__(self, arrays, problem, copies):
         self._arrays, self._problem = arrays, problem
         shape = problem.rows, problem.cols

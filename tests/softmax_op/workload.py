@@ -19,6 +19,7 @@ class SoftmaxWorkload(OpWorkload[SoftmaxProblem]):
     """Sweep row-wise softmax."""
 
     problem_type = SoftmaxProblem
+    operands = Rows
     backends: ClassVar = {
         "torch": partial(TorchFunction, Rows, torch_softmax, allocates=True),
         "ort": partial(OrtGraph, Rows, ort_graph),

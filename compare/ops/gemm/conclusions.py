@@ -8,7 +8,6 @@ from compare.analysis.results import Comparison
 from compare.ops.gemm import dispatch
 from compare.ops.gemm.dispatch import Derivation, Loss, Point
 from compare.ops.gemm.problem import GemmProblem
-from compare.records import CORE_WAIT_FACT
 from compare.triton_kernels.gemm_rule import decide
 
 
@@ -50,7 +49,7 @@ _derive = lru_cache(maxsize=16)(dispatch.derive)  # the files, the page and the 
 
 
 def conclude(comparisons: Sequence[Comparison]) -> Conclusions:
-    usable = [c for c in comparisons if (c.baseline.time or c.candidate.time) and not _is_starved(c)]
+    usable = [c for c in comparisons if (c.baseline.time or c.candidate.time) and not c.is_starved]
     points = tuple(map(_point, usable))
     derivation = _derive(points)
     losses = dict(derivation.losses) if derivation else {}
@@ -59,13 +58,8 @@ def conclude(comparisons: Sequence[Comparison]) -> Conclusions:
         losses["given_rule"] = dispatch.loss(points, given)
     first = comparisons[0]
     names = str(first.result.case.columns["precision"]), first.baseline.backend, first.candidate.backend
-    starved = sum(_is_starved(comparison) for comparison in comparisons)
+    starved = sum(comparison.is_starved for comparison in comparisons)
     return Conclusions(*names, points, derivation, losses, list(_predictions(comparisons, names)), starved)
-
-
-def _is_starved(comparison: Comparison) -> bool:
-    shares = comparison.result.facts.get(CORE_WAIT_FACT, {})
-    return any(shares.get(side.backend, 0) >= 0.2 for side in (comparison.baseline, comparison.candidate))
 
 
 def _point(comparison: Comparison) -> Point:

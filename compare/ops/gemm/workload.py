@@ -19,6 +19,7 @@ from compare.ops.gemm import backends, shapes, tools
 from compare.ops.gemm.host_clocks import note_host_clocks
 from compare.ops.gemm.migraphx import MigraphxGemm
 from compare.ops.gemm.problem import GemmProblem
+from compare.ops.gemm.worker.operands import plain_operands
 from compare.ops.shape_files import Shape
 from compare.ops.tuned.backend import Tuned
 from compare.ops.workload import Choices, OpRecipe, OpWorkload
@@ -38,6 +39,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
     """Sweep GEMM shapes, and derive the rule for when the candidate should replace the baseline."""
 
     problem_type = GemmProblem
+    operands = plain_operands
     tuned_format = shapes.TUNED
     loops = ("precision", "layout", "epilogue", "b", "shapes")
     backends: ClassVar[Backends] = {

@@ -14,6 +14,7 @@ from compare.measure.registry import Backends
 from compare.measure.run_files import RunFiles
 from compare.ops.moe import backends, shapes
 from compare.ops.moe.problem import MoeProblem
+from compare.ops.moe.worker.operands import plain_operands
 from compare.ops.moe.worker.routing import routes_of
 from compare.ops.shape_files import Shape
 from compare.ops.tuned.backend import Tuned
@@ -49,6 +50,7 @@ class MoeWorkload(OpWorkload[MoeProblem]):
     """Time a whole expert layer from finished routes: sort, gate and up, activation, down, weighted sum."""
 
     problem_type = MoeProblem
+    operands = plain_operands
     tuned_format = shapes.TUNED
     loops = (
         "shapes", "precision", "hidden_size", "inter_size", "experts", "topk", "quant_type", "activation",

@@ -55,6 +55,7 @@ class TopkWorkload(OpWorkload[TopkProblem]):
     """Sweep row-wise top-k, with an exact check of values and indices."""
 
     problem_type = TopkProblem
+    operands = torch_runners.TorchSelection
     backends: ClassVar[Backends] = {
         "torch": partial(TorchFunction, torch_runners.TorchSelection, torch_runners.torch_topk),
         "triton": TritonTopk,

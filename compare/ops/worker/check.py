@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from compare.ops.worker.arrays import Array, Arrays
+from compare.worker.buffers import Snapshot
 from compare.worker.judge import judge, merged
 from compare.worker.runner import Check
 
@@ -39,7 +40,12 @@ def _blocks(stack: int, rows: int, rows_at_once: int) -> Iterator[tuple[slice, s
 
 def unlike(arrays: Arrays, outputs: Sequence[Array], wanted: Sequence[Array]) -> Check | None:
     """The fault of returned outputs whose shapes or kinds of number are not those wanted."""
-    shapes, right = ([tuple(getattr(each, "shape", ())) for each in both] for both in (outputs, wanted))
+    for output in outputs:
+        if not isinstance(output, type(wanted[0])):
+            return Check(fault=f"it returned {type(output).__name__}, not {type(wanted[0]).__name__}")
+        if (device := getattr(output, "device", None)) != getattr(wanted[0], "device", None):
+            return Check(fault=f"its output is on {device}, and its inputs are not")
+    shapes, right = ([tuple(each.shape) for each in both] for both in (outputs, wanted))
     if shapes != right:
         given, due = (" and ".join(map(str, both)) for both in (shapes, right))
         return Check(fault=f"its output has the shape {given}, not {due}")
@@ -55,3 +61,8 @@ def unwritten(arrays: Arrays, output: Array) -> Check | None:
     if not count:
         return None
     return Check(fault=f"{count:,} of its {total:,} outputs were never written, or are not finite")
+
+
+def changed_inputs(before: Snapshot) -> Check | None:
+    name = before.changed()
+    return Check(fault=f"it changed its input {name}") if name else None

@@ -9,7 +9,8 @@ import onnxruntime
 from compare.backends.ort.worker.session import Settings, on_stream, open_session, without_waiting
 from compare.errors import StepFailed, Unsupported
 from compare.ops.worker.arrays import Arrays, numpy_arrays
-from compare.ops.worker.runner import Call, GraphConfig, OpConfig, Operands, OpRunner, Problem
+from compare.ops.worker.operands import Operands
+from compare.ops.worker.runner import Call, GraphConfig, OpConfig, OpRunner, Problem
 from compare.plugins import resolve
 from compare.records import Kernel
 from compare.worker.gpu_cuda import NO_GRAPH_NOTE, CudaStream

@@ -3,32 +3,20 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypedDict, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
 from compare.errors import InputError
 from compare.ops.problem import OpProblem
 from compare.ops.worker.arrays import Array, Arrays
-from compare.ops.worker.check import unlike, unwritten
+from compare.ops.worker.check import changed_inputs, unlike, unwritten
+from compare.ops.worker.operands import Operands
 from compare.plugins import entry_of, resolve
 from compare.records import Cell, Json
-from compare.worker.runner import Check, Description, Runner
+from compare.worker.buffers import Buffers, Snapshot, fresh_values
+from compare.worker.runner import Check, Description, Runner, TimerName
 
 Problem = TypeVar("Problem", bound=OpProblem)
 Call = Callable[[], object]
-
-
-class Operands(Protocol):
-    """One problem's arrays by name, in several copies, and the judge of the first copy's outputs."""
-
-    def inputs(self, copy: int) -> dict[str, Array]: ...
-
-    def outputs(self, copy: int) -> dict[str, Array]: ...
-
-    @property
-    def judge(self) -> Callable[..., Check]:
-        """Takes the outputs in their order."""
-
-
 OperandsMaker = Callable[[Arrays, Problem, int], Operands]  # the last is the number of copies
 
 
@@ -45,6 +33,13 @@ class FunctionConfig(OpConfig):
     operands: str
     function: str
     allocates: bool
+
+
+class CustomConfig(OpConfig):
+    operands: str
+    file: str
+    function: str
+    timer: TimerName
 
 
 class GraphConfig(OpConfig):
@@ -89,37 +84,48 @@ class OpRunner(Runner, Generic[Problem]):
     def prepare(self) -> None:
         call_bytes = self.problem.least_bytes
         self.copies = self.arrays.copies_for(call_bytes)
-        self.cache = "rotated" if self.copies * call_bytes > self.arrays.cache_bytes else "warm"
-        self.description.columns["copies"] = self.copies
         self.operands = self.make_operands()
+        self.copies, spanned_bytes = self.operands.rotation or (self.copies, self.copies * call_bytes)
+        self.cache = "rotated" if spanned_bytes > self.arrays.cache_bytes else "warm"
+        self.description.columns["copies"] = self.copies
         self.calls = [self.call(copy) for copy in range(self.copies)]
 
     def run(self, copy: int) -> None:
         self.calls[copy]()
 
     def check(self) -> Check:
-        """Poison the first copy's outputs, run it and judge the result."""
+        return self.judged(self.calls[0], self.operands)
+
+    def recheck(self) -> Check | None:
+        with fresh_values(self.buffers()):
+            before = Snapshot(self.buffers())
+            check = self.judged(self.calls[0], self.operands.anew())
+            return changed_inputs(before) or check
+
+    def judged(self, call: Call, operands: Operands) -> Check:
+        """Poison the first copy's outputs, make the call and judge the result."""
         outputs = wanted = self.outputs()
         for output in outputs:
             self.poison(output)
         started = time.perf_counter()
-        returned = self.calls[0]()
+        returned = call()
         call_s = time.perf_counter() - started
         if self.allocates:
-            outputs = list(returned) if isinstance(returned, tuple) else [returned]
+            outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
             if fault := unlike(self.arrays, outputs, wanted):
                 return fault
-        check = self.judge(*outputs)
+        check = operands.judge(*outputs)
         if check.fault or (check.rel_error or 0) > self.problem.error_floor:
             check = unwritten(self.arrays, outputs[0]) or check
         check.call_s = call_s
         return check
 
+    def buffers(self) -> Buffers:
+        """With any form of them that it made for itself."""
+        return self.operands.buffers()
+
     def outputs(self) -> list[Array]:
         return list(self.operands.outputs(0).values())
-
-    def judge(self, *outputs: Array) -> Check:
-        return self.operands.judge(*outputs)
 
     def poison(self, output: Array) -> None:
         self.arrays.poison(output)

@@ -8,7 +8,8 @@ from torch.autograd import DeviceType, profiler
 
 from compare.errors import InputError, Unsupported
 from compare.ops.worker.arrays import HALVES, INT8_LIMIT, POISON_INT, Array, Arrays
-from compare.ops.worker.runner import Call, FunctionConfig, OpConfig, Operands, OpRunner, Problem
+from compare.ops.worker.operands import Operands
+from compare.ops.worker.runner import Call, FunctionConfig, OpConfig, OpRunner, Problem
 from compare.plugins import resolve
 from compare.records import Kernel
 from compare.worker.gpu_profile import profile_kernels

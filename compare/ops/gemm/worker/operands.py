@@ -8,11 +8,14 @@ import numpy as np
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.worker.arrays import INT8_LIMIT, Array, Arrays
 from compare.ops.worker.check import against_reference
+from compare.ops.worker.operands import Operands
 from compare.worker.runner import Check
 
 
-class Operands:
+class Matrices(Operands):
     """`a`, `b` and `out` have one entry for each copy: a matrix, or a stack of them if there is a batch."""
+
+    positional = 2
 
     def __init__(self, arrays: Arrays, problem: GemmProblem, layout: str, copies: int) -> None:
         self._arrays = arrays
@@ -33,9 +36,11 @@ class Operands:
         if problem.is_scaled:
             self.scale = arrays.from_numpy(generator.uniform(0.5, 1.5, problem.n) / INT8_LIMIT**2, "fp32")
 
+    def arguments(self, copy: int) -> dict[str, Array]:
+        return {"a": self.a[copy], "b": self.b[copy], "bias": self.bias, "scale": self.scale}
+
     def inputs(self, copy: int) -> dict[str, Array]:
-        every = {"a": self.a[copy], "b": self.b[copy], "bias": self.bias, "scale": self.scale}
-        return {name: array for name, array in every.items() if array is not None}
+        return {name: array for name, array in self.arguments(copy).items() if array is not None}
 
     def outputs(self, copy: int) -> dict[str, Array]:
         return {"out": self.out[copy]}
@@ -68,6 +73,11 @@ class Operands:
 
 
 @lru_cache(maxsize=1)
-def shared_operands(arrays: Arrays, problem: GemmProblem, layout: str, copies: int) -> Operands:
+def shared_operands(arrays: Arrays, problem: GemmProblem, layout: str, copies: int) -> Matrices:
     """The back ends of a case come one after another, so keeping the last makes its operands once."""
-    return Operands(arrays, problem, layout, copies)
+    return Matrices(arrays, problem, layout, copies)
+
+
+def plain_operands(arrays: Arrays, problem: GemmProblem, copies: int) -> Matrices:
+    """Row-major unless a layout is asked for, but for 8-bit types, whose tensor cores need k to be contiguous."""
+    return Matrices(arrays, problem, problem.layout_or("nt" if "8" in problem.precision else "nn"), copies)

@@ -7,6 +7,7 @@ from compare.ops.gemm.worker.runner import GemmRunner, OrtGemmConfig
 from compare.ops.worker.arrays import Array
 from compare.ops.worker.ort_runner import OrtRunner
 from compare.ops.worker.runner import Call
+from compare.worker.buffers import Buffers
 
 
 class OrtGemmRunner(GemmRunner, OrtRunner[GemmProblem]):
@@ -30,6 +31,10 @@ class OrtGemmRunner(GemmRunner, OrtRunner[GemmProblem]):
             )
             for name in "ab"
         }
+
+    def buffers(self) -> Buffers:
+        unsigned = [(name, copies[0]) for name, copies in self._stored.items() if copies.dtype == "uint8"]
+        return [*super().buffers(), *unsigned]
 
     def call(self, copy: int) -> Call:
         inputs = self.operands.inputs(copy) | {name: copies[copy] for name, copies in self._stored.items()}

@@ -2,7 +2,7 @@
 
 from compare.errors import Unsupported
 from compare.ops.gemm.problem import GemmProblem
-from compare.ops.gemm.worker.operands import Operands, shared_operands
+from compare.ops.gemm.worker.operands import Matrices, shared_operands
 from compare.ops.worker.runner import OpConfig, OpRunner
 
 
@@ -11,7 +11,7 @@ class OrtGemmConfig(OpConfig):
 
 
 class GemmRunner(OpRunner[GemmProblem]):
-    operands: Operands
+    operands: Matrices
 
     def best_layout(self) -> str:
         """k is contiguous in both operands, as in a linear layer. Tensor cores need that for 8-bit types."""
@@ -21,7 +21,7 @@ class GemmRunner(OpRunner[GemmProblem]):
         """Why it cannot run the problem; empty if it can."""
         return ""
 
-    def make_operands(self) -> Operands:
+    def make_operands(self) -> Matrices:
         layout = self.problem.layout_or(self.best_layout())
         if reason := self.refusal(layout):
             raise Unsupported(reason)

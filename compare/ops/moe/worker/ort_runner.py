@@ -11,6 +11,7 @@ from compare.ops.moe.worker.runner import MoeRunner, OrtMoeConfig
 from compare.ops.moe.worker.weights import PerExpert, Projection, as_fp32
 from compare.ops.worker.ort_runner import OrtRunner
 from compare.ops.worker.runner import Call
+from compare.worker.buffers import Buffers
 
 _NEVER_CHOSEN = -1e4  # a logit
 
@@ -30,6 +31,7 @@ class OrtMoeRunner(MoeRunner, OrtRunner[MoeProblem]):
         return ["operator"] * (fits and _has_operator()) + ["graph"]
 
     def select(self, solution: str) -> None:
+        self._x = as_fp32(self.operands.x)
         self._out = np.empty(self.operands.out.shape, np.float32)
         if (self.problem.precision, self.problem.quant_type) != ("fp32", "no_quant"):
             self.description.notes = ["it runs in fp32, on operands that were expanded beforehand"]
@@ -37,7 +39,7 @@ class OrtMoeRunner(MoeRunner, OrtRunner[MoeProblem]):
 
     def layer_call(self, solution: str, ids: np.ndarray) -> Call:
         operands, layer = self.operands, self.operands.layer
-        inputs = {"x": as_fp32(operands.x)}
+        inputs = {"x": self._x}
         w2 = self._matrices("w2", layer.w2)
         if solution == "operator":
             # It takes no finished routes, so these logits make it find the same ones.
@@ -64,6 +66,9 @@ class OrtMoeRunner(MoeRunner, OrtRunner[MoeProblem]):
             f"ort {name} {interleaved}", partial(PerExpert, self.problem.experts, make)
         )
         return form.holding(self.operands.experts)
+
+    def buffers(self) -> Buffers:
+        return [*super().buffers(), ("x", self._x)]
 
     def outputs(self) -> list[np.ndarray]:
         return [self._out]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from compare.errors import Unsupported
 from compare.ops.moe.problem import MoeProblem
-from compare.ops.moe.worker.operands import Operands, shared_operands
+from compare.ops.moe.worker.operands import Tokens, shared_operands
 from compare.ops.worker.arrays import Array
 from compare.ops.worker.runner import Call, OpConfig, OpRunner
 
@@ -22,7 +22,7 @@ def require_among(solution: str, known: Sequence[str]) -> None:
 class MoeRunner(OpRunner[MoeProblem]):
     """A solution is one way to run the problem, named by a text that is enough to run it again."""
 
-    operands: Operands
+    operands: Tokens
 
     @abstractmethod
     def solutions(self) -> list[str]:
@@ -41,7 +41,7 @@ class MoeRunner(OpRunner[MoeProblem]):
     def make_room(self) -> None:
         """Called before new weights are made. Raises Unsupported if they would not fit."""
 
-    def make_operands(self) -> Operands:
+    def make_operands(self) -> Tokens:
         return shared_operands(self.arrays, self.problem, self.make_room)
 
     def call(self, copy: int) -> Call:

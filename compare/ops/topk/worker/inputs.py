@@ -1,8 +1,9 @@
 """Seeded rows to select from, and the right answer for them. Worker side."""
 
+import copy
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -69,6 +70,12 @@ class Inputs:
             for chunk in self._chunks:
                 best[chunk] = _end(self.sort(matrix[chunk]), count, largest)
         return _end(self._best[largest], k, largest)
+
+    def anew(self) -> Self:
+        """The same rows, with no answer remembered."""
+        other = copy.copy(self)
+        other._best = {}
+        return other
 
     def permutations(self, rows: int, cols: int) -> Array:
         return self._generator.permuted(np.tile(np.arange(cols), (rows, 1)), axis=1)

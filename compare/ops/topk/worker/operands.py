@@ -1,6 +1,6 @@
 """A top-k's rows and results. Worker side."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -8,10 +8,12 @@ from compare.ops.topk.problem import TopkProblem
 from compare.ops.topk.worker.check import judge
 from compare.ops.topk.worker.inputs import Inputs, shared_inputs
 from compare.ops.worker.arrays import Array, Arrays
+from compare.ops.worker.operands import Operands
+from compare.worker.buffers import Buffers
 from compare.worker.runner import Check
 
 
-class Selection:
+class Selection(Operands):
     inputs_kind: ClassVar[type[Inputs]] = Inputs
     index_type: ClassVar[object] = np.int64
 
@@ -30,6 +32,17 @@ class Selection:
 
     def outputs(self, copy: int) -> dict[str, Array]:
         return self._results[copy]
+
+    def arguments(self, copy: int) -> dict[str, Any]:
+        return {"x": self.rows.copies[copy], "k": self._problem.k}
+
+    def buffers(self) -> Buffers:
+        return [("x", self.rows.copies[0])]
+
+    def anew(self) -> Self:
+        other = super().anew()
+        other.rows = self.rows.anew()
+        return other
 
     def judge(self, values: Array, indices: Array) -> Check:
         return judge(self.rows, self._problem, values, indices)

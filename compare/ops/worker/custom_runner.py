@@ -1,0 +1,148 @@
+"""The `custom` back end of every op: a function in a file of the user's. Worker side."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+import torch
+
+from compare.errors import InputError, unknown
+from compare.ops.worker.check import changed_inputs
+from compare.ops.worker.operands import Operands
+from compare.ops.worker.runner import Call, CustomConfig, Problem
+from compare.ops.worker.torch_device import TorchRunner
+from compare.plugins import resolve
+from compare.worker import fair_play
+from compare.worker.buffers import Snapshot, fresh_values
+from compare.worker.judge import LOST
+from compare.worker.runner import Check
+
+_MODULE = "compare_custom"
+
+
+class CustomRunner(TorchRunner[Problem]):
+    """It trusts the function with nothing, and has a worker to itself."""
+
+    config: CustomConfig
+    allocates = True
+    # Cases share their operands' memory, and only the first copy of them can be put back.
+    _has_spoiled_operands: ClassVar[bool] = False
+
+    def __init__(self, config: CustomConfig) -> None:
+        super().__init__(config)
+        self.timer = config["timer"]
+        self._function = _function_in(config["file"], config["function"])
+
+    def make_operands(self) -> Operands:
+        operands = resolve(self.config["operands"])(self.arrays, self.problem, self.copies)
+        given = operands.arguments(0).items()
+        self._as_made = Snapshot([(name, each) for name, each in given if isinstance(each, torch.Tensor)])
+        return operands
+
+    def call(self, copy: int) -> Call:
+        arguments, count = list(self.operands.arguments(copy).items()), self.operands.positional
+        leading, named = dict(arguments[:count]), dict(arguments[count:] if count else ())
+        signature = _signature(self._function)
+        fields = {name: getattr(self.problem, name) for name in self.problem.axes() if name not in leading}
+        own = list(signature.parameters.values())
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in own)
+        asked = {parameter.name for parameter in own[len(leading) :]}
+        keywords = {name: value for name, value in (fields | named).items() if takes_any or name in asked}
+        try:
+            signature.bind(*leading, **keywords)
+            if lacking := [
+                name for name, value in named.items() if value is not None and name not in keywords
+            ]:
+                raise TypeError(f"it has no parameter {lacking[0]!r}")
+        except TypeError as error:
+            raise InputError(
+                f"{self.config['function']} cannot be called for {self.problem.kind}: {error}. It gets "
+                f"({', '.join(leading)}), and by name any of {', '.join(named | fields)}."
+            ) from None
+        return partial(self._function, *leading.values(), **keywords)
+
+    def first_call(self) -> None:
+        """Left to the check, which watches it."""
+
+    def check(self) -> Check:
+        if self._has_spoiled_operands:
+            return Check(fault="it changed its inputs while an earlier case was timed")
+        try:
+            self.run(0)  # compiles, tunes, and starts any threads that stay
+            check = self._watched(self.calls[0], self.operands)
+            check = changed_inputs(self._as_made) or check
+            if self.timer == "graph" and not _is_lost(check) and _is_lost(self._on_fresh_values()):
+                # Found now, because a graph that holds none of the work cannot even be timed.
+                raise fair_play.Foul("it remembers its answer, or works on another stream: a replay is wrong")
+            return check
+        except fair_play.Foul as foul:
+            return Check(fault=str(foul))
+        finally:
+            self._as_made.restore()
+
+    def recheck(self) -> Check:
+        if changed := changed_inputs(self._as_made):
+            CustomRunner._has_spoiled_operands = True
+            return changed
+        try:
+            check = self._on_fresh_values()
+            if self.timer != "graph" and not check.fault:
+                fair_play.require_no_memory(self.calls[0], self.buffers(), self.arrays.on_gpu)
+        except fair_play.Foul as foul:
+            return Check(fault=str(foul))
+        return check
+
+    def _on_fresh_values(self) -> Check:
+        """Through what is timed."""
+        call = fair_play.captured(self.calls[0]) if self.timer == "graph" else self.calls[0]
+        with fresh_values(self.buffers()):
+            return self._watched(call, self.operands.anew())
+
+    def _watched(self, call: Call, operands: Operands) -> Check:
+        before = Snapshot(self.buffers())
+        check = self.judged(partial(fair_play.finished_output, call, self.arrays.on_gpu), operands)
+        return changed_inputs(before) or check
+
+    def close(self) -> None:
+        vars(self).pop("_as_made", None)
+        super().close()
+
+
+def _is_lost(check: Check) -> bool:
+    return bool(check.fault) or (check.rel_error or 0) > LOST
+
+
+@cache
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """One of PyTorch's own, such as `f = torch.mm`, tells none."""
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        return inspect.signature(lambda *_: None)
+
+
+@cache
+def _function_in(file: str, name: str) -> Callable[..., Any]:
+    """From the source, as compiled files would hide an edit that is under a second old."""
+    path, module = Path(file), ModuleType(_MODULE)
+    module.__file__, sys.modules[_MODULE] = file, module
+    sys.path.append(str(path.parent))
+    try:
+        exec(compile(path.read_bytes(), file, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+        ]
+        where = f"{path.name}, line {lines[-1]}" if lines else path.name
+        raise InputError(
+            f"cannot load {where}: {type(error).__name__}: {error}. Correct the file."
+        ) from error
+    functions = {key: value for key, value in vars(module).items() if callable(value)}
+    if name not in functions:
+        raise unknown(f"function of {path.name}", name, functions)
+    return functions[name]
