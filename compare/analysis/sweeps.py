@@ -69,6 +69,12 @@ def floor_ms(summary: Summary) -> float | None:
     return summary.time.value * rates.roofline_share
 
 
+def floor_multiple(summary: Summary) -> float | None:
+    """How far it is from the device's limit: its time over its floor."""
+    floor = floor_ms(summary)
+    return summary.time.value / floor if summary.time and floor else None
+
+
 @dataclass(frozen=True)
 class Tally:
     """One candidate against the baseline, over many cases."""

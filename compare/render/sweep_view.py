@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from compare.analysis.results import Analysis, CaseAnalysis, Comparison, Summary
-from compare.analysis.sweeps import by_precision_and_candidate, floor_ms, rates_of, tally
+from compare.analysis.sweeps import by_precision_and_candidate, floor_ms, floor_multiple, rates_of, tally
 from compare.render import csv_files
 from compare.render.report_content import kind_of_note, sides
 from compare.render.terminal import say
@@ -41,6 +41,7 @@ class SweepView(View):
             "roofline_pct": None if share is None else 100 * share,
             "bound": rates.bound if rates else None,
             "floor_ms": floor_ms(summary),
+            "floor_multiple": floor_multiple(summary),
         }
 
     def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:

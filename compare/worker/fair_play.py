@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compare.errors import StepFailed
 from compare.worker.buffers import Buffers, Snapshot, are_same
-from compare.worker.gpu_timers import capture
+from compare.worker.gpu_torch import capture
 
 Call = Callable[[], object]
 

@@ -63,6 +63,7 @@ def test_one_line_gives_a_checked_sweep_and_its_files(tmp_path, read_csv):
         (cols, status) for cols in ("256", "512") for status in ("ok", "ok", "wrong")
     ]
     assert float(rows[1]["gbps"]) * float(rows[1]["time_ms"]) == pytest.approx(2 * 64 * 256 * 4 / 1e6)
-    assert float(rows[1]["floor_ms"]) > 0
+    floor, multiple, time = (float(rows[1][name]) for name in ("floor_ms", "floor_multiple", "time_ms"))
+    assert floor > 0 and floor * multiple == pytest.approx(time)
     assert len(read_csv(tmp_path / "run/diff.csv")) == 4
     assert (tmp_path / "run/speedup-fp32-candidate1.png").is_file()

@@ -31,7 +31,7 @@ COMMANDS = {
     "history": ("history changes --db history.db", 0, None),
 }
 # What a new run takes from the clock or the machine.
-UNSTEADY_COLUMNS = ("host", "rounds", "processes", "roofline_pct", "bound", "floor_ms")
+UNSTEADY_COLUMNS = ("host", "rounds", "processes", "roofline_pct", "bound", "floor_ms", "floor_multiple")
 UNSTEADY_LINE = re.compile(r"^(Measuring this device|Other work was using|Waiting for)")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
-from compare.analysis.sweeps import floor_ms
+from compare.analysis.sweeps import floor_multiple
 from compare.measure.spec import backend_name
 from compare.render.csv_files import Row
 from compare.render.summary_markdown import literal
@@ -11,11 +11,6 @@ from compare.render.text import ratio, significant
 
 _PLAIN_BACKENDS = ("aiter", "torch", "triton")
 _PLAIN_SIZES = {"batch_size": "rows", "hiddensize": "cols", "topk": "k"}
-
-
-def floor_multiple(summary: Summary) -> float | None:
-    floor = floor_ms(summary)
-    return summary.time.value / floor if summary.time and floor else None
 
 
 def plain_rows(analysis: Analysis) -> Iterator[Row]:

@@ -6,6 +6,7 @@ from statistics import median
 from rich.console import Console
 
 from compare.analysis.results import Analysis
+from compare.analysis.sweeps import floor_multiple
 from compare.files.whole import write_whole
 from compare.ops.topk import tables
 from compare.ops.topk.problem import GPU_ROWS
@@ -26,7 +27,7 @@ class TopkView(SweepView):
     def findings(self, analysis: Analysis) -> list[str]:
         sentences = []
         for side in zip(*(case.summaries for case in analysis.cases), strict=True):
-            if multiples := sorted(filter(None, map(tables.floor_multiple, side))):
+            if multiples := sorted(filter(None, map(floor_multiple, side))):
                 least, usual, most = map(significant, (multiples[0], median(multiples), multiples[-1]))
                 spread = f" (the median; from {least} to {most})" if len(multiples) > 1 else ""
                 sentences.append(
