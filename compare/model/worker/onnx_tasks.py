@@ -45,7 +45,7 @@ def observe_ranges(observer: str, names: list[str], batches: list[str]) -> Range
     if not names:
         return {}
     try:
-        session = _plain_session(observer)
+        session = plain_session(observer)
         ends = np.array([session.run(None, load_arrays(batch)) for batch in batches], np.float64)
     except Exception as error:
         raise StepFailed(
