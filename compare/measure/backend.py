@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from compare.devices.machine import Machine
+from compare.errors import Unsupported
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec
 from compare.plugins import entry_of
@@ -34,6 +36,18 @@ class Job:
     def of(cls, runner: Callable[[Config], Runner], config: Config) -> "Job":
         """mypy checks that the runner exists, and that `config` is the TypedDict that it takes."""
         return cls(entry_of(runner), config)
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """How production loads the files that a back end wrote."""
+
+    # Python that defines `load()`, which returns a function from numpy arrays by name to a list of outputs.
+    # `HERE` is the folder of the files.
+    loader: str
+    needs: str  # what must be installed, in words
+    environment: Mapping[str, str] = field(default_factory=dict)  # beside the spec's own `env.`
+    notes: Sequence[str] = ()
 
 
 class Backend(ABC, Generic[Problem]):
@@ -66,6 +80,10 @@ class Backend(ABC, Generic[Problem]):
     @abstractmethod
     def job(self, spec: Spec, problem: Problem, context: Context) -> Job:
         """May build and cache files through `context.call`. Raise Unsupported to be `skipped`."""
+
+    def ship(self, spec: Spec, problem: Problem, context: Context, folder: Path) -> Shipment:
+        """Write what its job runs into the empty `folder`, in a form that needs nothing of compare."""
+        raise Unsupported(f"the back end {spec.name} does not say what production loads")
 
 
 def torch_may_use_gpu(spec: Spec, machine: Machine) -> bool:

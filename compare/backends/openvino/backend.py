@@ -1,16 +1,19 @@
 """The parent's half of `openvino`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import ClassVar
 
-from compare.backends.openvino.worker.runner import OpenvinoConfig, OpenvinoRunner
+from compare.backends.openvino.worker.library import REPORTING_MODULES
+from compare.backends.openvino.worker.runner import OpenvinoConfig, OpenvinoRunner, properties_of
 from compare.devices.machine import Machine
 from compare.errors import InputError
-from compare.measure.backend import Backend, Job
+from compare.measure.backend import Backend, Job, Shipment
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, nonempty, thread_count, threads_of
 from compare.model.lowering import lowered_file, plan_lowering, record_lowering
 from compare.model.problem import ModelProblem
+from compare.model.shipping import copy_onnx, shown
 from compare.model.worker.rewrite.recipe import Report
 
 # Properties that would make a side's times or its recorded precision untrue, and what to use instead.
@@ -19,6 +22,23 @@ _RESERVED = {
     "INFERENCE_NUM_THREADS": "threads=",
     "PERF_COUNT": "kernels.csv, which comes from separate profiled rounds",
 }
+_LOADER = """
+def load():
+    import sys
+
+    # Its model converter is not needed, and reports its import to a web service.
+    sys.modules.update(dict.fromkeys({reporting!r}))
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(HERE / "model.onnx")
+    model.reshape({shapes!r})
+    compiled = core.compile_model(model, "CPU", {properties!r})
+    return lambda inputs: list(compiled(inputs).to_tuple())
+"""
+_FIXED_SHAPES = (
+    "It is compiled for these shapes, as it was measured. Without `reshape` it takes the file's own."
+)
 
 
 class OpenvinoBackend(Backend[ModelProblem]):
@@ -58,3 +78,12 @@ class OpenvinoBackend(Backend[ModelProblem]):
         if lowering:
             record_lowering(job, problem, lowering)
         return job
+
+    def ship(self, spec: Spec, problem: ModelProblem, context: Context, folder: Path) -> Shipment:
+        config = self.job(spec, problem, context).config
+        copy_onnx(Path(config["model"]), folder)
+        properties = shown(properties_of(problem.precision, config["properties"]))
+        loader = _LOADER.format(
+            shapes=problem.inputs.shapes, properties=properties, reporting=REPORTING_MODULES
+        )
+        return Shipment(loader, "OpenVINO", notes=[_FIXED_SHAPES])

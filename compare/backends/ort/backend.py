@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from compare import cache
-from compare.backends.ort import compiling
+from compare.backends.ort import compiling, shipping
 from compare.backends.ort.worker import node_map, session
 from compare.backends.ort.worker.config import OrtConfig, Recipe
 from compare.backends.ort.worker.cuda_runner import OrtCudaRunner
@@ -29,12 +29,13 @@ from compare.errors import InputError, StepFailed, Unsupported
 from compare.files.scratch import ScratchFolder
 from compare.logs.ort_errors import cause_of
 from compare.logs.ort_profile import GPU_PROVIDERS, provider_word
-from compare.measure.backend import Backend, Job
+from compare.measure.backend import Backend, Job, Shipment
 from compare.measure.context import Context
 from compare.measure.interpreters import require
 from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count, threads_of
 from compare.model.lowering import RECIPE, is_calibrated, plan_lowering, record_lowering
 from compare.model.problem import ModelFile, ModelProblem
+from compare.model.shipping import copy_onnx
 from compare.model.worker.rewrite.recipe import Int8Scheme
 from compare.plugins import WorkerModule
 from compare.worker.runner import cpu_name
@@ -126,6 +127,12 @@ class OrtBackend(Backend[ModelProblem]):
         record_lowering(job, problem, lowering)
         compiling.record_precision(job, settings, problem.precision)
         return job
+
+    def ship(self, spec: Spec, problem: ModelProblem, context: Context, folder: Path) -> Shipment:
+        config = self.job(spec, problem, context).config
+        copy_onnx(Path(config["model"]), folder)
+        providers = context.task(session.providers, spec)(settings=config["settings"])
+        return shipping.shipment(Settings(**config["settings"]), providers)
 
     @cached_property
     def _compiled(self) -> ScratchFolder:

@@ -11,11 +11,11 @@ from typing import Any
 
 from compare.errors import Unsupported
 
-_REPORTING_MODULES = ("openvino_telemetry", "openvino.tools.ovc", "openvino.tools.mo")
+REPORTING_MODULES = ("openvino_telemetry", "openvino.tools.ovc", "openvino.tools.mo")
 
 
 def import_openvino() -> Any:
-    for name in _REPORTING_MODULES:
+    for name in REPORTING_MODULES:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     try:
         return importlib.import_module("openvino")

@@ -29,6 +29,16 @@ class OpenvinoConfig(ModelConfig):
     properties: dict[str, str]
 
 
+def properties_of(precision: str, given: dict[str, str]) -> dict[str, str]:
+    return {
+        "PERFORMANCE_HINT": "LATENCY",
+        # Left alone, it picks bf16 where the CPU has it, and quantizes activations beside int8 weights.
+        "INFERENCE_PRECISION_HINT": _TYPES[precision],
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        **given,
+    }
+
+
 class OpenvinoRunner(ModelRunner):
     config: OpenvinoConfig
 
@@ -40,13 +50,7 @@ class OpenvinoRunner(ModelRunner):
         capable = self._core.get_property(_DEVICE, "OPTIMIZATION_CAPABILITIES")
         if precision in _CAPABILITIES and _CAPABILITIES[precision] not in capable:
             raise Unsupported(f"OpenVINO has no {precision} kernels for this CPU, and would run fp32 instead")
-        self._properties = {
-            "PERFORMANCE_HINT": "LATENCY",
-            # Left alone, it picks bf16 where the CPU has it, and quantizes activations beside int8 weights.
-            "INFERENCE_PRECISION_HINT": _TYPES[precision],
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-            **config["properties"],
-        }
+        self._properties = properties_of(config["precision"], config["properties"])
         with _explained("take this option"):
             self._core.set_property(_DEVICE, self._properties)
         self._source = read_graph(config["source"])

@@ -126,6 +126,11 @@ def probe(settings: Json) -> None:
         ) from error
 
 
+def providers(settings: Json) -> dict[str, dict[str, str]]:
+    """The options of each provider that a session gets, by the runtime's name for it."""
+    return dict(_providers(Settings(**settings)))
+
+
 def version() -> str:
     return str(runtime().__version__)
 
