@@ -60,7 +60,7 @@ def derive_file(folder, model, inputs, convert="", fuse=True, **lowering):
     if isinstance(model, onnx.ModelProto):
         (folder / "source.onnx").write_bytes(model.SerializeToString())
         model = folder / "source.onnx"
-    recipe = {"fed": list(inputs), "convert": convert, "fuse": fuse, "weight_bits": 7}
+    recipe = {"fed": list(inputs), "convert": convert, "fuse": fuse, "weight_bits": 7, "mask_batches": []}
     recipe |= {"keep_float": [], "scheme": "dynamic", "ranges": {}} | lowering
     if recipe["scheme"] != "dynamic":
         np.savez(folder / "batch.npz", **inputs)

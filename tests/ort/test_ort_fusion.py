@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from ort_models import normal, parse, run
 
@@ -57,6 +58,43 @@ def test_each_way_to_write_attention_becomes_one_kernel_with_the_same_result(tmp
     assert {"to_mixed", "to_p", "to_scores"} <= set(outcome.only("MultiHeadAttention").nodes)
     assert outcome.error(model, INPUTS) < 1e-5
     assert outcome.notes == ["fused kernels in the profile: 1 attention"]
+
+
+CAUSAL = f"{PRODUCT} scores = Where(causal, raw, lowest) {SOFTMAX}"
+LEFT_PADDED = INPUTS | {"mask": INPUTS["mask"][..., ::-1].copy()}
+
+
+@pytest.mark.parametrize(
+    ("body", "other_batch", "opset", "wanted"),
+    [
+        (MASKED, INPUTS, 18, {"lengths"}),
+        (MASKED, INPUTS, 11, {"lengths"}),
+        (f"{PRODUCT} scores = Where(keep, raw, lowest) {SOFTMAX}", INPUTS, 18, {"lengths"}),
+        (CAUSAL, INPUTS, 18, {"causal"}),
+        (
+            f"{PRODUCT} past = Where(causal, raw, lowest) scores = Add(past, mask) {SOFTMAX}",
+            INPUTS,
+            18,
+            {"causal", "lengths"},
+        ),
+        (MASKED, LEFT_PADDED, 18, {"bias"}),
+        (MASKED, INPUTS | {"mask": INPUTS["mask"] / 1e4}, 18, {"bias"}),
+        (f"{PRODUCT} scores = Add(raw, by_head) {SOFTMAX}", INPUTS, 18, {"bias"}),
+    ],
+)
+def test_a_mask_becomes_lengths_and_a_flag_only_if_every_batch_allows(
+    tmp_path, body, other_batch, opset, wanted
+):
+    model, batches = attention(body, opset=opset), [str(tmp_path / name) for name in ("a.npz", "b.npz")]
+    np.savez(batches[0], **INPUTS)
+    np.savez(batches[1], **other_batch)
+    outcome = run(tmp_path, model, INPUTS, mask_batches=batches)
+    (fused,) = (node for node in onnx.load(tmp_path / "derived.onnx").graph.node if node.domain)
+    given = {name for name, value in zip(("lengths", "bias"), fused.input[4:], strict=False) if value}
+    assert (
+        given | {"causal" for each in fused.attribute if each.name == "unidirectional" and each.i} == wanted
+    )
+    assert outcome.error(model, INPUTS) < 1e-5
 
 
 @pytest.mark.parametrize("changes", [{"tokens": "s"}, {"opset": 9}])

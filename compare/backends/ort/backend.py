@@ -63,6 +63,7 @@ class OrtBackend(Backend[ModelProblem]):
         "memory-pattern": on_off,
         "int8": one_of("dynamic", "static"),
         "graph": on_off,
+        "masks": one_of("bias", "lean"),
     }
 
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
@@ -100,7 +101,7 @@ class OrtBackend(Backend[ModelProblem]):
         lowering = plan_lowering(problem, spec, context, _int8_scheme(spec, settings.provider))
         fuse = spec.preset == "fused" and settings.provider not in COMPILING_PROVIDERS
         source = problem.model.onnx(context)
-        recipe = Recipe(**lowering, fuse=fuse)
+        recipe = Recipe(**lowering, fuse=fuse, mask_batches=_mask_batches(spec, problem) if fuse else [])
         derived = _derive(source, recipe, spec, context)
         report = json.loads((derived / _REPORT).read_text(encoding="utf-8"))
         nodes = _node_map(source, derived, settings, spec, context)
@@ -179,6 +180,12 @@ def _int8_scheme(spec: Spec, provider: str) -> Int8Scheme:
     if spec.options.get("int8", "dynamic" if provider == "cpu" else "static") == "dynamic":
         return "dynamic"
     return "symmetric" if provider in GPU_PROVIDERS else "unsigned"
+
+
+def _mask_batches(spec: Spec, problem: ModelProblem) -> list[str]:
+    if spec.options.get("masks", "lean" if settings_of(spec).provider == "cuda" else "bias") == "bias":
+        return []
+    return sorted({str(problem.inputs.path), *(check["inputs"] for check in problem.checks)})
 
 
 def _node_map(

@@ -30,6 +30,7 @@ class OrtRunner(OpRunner[Problem]):
         self.arrays = _cuda_arrays() if self.stream else numpy_arrays()
         self.description.facts["versions"] = {"onnxruntime": onnxruntime.__version__}
         self._twins: dict[tuple[int, tuple[int, ...]], onnxruntime.OrtValue] = {}
+        self._checked_arrays: list[np.ndarray] = []  # those of the first copy
 
     def session(self, model: str) -> onnxruntime.InferenceSession:
         return _session(model, self.config["threads"], self.config["on_gpu"])
@@ -39,6 +40,7 @@ class OrtRunner(OpRunner[Problem]):
         session = self.session(model)
         binding = session.io_binding()
         binding.arrays = inputs, outputs  # it holds only their addresses
+        self._checked_arrays = self._checked_arrays or [*inputs.values(), *outputs.values()]
         for bind, arrays in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
             for name, array in arrays.items():
                 if not array.flags.c_contiguous:
@@ -62,16 +64,11 @@ class OrtRunner(OpRunner[Problem]):
         if self.stream:
             self.stream.wait()
 
-    def check(self) -> Check:
+    def judged(self, call: Call, operands: Operands) -> Check:
         if not self.stream:
-            return super().check()
-        timed = self.calls[0]
-        step = self.stream.capture(self.run, 1).replay if self.timer == "graph" else timed
-        self.calls[0] = partial(self._with_copies, step)
-        try:
-            return super().check()
-        finally:
-            self.calls[0] = timed
+            return super().judged(call, operands)
+        step = self.stream.capture(self.run, 1).replay if self.timer == "graph" else call
+        return super().judged(partial(self._with_copies, step), operands)
 
     def profile(self, calls: int) -> list[Kernel]:
         if not self.stream:
@@ -84,7 +81,7 @@ class OrtRunner(OpRunner[Problem]):
 
     def close(self) -> None:
         super().close()
-        self._twins = {}
+        self._twins, self._checked_arrays = {}, []
 
     def _twin(self, array: np.ndarray) -> onnxruntime.OrtValue:
         key = array.ctypes.data, array.shape
@@ -94,8 +91,8 @@ class OrtRunner(OpRunner[Problem]):
 
     def _with_copies(self, step: Call) -> None:
         self.wait()
-        for output in self.outputs():
-            self._twin(output).update_inplace(output)
+        for array in self._checked_arrays:
+            self._twin(array).update_inplace(array)
         self.wait()
         step()
         self.wait()

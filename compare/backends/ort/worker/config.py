@@ -9,6 +9,7 @@ class Recipe(Lowering):
     """How to derive the file that runs from the source file."""
 
     fuse: bool
+    mask_batches: list[str]  # all the inputs that it will get, if its masks are to become lengths and a flag
 
 
 class OrtConfig(ModelConfig):

@@ -9,6 +9,7 @@ from onnx_ir.passes import common as passes
 from compare.backends.ort.worker.attention import fuse_attention
 from compare.backends.ort.worker.config import Recipe
 from compare.backends.ort.worker.fusion_sites import fusion_sites
+from compare.backends.ort.worker.masks import lean_masks
 from compare.model.worker.rewrite.editing import CONTRIB
 from compare.model.worker.rewrite.loading import (
     infer_shapes,
@@ -30,6 +31,7 @@ def derive(source: str, target: str, report: str, recipe: Recipe) -> None:
     if sites:
         infer_shapes(model)
         _fuse(model, sites)
+        notes += lean_masks(model, recipe["mask_batches"])
     lowered = [node.name for node in lower(model, recipe, ())]
     save_model(model, target)
     Path(report).write_text(
