@@ -24,9 +24,12 @@ _FLUSH_ALL = 1
 _PLACES = ("nvidia/cu[0-9]*/lib", "nvidia/cuda_cupti/lib", "lib", "lib64", "extras/CUPTI/lib64")
 
 
-def device_events(work: Callable[[], object], wait: Callable[[], object]) -> list[DeviceEvent]:
+def device_events(
+    work: Callable[[], object], wait: Callable[[], object], launches: bool = False
+) -> list[DeviceEvent]:
     """The kernels and copies of `work`, in the order in which they ran. `wait` returns when the device is idle."""
-    return _tracer().trace(work, wait)
+    kinds = (_COPY, _FILL, _KERNEL, *((_DRIVER_CALL, _RUNTIME_CALL) if launches else ()))
+    return _tracer().trace(work, wait, kinds)
 
 
 class _Tracer:
@@ -40,8 +43,9 @@ class _Tracer:
             CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)(self._take_back),
         )
 
-    def trace(self, work: Callable[[], object], wait: Callable[[], object]) -> list[DeviceEvent]:
-        kinds = (_COPY, _FILL, _DRIVER_CALL, _RUNTIME_CALL, _KERNEL)
+    def trace(
+        self, work: Callable[[], object], wait: Callable[[], object], kinds: tuple[int, ...]
+    ) -> list[DeviceEvent]:
         self._ran, self._launched_ns = [], {}
         wait()
         self._call("cuptiActivityRegisterCallbacks", *self._callbacks)

@@ -6,6 +6,7 @@ import torch
 from torch.autograd import DeviceType, profiler
 
 from compare.records import Kernel
+from compare.worker import gpu_cupti
 from compare.worker.gpu_events import DeviceEvent, mean_kernels
 
 RANGE_PREFIX = "compare::"
@@ -41,5 +42,13 @@ def device_events(work: Callable[[], object], scopes: bool = False) -> list[Devi
 
 def profile_kernels(run: Callable[[int], object], calls: int, copies: int = 1) -> list[Kernel]:
     """The kernels of one call of `run`, averaged over `calls` of them."""
-    events = device_events(lambda: [run(call % copies) for call in range(calls)])
+
+    def work() -> None:
+        for call in range(calls):
+            run(call % copies)
+
+    # PyTorch's profiler takes longer to start and stop than a sweep has for a whole case.
+    events = (
+        device_events(work) if torch.version.hip else gpu_cupti.device_events(work, torch.cuda.synchronize)
+    )
     return [kernel for _, kernel in mean_kernels(events, calls)]

@@ -73,7 +73,7 @@ class OrtCudaRunner(OrtRunner):
         for _ in range(3):
             self.run(0)
         try:
-            launches = device_events(partial(self.run, 0), self.wait)
+            launches = device_events(partial(self.run, 0), self.wait, launches=True)
         finally:  # it tells where the nodes ran, even without a tracer
             events = list(self._recording.events(self._session, self._sources))
             self._profiled = list(profiled_runs(events))[2:3]  # warm, and not slowed by the tracer
