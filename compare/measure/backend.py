@@ -31,6 +31,8 @@ class Job:
     own_worker: bool = False
     # Replaces the workload's, where its output type is coarser than the case's.
     error_floor: float | None = None
+    # For a spec with `keep-float=`: a source node for each node that it lowers, by which that can be kept.
+    lowered: Sequence[str] = ()
 
     @classmethod
     def of(cls, runner: Callable[[Config], Runner], config: Config) -> "Job":

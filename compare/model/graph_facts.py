@@ -10,7 +10,7 @@ from compare.errors import Unsupported
 from compare.graphs.node_tracing import replacements
 from compare.graphs.program_table import program_table
 from compare.graphs.source_graph import read_graph
-from compare.graphs.table import FORMAT_VERSION, GRAPHS_FACT, SIDE_FACT, form_of
+from compare.graphs.table import FORMAT_VERSION, GRAPHS_FACT, SIDE_FACT, SourceNode, form_of
 from compare.measure.context import Context
 from compare.model.problem import ModelFile, ModelProblem
 from compare.plugins import WorkerModule
@@ -38,7 +38,7 @@ def record_source_graphs(result: CaseResult, problems: Mapping[str, ModelProblem
             file = problem.model.program(context) if form == "program" else problem.model.onnx(context)
         except Unsupported:
             continue  # another package's back end, with a form of its own
-        key = {"recipe": _RECIPE, "file": file.hash, "shapes": problem.inputs.shapes}
+        key = _key(file, problem)
         graphs, name = result.facts.setdefault(GRAPHS_FACT, {}), cache.key_hash(key)
         if name not in graphs:
             graphs[name] = _table(form, file, key, context)
@@ -49,6 +49,15 @@ def record_source_graphs(result: CaseResult, problems: Mapping[str, ModelProblem
             graphs[name]["replaces"] = {
                 baseline[0]: replacements(read_graph(baseline[1]), read_graph(file.path))
             }
+
+
+def source_nodes(problem: ModelProblem, form: str, context: Context) -> list[SourceNode]:
+    file = problem.model.program(context) if form == "program" else problem.model.onnx(context)
+    return [SourceNode(*row) for row in _table(form, file, _key(file, problem), context)["nodes"]]
+
+
+def _key(file: ModelFile, problem: ModelProblem) -> Json:
+    return {"recipe": _RECIPE, "file": file.hash, "shapes": problem.inputs.shapes}
 
 
 def _table(form: str, file: ModelFile, key: Json, context: Context) -> Json:

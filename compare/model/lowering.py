@@ -11,7 +11,8 @@ from compare.measure.backend import Job
 from compare.measure.context import Context
 from compare.measure.interpreters import install_command, interpreter_with, lacking
 from compare.measure.spec import Spec
-from compare.model.problem import ModelFile, ModelProblem
+from compare.model.keep_float import kept_nodes, record_kept
+from compare.model.problem import ModelProblem
 from compare.model.worker.rewrite.recipe import Int8Scheme, Lowering, Ranges, Report
 from compare.plugins import WorkerModule
 from compare.worker.runner import cpu_has_vnni
@@ -42,7 +43,7 @@ def plan_lowering(problem: ModelProblem, spec: Spec, context: Context, scheme: I
     return Lowering(
         fed=list(problem.inputs.shapes),
         convert=convert,
-        keep_float=[],
+        keep_float=kept_nodes(spec, problem, context),
         scheme=scheme,
         weight_bits=_weight_bits(scheme) if convert == "int8" else 0,
         ranges={} if scheme == "dynamic" else _ranges(problem, spec, context),
@@ -53,21 +54,30 @@ def is_calibrated(lowering: Lowering) -> bool:
     return lowering["scheme"] != "dynamic"
 
 
-def lowered_file(source: ModelFile, lowering: Lowering, spec: Spec, context: Context) -> tuple[Path, Report]:
+def lowered_file(
+    problem: ModelProblem, lowering: Lowering, spec: Spec, context: Context
+) -> tuple[Path, Report]:
     """In standard operators only, for a runtime that does its own fusion."""
+    source = problem.model.onnx(context)
 
     def build(folder: Path) -> None:
-        context.say(f"Converting the model for {spec.label}; later runs will reuse it.")
+        announce_conversion(problem, spec, context)
         report = context.task(lower.write_lowered)(
             source=str(source.path), target=str(folder / _MODEL), lowering=lowering
         )
         (folder / _REPORT).write_text(json.dumps(report), encoding="utf-8")
 
-    entry = cache.cached("lowered", {"recipe": RECIPE, "source": source.hash, **lowering}, build)
+    entry = problem.built("lowered", {"recipe": RECIPE, "source": source.hash, **lowering}, build)
     return entry / _MODEL, json.loads((entry / _REPORT).read_text(encoding="utf-8"))
 
 
+def announce_conversion(problem: ModelProblem, spec: Spec, context: Context) -> None:
+    if problem.scratch is None:
+        context.say(f"Converting the model for {spec.label}; later runs will reuse it.")
+
+
 def record_lowering(job: Job, problem: ModelProblem, lowering: Lowering) -> None:
+    record_kept(job, lowering["keep_float"])
     if problem.precision == "int8":
         activations, bits = _ACTIVATIONS[lowering["scheme"]], lowering["weight_bits"]
         ours = f"{activations} activations per tensor, {bits}-bit weights per channel"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from compare import cache
 from compare.errors import Unsupported
 from compare.measure.context import Context
 from compare.model.calibration import Calibration
@@ -111,6 +112,15 @@ class ModelProblem:
     outputs: list[OutputPair] = field(default_factory=list)
     output_count: int = 0
     find_calibration: Callable[[], Calibration] | None = None
+    # An empty folder, for a side that a search checks once and never profiles. Its files then stay out of the cache.
+    scratch: Path | None = None
+
+    def built(self, kind: str, key: Json, build: Callable[[Path], object]) -> cache.Entry:
+        """As cache.cached, for a file that is derived for this side."""
+        if self.scratch is None:
+            return cache.cached(kind, key, build)
+        build(self.scratch)
+        return cache.Entry(self.scratch, {file.name: "" for file in self.scratch.iterdir()})
 
     @cached_property
     def calibration(self) -> Calibration:

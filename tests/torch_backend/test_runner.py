@@ -20,6 +20,7 @@ from compare.model.program_model import ProgramModel
 DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {
     "graph": True,
     "checks": [],
+    "keep_float": [],
 }
 LIMITS = {"fp32": 1e-5, "fp16": 5e-3, "bf16": 4e-2, "int8": 4e-2}
 
@@ -236,3 +237,15 @@ def test_a_program_saved_in_fp16_is_not_timed_under_another_precision(half_progr
 def test_a_program_with_an_upper_case_suffix(build, half_program, tmp_path):
     files = half_program[0] | {"program": str((tmp_path / "half.pt2").rename(tmp_path / "HALF.PT2"))}
     assert calls(build(Encoder, "vendor", "fp16", **files))["vendor_linear"] == 1
+
+
+@pytest.mark.parametrize("kind", [Encoder, Decoder])
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_nodes_kept_in_float_err_less(build, programs, kind, precision):
+    names = [node.name for node in torch.export.load(programs[kind][0]["program"]).graph.nodes]
+    errors = []
+    for kept in ([], names[::2], names[1::2], names):
+        runner = build(kind, "vendor", precision, True, keep_float=kept)
+        errors.append(relative_error(runner.infer(runner.inputs)[0], programs[kind][1][0]))
+    assert errors[-1] < errors[0] / 2
+    assert max(errors) < LIMITS[precision]

@@ -7,10 +7,11 @@ from typing import ClassVar
 from compare.backends.openvino.worker.library import REPORTING_MODULES
 from compare.backends.openvino.worker.runner import OpenvinoConfig, OpenvinoRunner, properties_of
 from compare.devices.machine import Machine
-from compare.errors import InputError
+from compare.errors import InputError, Unsupported
 from compare.measure.backend import Backend, Job, Shipment
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, nonempty, thread_count, threads_of
+from compare.model import keep_float
 from compare.model.lowering import lowered_file, plan_lowering, record_lowering
 from compare.model.problem import ModelProblem
 from compare.model.shipping import copy_onnx, shown
@@ -43,7 +44,11 @@ _FIXED_SHAPES = (
 
 class OpenvinoBackend(Backend[ModelProblem]):
     runtimes = ("openvino",)
-    keys: ClassVar[Mapping[str, KeyParser]] = {"threads": thread_count, "option.": nonempty}
+    keys: ClassVar[Mapping[str, KeyParser]] = {
+        "threads": thread_count,
+        "option.": nonempty,
+        **keep_float.KEYS,
+    }
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         for name in map(str.upper, spec.prefixed("option.")):
@@ -54,11 +59,12 @@ class OpenvinoBackend(Backend[ModelProblem]):
         source = problem.model.onnx(context)
         properties = {name.upper(): value for name, value in spec.prefixed("option.").items()}
         properties["INFERENCE_NUM_THREADS"] = str(threads_of(spec, context.machine))
-        # It lowers to fp16 and bf16 by itself.
+        if "keep-float" in spec.options and problem.precision in ("fp16", "bf16"):
+            raise Unsupported(f"OpenVINO lowers to {problem.precision} by itself, so keep-float= is for int8")
         lowering = plan_lowering(problem, spec, context, "unsigned") if problem.precision == "int8" else None
         file, report = source.path, Report(notes=[], lowered=[])
         if lowering and lowering["convert"]:
-            file, report = lowered_file(source, lowering, spec, context)
+            file, report = lowered_file(problem, lowering, spec, context)
         config = OpenvinoConfig(
             **problem.runner_config(calibrated=file != source.path),
             model=str(file),
@@ -67,7 +73,7 @@ class OpenvinoBackend(Backend[ModelProblem]):
             properties=properties,
         )
         job = Job.of(OpenvinoRunner, config)
-        job.notes = report["notes"]
+        job.notes, job.lowered = report["notes"], report["lowered"]
         job.facts = {
             "graph": "onnx",
             "model_hash": source.hash,

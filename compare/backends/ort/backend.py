@@ -33,7 +33,8 @@ from compare.measure.backend import Backend, Job, Shipment
 from compare.measure.context import Context
 from compare.measure.interpreters import require
 from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count, threads_of
-from compare.model.lowering import RECIPE, is_calibrated, plan_lowering, record_lowering
+from compare.model import keep_float
+from compare.model.lowering import RECIPE, announce_conversion, is_calibrated, plan_lowering, record_lowering
 from compare.model.problem import ModelFile, ModelProblem
 from compare.model.shipping import copy_onnx
 from compare.model.worker.rewrite.recipe import Int8Scheme
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 else:
     derive = WorkerModule("compare.backends.ort.worker.derive")
 
-_RECIPE = 2  # raise it when the derived graphs, or the tracing of their nodes, change
+_RECIPE = 3  # raise it when the derived graphs, or the tracing of their nodes, change
 _MODEL, _REPORT, _NODE_MAP = "model.onnx", "report.json", "nodes.json"
 _PROBE_TIMEOUT_S = 300.0
 _LOGGED_ERROR = re.compile(r"\[E:onnxruntime[^\]]*\] ([^\x1b\n]+)")
@@ -64,6 +65,7 @@ class OrtBackend(Backend[ModelProblem]):
         "int8": one_of("dynamic", "static"),
         "graph": on_off,
         "masks": one_of("bias", "lean"),
+        **keep_float.KEYS,
     }
 
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
@@ -102,9 +104,9 @@ class OrtBackend(Backend[ModelProblem]):
         fuse = spec.preset == "fused" and settings.provider not in COMPILING_PROVIDERS
         source = problem.model.onnx(context)
         recipe = Recipe(**lowering, fuse=fuse, mask_batches=_mask_batches(spec, problem) if fuse else [])
-        derived = _derive(source, recipe, spec, context)
+        derived = _derive(problem, recipe, spec, context)
         report = json.loads((derived / _REPORT).read_text(encoding="utf-8"))
-        nodes = _node_map(source, derived, settings, spec, context)
+        nodes = "" if problem.scratch else _node_map(source, derived, settings, spec, context)
         if settings.provider in CACHE_OPTIONS:
             folder = Path(tempfile.mkdtemp(dir=self._compiled.path))
             settings = compiling.with_defaults(settings, problem.precision, folder)
@@ -119,7 +121,7 @@ class OrtBackend(Backend[ModelProblem]):
             "sites": report["sites"],
         }
         job = Job.of(OrtCudaRunner if settings.provider in CUDA_PROVIDERS else OrtRunner, config)
-        job.notes = report["notes"]
+        job.notes, job.lowered = report["notes"], report["lowered"]
         job.load_bytes = sum((derived / name).stat().st_size for name in derived.hashes)
         job.facts = {"model_hash": source.hash, "provider": settings.provider, "threads": settings.threads}
         job.facts["fp32_math"] = "tf32" if settings.uses_tf32 else "ieee"
@@ -211,11 +213,13 @@ def _node_map(
     return cache.cached("ort-nodes", key, build) / _NODE_MAP
 
 
-def _derive(source: ModelFile, recipe: Recipe, spec: Spec, context: Context) -> cache.Entry:
+def _derive(problem: ModelProblem, recipe: Recipe, spec: Spec, context: Context) -> cache.Entry:
+    source = problem.model.onnx(context)
+
     def build(folder: Path) -> None:
-        context.say(f"Converting the model for {spec.label}; later runs will reuse it.")
+        announce_conversion(problem, spec, context)
         context.task(derive.derive)(
             source=str(source.path), target=str(folder / _MODEL), report=str(folder / _REPORT), recipe=recipe
         )
 
-    return cache.cached("ort", {"recipe": [_RECIPE, RECIPE], "source": source.hash, **recipe}, build)
+    return problem.built("ort", {"recipe": [_RECIPE, RECIPE], "source": source.hash, **recipe}, build)

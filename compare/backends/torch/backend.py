@@ -21,6 +21,8 @@ from compare.measure.spec import (
     thread_count,
     threads_of,
 )
+from compare.model import keep_float
+from compare.model.graph_facts import source_nodes
 from compare.model.problem import ModelProblem
 from compare.plugins import WorkerModule
 from compare.store.rule_file import load_rule
@@ -52,6 +54,7 @@ class TorchBackend(Backend[ModelProblem]):
         "graph": on_off,
         "device": one_of("cpu", "gpu"),
         "threads": thread_count,
+        **keep_float.KEYS,
     }
 
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
@@ -109,9 +112,15 @@ class TorchBackend(Backend[ModelProblem]):
             "gelu": options.get("gelu"),
             "blas": options.get("blas"),
             "threads": threads_of(spec, context.machine),
+            "keep_float": keep_float.kept_nodes(spec, problem, context, "program"),
         }
         job = Job.of(runner.TorchRunner, config)
         job.facts, job.load_bytes = {"model_hash": program.hash, "graph": "program"}, program.size_bytes
+        keep_float.record_kept(job, config["keep_float"])
+        if "keep-float" in options:
+            nodes, kept = source_nodes(problem, "program", context), set(config["keep_float"])
+            lowerable = (node for node in nodes if problem.precision != "int8" or node.gemm.count("x") == 2)
+            job.lowered = [node.name for node in lowerable if node.name not in kept]
         if rule:
             job.facts["rule_hash"] = file_hash(Path(rule))[:20]
         return job

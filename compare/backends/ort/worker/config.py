@@ -14,7 +14,7 @@ class Recipe(Lowering):
 
 class OrtConfig(ModelConfig):
     model: str  # the derived file
-    node_map: str
+    node_map: str  # empty for a side that is not profiled
     settings: Json  # the fields of session.Settings
     quantized: int  # how many products and convolutions the file was given in int8
     graph: bool  # on CUDA, replay a captured graph where the model allows

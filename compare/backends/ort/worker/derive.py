@@ -32,7 +32,7 @@ def derive(source: str, target: str, report: str, recipe: Recipe) -> None:
         infer_shapes(model)
         _fuse(model, sites)
         notes += lean_masks(model, recipe["mask_batches"])
-    lowered = [node.name for node in lower(model, recipe, ())]
+    lowered = lower(model, recipe, source)
     save_model(model, target)
     Path(report).write_text(
         json.dumps({"notes": notes, "sites": sites, "lowered": lowered}), encoding="utf-8"

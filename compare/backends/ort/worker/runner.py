@@ -33,7 +33,8 @@ class OrtRunner(ModelRunner):
         super().__init__(config)
         self._settings = Settings(**config["settings"])
         self._device_id = int(self._settings.provider_options.get("device_id", 0))
-        self._sources: dict[str, list[str]] = json.loads(Path(config["node_map"]).read_text(encoding="utf-8"))
+        nodes = config["node_map"]
+        self._sources: dict[str, list[str]] = json.loads(Path(nodes).read_bytes()) if nodes else {}
         self._session: Any = None
         self._binding: Any = None
         self._call: Callable[[], object] = list

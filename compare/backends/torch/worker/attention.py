@@ -6,13 +6,13 @@ Tracing keeps masks that an eager model would have dropped, and a boolean one is
 import torch
 from torch import fx
 
-from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, sources_of
+from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_in_fp32, sources_of
 
 aten = torch.ops.aten
 
 
 def simplify_masks(graph: Graph) -> None:
-    converted: dict[fx.Node, fx.Node] = {}
+    converted: dict[tuple[fx.Node, torch.dtype], fx.Node] = {}
     for node in graph.calls(aten.scaled_dot_product_attention.default):
         given = arguments_of(node)
         mask, constant = given["attn_mask"], graph.value_of(given["attn_mask"])
@@ -23,12 +23,13 @@ def simplify_masks(graph: Graph) -> None:
         elif constant is not None and _is_causal(constant):
             given |= {"attn_mask": None, "is_causal": True}
         elif mask.meta.get("dtype") == torch.bool:
-            if mask not in converted:
+            dtype = torch.float32 if is_in_fp32(node) else graph.dtype
+            if (mask, dtype) not in converted:
                 with graph.fx.inserting_before(node):
-                    converted[mask] = graph.call(
-                        additive_mask, mask, graph.dtype, origin=Origin(sources_of([node]))
+                    converted[mask, dtype] = graph.call(
+                        additive_mask, mask, dtype, origin=Origin(sources_of([node]))
                     )
-            given["attn_mask"] = converted[mask]
+            given["attn_mask"] = converted[mask, dtype]
         node.args = tuple(given.pop(name) for name in ("query", "key", "value"))
         node.kwargs = given
 

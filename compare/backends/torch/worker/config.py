@@ -18,3 +18,4 @@ class TorchConfig(ModelConfig):
     gelu: str | None
     blas: str | None
     threads: int | None
+    keep_float: list[str]  # nodes of the program

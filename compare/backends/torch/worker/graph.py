@@ -90,6 +90,11 @@ def origin_of(node: fx.Node) -> Origin:
     return node.meta.get("origin") or Origin()
 
 
+def is_in_fp32(node: fx.Node) -> bool:
+    """Whether it was kept so, in a graph of a shorter type."""
+    return node.meta.get("kept", False)
+
+
 def sources_of(nodes: Iterable[fx.Node]) -> list[str]:
     return [name for node in nodes for name in origin_of(node).nodes]
 

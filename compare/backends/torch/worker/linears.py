@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from compare.backends.torch.worker import steps
-from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, shape_of, sources_of
+from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_in_fp32, shape_of, sources_of
 
 aten = torch.ops.aten
 _INT8_MULTIPLE = 8  # cuBLAS needs it of n and k; other layers stay in floating point on every preset
@@ -24,6 +24,7 @@ class Policy:
     triton_fusion: bool  # quantization and scaling use our kernels
     exact_gelu: bool
     use_triton: Callable[[int, int, int], bool]  # given m, n and k
+    kept: frozenset[str] = frozenset()  # nodes of the program that stay out of int8
 
 
 @dataclass
@@ -50,11 +51,12 @@ class _Layer:
 
 def rewrite_linears(graph: Graph, policy: Policy) -> Outcome:
     rewriter = _Rewriter(graph, policy)
-    layers = [layer for node in graph.fx.nodes if (layer := _as_layer(graph, node))]
-    groups: dict[fx.Node, list[_Layer]] = {}
+    layers = [layer for node in graph.fx.nodes if not is_in_fp32(node) and (layer := _as_layer(graph, node))]
+    groups: dict[tuple[fx.Node, bool], list[_Layer]] = {}
     for layer in layers:
         joins = policy.merge and _activation_after(layer.nodes[0]) is None
-        groups.setdefault(layer.x if joins else layer.nodes[0], []).append(layer)
+        is_lowered = policy.kept.isdisjoint(sources_of(layer.nodes))
+        groups.setdefault((layer.x if joins else layer.nodes[0], is_lowered), []).append(layer)
     for group in groups.values():
         rewriter.lower(_merged(group))
     return rewriter.outcome
@@ -74,6 +76,7 @@ class _Rewriter:
         m, n, k = layer.sizes
         triton = policy.use_triton(m, n, k)
         int8 = policy.int8 and n % _INT8_MULTIPLE == k % _INT8_MULTIPLE == 0
+        int8 = int8 and policy.kept.isdisjoint(sources_of(layer.nodes))
         activation_node, activation = self._epilogue(layer, triton, int8)
         origin = Origin(sources_of([*layer.nodes, *filter(None, [activation_node])]), shape=f"{m}x{n}x{k}")
         self.outcome.layers += len(layer.nodes)

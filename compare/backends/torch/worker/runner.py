@@ -149,10 +149,13 @@ class TorchRunner(ModelRunner):
     def _build(self) -> tuple[torch.fx.GraphModule, Outcome]:
         config = self.config
         shapes = [array.shape for array in self.inputs.values()]
-        graph = specialize(_load_program(Path(config["program"])), shapes, self._device, self._dtype)
+        is_int8, kept = config["precision"] == "int8", frozenset(config["keep_float"])
+        program = _load_program(Path(config["program"]))
+        graph = specialize(program, shapes, self._device, self._dtype, () if is_int8 else kept)
         simplify_masks(graph)
         policy = Policy(
-            int8=config["precision"] == "int8",
+            int8=is_int8,
+            kept=kept,
             merge=self._preset in ("vendor", "triton"),
             epilogues=config["fuse"],
             triton_fusion=config["fuse"] and self._uses_triton,
@@ -160,11 +163,11 @@ class TorchRunner(ModelRunner):
             use_triton=self._dispatch(),
         )
         outcome = rewrite_linears(graph, policy)
-        if policy.int8 and not outcome.int8_layers:
+        if policy.int8 and not (outcome.int8_layers or kept):
             raise Unsupported(
                 "torch runs only linear layers in int8, and this model has none that it can take"
             )
-        if self._preset == "triton" and not outcome.layers:
+        if self._preset == "triton" and not (outcome.layers or kept):
             raise Unsupported("this model has no linear layer to give to Triton")
         if policy.triton_fusion:
             from compare.backends.torch.worker.norms import fuse_layer_norms

@@ -4,7 +4,8 @@ Sizes become numbers, all that does not depend on the inputs is computed once, a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,13 +24,25 @@ def specialize(
     shapes: Sequence[Sequence[int]],
     device: torch.device,
     dtype: torch.dtype,
+    kept: Collection[str] = (),
 ) -> Graph:
-    return _Specializer(program, shapes, Graph(device, dtype)).run()
+    """The nodes that `kept` names compute in fp32, between casts."""
+    return _Specializer(program, shapes, Graph(device, dtype), kept).run()
+
+
+def cast(value: Any, old: torch.dtype, new: torch.dtype) -> Any:
+    if isinstance(value, tuple | list):
+        return [cast(each, old, new) for each in value]
+    return value.to(new) if isinstance(value, torch.Tensor) and value.dtype == old else value
 
 
 class _Specializer:
     def __init__(
-        self, program: torch.export.ExportedProgram, shapes: Sequence[Sequence[int]], graph: Graph
+        self,
+        program: torch.export.ExportedProgram,
+        shapes: Sequence[Sequence[int]],
+        graph: Graph,
+        kept: Collection[str],
     ) -> None:
         self._program = program
         self._shapes = list(shapes)
@@ -38,6 +51,8 @@ class _Specializer:
         self._known: dict[fx.Node, Any] = {}
         self._nodes: dict[fx.Node, fx.Node] = {}
         self._overwritten = _overwritten_nodes(program.graph)
+        self._kept = {node for node in program.graph.nodes if node.name in kept} - _aliased(self._overwritten)
+        self._casts: dict[tuple[fx.Node, bool], fx.Node] = {}
 
     def run(self) -> Graph:
         self._bind_placeholders()
@@ -50,7 +65,11 @@ class _Specializer:
                 outputs = zip(node.args[0], self._program.graph_signature.output_specs, strict=True)
                 kept = [value for value, spec in outputs if spec.kind == OutputKind.USER_OUTPUT]
                 self._graph.fx.output(
-                    tuple(self._convert(value) for value in kept if isinstance(value, fx.Node))
+                    tuple(
+                        self._convert(value, value in self._kept)
+                        for value in kept
+                        if isinstance(value, fx.Node)
+                    )
                 )
         return self._graph
 
@@ -88,9 +107,10 @@ class _Specializer:
             args, kwargs = fx.map_arg((node.args, node.kwargs), self._known.__getitem__)
             self._known[node] = node.target(*args, **kwargs)  # type: ignore[operator]
         elif node.target == aten.dropout.default and not arguments_of(node)["train"]:
-            self._nodes[node] = self._convert(node.args[0])
+            self._nodes[node] = self._convert(node.args[0], node in self._kept)
         else:
-            args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), self._convert)
+            convert = partial(self._convert, in_fp32=node in self._kept)
+            args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), convert)
             # Rewrites change strides, which `view` may refuse; `reshape` is the same view wherever one exists.
             target: Any = aten.reshape.default if node.target == aten.view.default else node.target
             self._adopt(node, self._graph.fx.create_node("call_function", target, args, kwargs, node.name))
@@ -104,30 +124,43 @@ class _Specializer:
 
     def _adopt(self, old: fx.Node, new: fx.Node) -> None:
         self._nodes[old] = new
-        new.meta["origin"] = Origin([old.name])
+        new.meta |= {"origin": Origin([old.name]), "kept": old in self._kept}
         value = old.meta.get("val")
         if isinstance(value, torch.Tensor):
             shape = tuple(self._number(size) for size in value.shape)
             new.meta |= {"dtype": value.dtype} | ({} if None in shape else {"shape": shape})
 
-    def _convert(self, argument: Any) -> Any:
-        graph = self._graph
+    def _convert(self, argument: Any, in_fp32: bool) -> Any:
+        graph, dtype = self._graph, torch.float32 if in_fp32 else self._graph.dtype
         if isinstance(argument, fx.Node):
-            if argument in self._nodes:
-                return self._nodes[argument]
+            if argument not in self._known:
+                return self._in_type(argument, in_fp32)
             value = self._known[argument]
             if isinstance(value, torch.Tensor | torch.nn.Module):
-                self._nodes[argument] = graph.constant(value)
-                return self._nodes[argument]
-            return fx.node.map_aggregate(value, self._convert)
+                if (argument, in_fp32) not in self._casts:
+                    self._casts[argument, in_fp32] = graph.constant(value, in_fp32)
+                return self._casts[argument, in_fp32]
+            return fx.node.map_aggregate(value, partial(self._convert, in_fp32=in_fp32))
         if isinstance(argument, torch.Tensor):
-            return graph.constant(argument)
+            return graph.constant(argument, in_fp32)
         if isinstance(argument, torch.device):
             return graph.device
         if isinstance(argument, float) and math.isfinite(argument):
-            limit = torch.finfo(graph.dtype).max
+            limit = torch.finfo(dtype).max
             return max(-limit, min(argument, limit))
-        return graph.dtype if argument is torch.float32 else argument
+        return dtype if argument is torch.float32 else argument
+
+    def _in_type(self, argument: fx.Node, in_fp32: bool) -> fx.Node:
+        node, short = self._nodes[argument], self._graph.dtype
+        is_float = isinstance(node, fx.Node) and node.meta.get("dtype", torch.float32) == torch.float32
+        # What is kept may still give the short type, which is the default one.
+        if not is_float or not (in_fp32 or argument in self._kept):
+            return node
+        if (argument, in_fp32) not in self._casts:
+            types = (short, torch.float32) if in_fp32 else (torch.float32, short)
+            origin = Origin([argument.name], "memory")
+            self._casts[argument, in_fp32] = self._graph.call(cast, node, *types, origin=origin, like=node)
+        return self._casts[argument, in_fp32]
 
     def _number(self, size: int | torch.SymInt) -> int | None:
         if isinstance(size, int):
@@ -151,3 +184,14 @@ def _overwritten_nodes(graph: fx.Graph) -> set[fx.Node]:
             if alias is not None and isinstance(argument, fx.Node) and (alias.is_write or node in found):
                 found.add(argument)
     return found
+
+
+def _aliased(overwritten: set[fx.Node]) -> set[fx.Node]:
+    """Views that are written to, with their bases and writers. A cast between them would lose the write."""
+    views = [
+        node
+        for node in overwritten
+        if overwritten.intersection(node.all_input_nodes)
+        and not getattr(getattr(node.target, "_schema", None), "is_mutable", True)
+    ]
+    return {each for view in views for each in (view, *view.all_input_nodes, *view.users)}

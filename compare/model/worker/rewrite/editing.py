@@ -55,6 +55,11 @@ class Builder:
         return f"{self._prefix}{self._count}"
 
 
+def block_of(name: str) -> str:
+    """The same for the names of all nodes of one Builder."""
+    return name.rpartition("~")[0] if name.count("~") > 1 else name
+
+
 def take_over(old: ir.Value, new: ir.Value) -> None:
     """`new` gets the name and the readers of `old`. Tensor names are what ties a kernel to the source graph."""
     name = old.name

@@ -8,6 +8,7 @@ from compare.errors import Unsupported
 from compare.model.worker.rewrite.dynamic_int8 import quantize_gemms
 from compare.model.worker.rewrite.half_precision import convert_to_half
 from compare.model.worker.rewrite.loading import infer_shapes, open_for_editing, require_opset, save_model
+from compare.model.worker.rewrite.origins import origins
 from compare.model.worker.rewrite.recipe import Lowering, Report
 from compare.model.worker.rewrite.static_int8 import observed_values, quantize_statically
 
@@ -18,9 +19,9 @@ _OLDEST_OPSET, _DYNAMIC_OPSET, _QDQ_OPSET, _BF16_OPSET = 7, 11, 13, 22
 def write_lowered(source: str, target: str, lowering: Lowering) -> Report:
     model, notes = open_for_editing(source, lowering["fed"])
     require_opset(model, opset_for(lowering))
-    lowered = lower(model, lowering, {node for node in model.graph if node.name in lowering["keep_float"]})
+    lowered = lower(model, lowering, source)
     save_model(model, target)
-    return Report(notes=notes, lowered=[node.name or "" for node in lowered])
+    return Report(notes=notes, lowered=lowered)
 
 
 def opset_for(lowering: Lowering) -> int:
@@ -29,10 +30,17 @@ def opset_for(lowering: Lowering) -> int:
     return _BF16_OPSET if lowering["convert"] == "bf16" else _OLDEST_OPSET
 
 
-def lower(model: ir.Model, lowering: Lowering, kept: Container[ir.Node]) -> list[ir.Node]:
-    """Returns the nodes that took the lower precision."""
+def lower(model: ir.Model, lowering: Lowering, source: str) -> list[str]:
+    """Returns a node of `source` for each that took the lower precision, or "" if it stands for none."""
     if not lowering["convert"]:
         return []
+    sources, names = origins(model, source), set(lowering["keep_float"])
+    # A fused kernel has one precision, so it stays in float for the sake of any of its nodes.
+    kept = {node for node, own in sources.items() if names.intersection(own)}
+    return [next(iter(sources[node]), "") for node in _convert(model, lowering, kept)]
+
+
+def _convert(model: ir.Model, lowering: Lowering, kept: Container[ir.Node]) -> list[ir.Node]:
     if lowering["convert"] != "int8":
         infer_shapes(model)
         return convert_to_half(model, lowering["convert"], kept)

@@ -19,4 +19,4 @@ class Lowering(TypedDict):
 
 class Report(TypedDict):
     notes: list[str]
-    lowered: list[str]  # the nodes that took the lower precision
+    lowered: list[str]  # a source node for each node that took the lower precision
