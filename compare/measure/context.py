@@ -56,7 +56,14 @@ class Context:
         """The live worker known by `key`, started if there is none."""
         if key not in self._workers or not self._workers[key].alive:
             python, env = environment_of(spec)
-            self._workers[key] = Worker(self.log_file(log_name), self.timeout_s, python, dict(env))
+            who = "Preparing" if key[0] == "helper" else log_name
+            self._workers[key] = Worker(
+                self.log_file(log_name),
+                self.timeout_s,
+                python,
+                dict(env),
+                tell_slow=lambda news: self.say(f"{who}: {news}."),
+            )
         return self._workers[key]
 
     @property

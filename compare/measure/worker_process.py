@@ -26,6 +26,8 @@ from compare.worker.serve import EXPECTED_ERRORS, Requests
 
 MAX_LOG_BYTES = 16 << 20
 _TAIL_BYTES = 16 << 10
+_LOGGED_STEP_S = 1.0
+SLOW_STEP_S, _REMIND_EVERY_S = 10.0, 30.0
 
 # Loads compare/ alone, by path: the interpreter may be another one, which must not see our site-packages.
 # The working folder is taken off the path, where a user's onnx.py or kernels/ would shadow a library.
@@ -54,12 +56,15 @@ class Worker:
         python: str | None = None,
         env: Mapping[str, str] = {},
         service: type[Service] = Requests,
+        tell_slow: Callable[[str], None] = lambda news: None,
     ) -> None:
+        self._tell_slow = tell_slow
         self._scratch = ScratchFolder(scratch_folder())
         self._role = service.role
         self._see_log = f"see {log.parent.name}/{log.name}" if log else ""
         self._timeout_s = timeout_s
         self._step = ""
+        self._sent_at = time.monotonic()
         self._pending = bytearray()
         self._tail = b""
         self._logged_bytes = 0
@@ -111,6 +116,7 @@ class Worker:
     def send(self, request: Request) -> None:
         """Start a request without waiting, so that several workers can load at once."""
         self._step = request["arguments"].get("entry", request["method"]).rpartition(":")[2].replace("_", " ")
+        self._sent_at = time.monotonic()
         if self._paused:
             self._signal(signal.SIGCONT)
             self._paused = False
@@ -122,6 +128,8 @@ class Worker:
     def next_message(self) -> Message:
         """The reply to the request, or news ahead of it. A failure is raised."""
         message: Message = json.loads(self._next_line())
+        if (waited_s := time.monotonic() - self._sent_at) >= _LOGGED_STEP_S:
+            self._write_log(f"# step '{self._step}' ended within {waited_s:.1f} s\n".encode())
         if "full_disk" in message:
             raise OSError(*message["full_disk"])
         if "failure" not in message:
@@ -171,6 +179,7 @@ class Worker:
         if not self.alive:
             raise StepFailed(self._with_log(f"its {self._role} had already ended"))
         deadline = time.monotonic() + self._timeout_s
+        remind_at = time.monotonic() + SLOW_STEP_S
         watched = select.poll()
         for descriptor in (self._replies, self._output):
             watched.register(descriptor, select.POLLIN)
@@ -182,7 +191,10 @@ class Worker:
                 self.close()
                 late = f"step '{self._step}' did not end within {self._timeout_s:g} s; raise --timeout"
                 raise StepTimeout(self._with_log(late, ", or "))
-            ready = dict(watched.poll(min(left_s, 60) * 1e3))
+            if (now := time.monotonic()) >= remind_at:
+                self._tell_slow(f"{now - self._sent_at:.0f} s in step '{self._step}'")
+                remind_at = now + _REMIND_EVERY_S
+            ready = dict(watched.poll(min(left_s, remind_at - now) * 1e3))
             if self._output in ready and not self._copy_output():
                 watched.unregister(self._output)
             if self._replies in ready:
