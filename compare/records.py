@@ -20,6 +20,8 @@ CORE_WAIT_FACT = "core_wait"
 GPU_FACT = "gpu_state"
 # In the machine of a run on a cluster, which is one of its nodes: the host on which the command ran.
 LAUNCHER_FACT = "launched_from"
+# In a case's facts. Raise METHOD with each change of ours that moves times or errors: the history then starts anew.
+METHOD_FACT, METHOD = "method", "2"
 REGIME_FACT = "regime"  # in a measurement's facts: "rested" or "sustained", where we paced a GPU
 CHECK_FACT = "check"  # in a measurement's facts
 UNCHECKED_FACT = "unchecked"  # there too: why its output was not checked

@@ -31,7 +31,7 @@ def readings(times, case="bert", backend="ort", device="cpu", first=0):
     return [
         Reading(night(number), key, time, None, note="it broke")
         if isinstance(time, str)
-        else Reading(night(number), key, "ok", float(time), time * 0.99, time * 1.01, 1e-6)
+        else Reading(night(number), key, "ok", float(time), time * 0.99, time * 1.01, {"rel_error": 1e-6})
         for number, time in enumerate(times, first)
     ]
 

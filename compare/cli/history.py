@@ -13,7 +13,7 @@ import click
 
 from compare.cli.measuring import add_flags
 from compare.cli.types import Number
-from compare.errors import InputError
+from compare.errors import InputError, is_full_disk
 
 if TYPE_CHECKING:
     from compare.history.database import History
@@ -165,7 +165,7 @@ def report(out: Path | None, **flags: Unpack[_ReviewFlags]) -> None:
 
     page = dashboard_path(out, flags["db"])
     with _reviewed(**flags) as (history, reviews), writing_to(page, flags["db"]):
-        write_dashboard(page, reviews, history, flags["min_change"])
+        write_dashboard(page, reviews, history, flags["min_change"], flags["db"])
     click.echo(page)
 
 
@@ -197,7 +197,8 @@ def export(format_: str, out: Path | None, **flags: Unpack[_ReviewFlags]) -> Non
         "bencher-v1": exports.bencher_v1,
     }
     with open_history(flags["db"]) as history:
-        _emit(writers[format_](_matching(history.series(), flags["patterns"])), out, flags["db"])
+        all_series = history.series(with_misdated=format_ == "csv")
+        _emit(writers[format_](_matching(all_series, flags["patterns"])), out, flags["db"])
 
 
 def dashboard_path(given: Path | None, db: Path) -> Path:
@@ -213,6 +214,8 @@ def writing_to(path: Path, db: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_full_disk(error):
+            raise
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
 
 

@@ -12,8 +12,6 @@ from compare.cli.history import CHANGES_IN_FULL, dashboard_path, db_flag, min_ch
 from compare.cli.measuring import SpreadingFlags, run_tags, spreading_flags
 
 if TYPE_CHECKING:
-    from compare.history.detection.findings import Finding
-    from compare.history.nightly.night import Night
     from compare.history.nightly.suite import Entry, Suite
 
 
@@ -54,13 +52,14 @@ def command(
 
     SUITE is a TOML file, or a shipped suite: cpu or gpu.
 
-    Exit status: 1 a new regression or a missing series, 2 a fault in the suite, 3 a measurement failed or
-    was wrong.
+    Exit status: 1 a new regression, a missing series or a tripped gate, 2 a fault in the suite, 3 a
+    measurement failed or was wrong, 4 a gate could not decide.
     """
     from compare.cli.main import cli
     from compare.history.database import open_history
     from compare.history.detection.findings import by_urgency, review
     from compare.history.nightly.commands import Commands
+    from compare.history.nightly.conclusion import conclude
     from compare.history.nightly.night import Night, check_entries
     from compare.history.nightly.suite import load_suite
     from compare.history.output.dashboard import write_dashboard
@@ -88,14 +87,16 @@ def command(
         night.remeasure_jumps(min_change)
 
         reviews = review(history.series(), history.alerts(), min_change)
-        tonight = [one for one in reviews if one.series.runs[-1].key in night.run_keys]
+        tonight = [one for one in reviews if one.series.key in night.series]
         findings = by_urgency(tonight)
         news = [finding for finding in findings if finding.is_news]
         for finding in [*news, *(found for found in findings if not found.confirmed)][:CHANGES_IN_FULL]:
             print_explanation(console, explain(finding, history), "ALERT " if finding.needs_attention else "")
         with writing_to(page, db):
-            write_dashboard(page, reviews, history, min_change)
-        status, summary = _conclusion(night, findings)
+            write_dashboard(page, reviews, history, min_change, db)
+        status, summary, details = conclude(night.results, tonight)
+        for line in details:
+            say(console, line)
         say(console, f"{len(tonight):,} series: {summary}.")
         say(console, f"The runs are in {folder} and the dashboard is {page}", "dim")
         # Last, so that a night that is cut short announces its changes again instead of never.
@@ -124,21 +125,3 @@ def _new_folder(parent: Path, db: Path) -> Path:
         except FileExistsError:
             return Path(tempfile.mkdtemp(prefix=f"{folder.name}-", dir=parent))
     return folder
-
-
-def _conclusion(night: "Night", findings: "list[Finding]") -> tuple[int, str]:
-    from compare.analysis.results import FAILURES
-
-    standing = [finding for finding in findings if finding.needs_attention]
-    alerts = sum(finding.is_news for finding in standing)
-    failing = sum(not finding.change and finding.series.statuses[-1] in FAILURES for finding in standing)
-    counts = {
-        "earlier, not yet acknowledged": len(standing) - alerts,
-        "suspected": sum(not finding.confirmed for finding in findings),
-        "failing or wrong": failing,
-        "of the suite's entries did not finish": len(night.faults),
-    }
-    parts = [f"{alerts or 'no'} new alert{'s' * (alerts != 1)}"]
-    parts += [f"{count} {what}" for what, count in counts.items() if count]
-    status = 3 if failing or night.faults else 1 if alerts else min(night.gates, default=0)
-    return status, "; ".join([*parts, *(reason.rstrip(".") for reason in night.gates.values())])

@@ -1,12 +1,13 @@
 """The history's SQLite file: its schema, and opening it without harming a file that is not ours."""
 
+import errno
 import sqlite3
 import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from compare.errors import InputError
+from compare.errors import InputError, is_full_disk
 
 APPLICATION_ID = int.from_bytes(b"cmpr")
 _WAIT_FOR_WRITER_S = 600
@@ -48,6 +49,18 @@ MIGRATIONS = [
         began REAL NOT NULL, seen REAL NOT NULL, acknowledged INTEGER NOT NULL, note TEXT NOT NULL
     )
     """,
+    # points.rel_error stays, empty, because SQLite drops a column only from 3.35 on.
+    """
+    CREATE TABLE point_values (
+        point_id INTEGER NOT NULL REFERENCES points, name TEXT NOT NULL, value REAL NOT NULL,
+        PRIMARY KEY (point_id, name)
+    ) WITHOUT ROWID;
+    INSERT INTO point_values SELECT id, 'rel_error', rel_error FROM points WHERE rel_error IS NOT NULL;
+    UPDATE points SET rel_error = NULL WHERE rel_error IS NOT NULL;
+    ALTER TABLE points ADD COLUMN method TEXT NOT NULL DEFAULT '';
+    ALTER TABLE alerts ADD COLUMN quantity TEXT NOT NULL DEFAULT 'time_ms';
+    ALTER TABLE alerts ADD COLUMN level REAL
+    """,
 ]
 
 
@@ -78,6 +91,8 @@ def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        if is_full_disk(error):
+            raise
         raise InputError(
             f"cannot use {path} as the history: {error.strerror}. Choose another --db."
         ) from None
@@ -89,11 +104,14 @@ def connect(path: Path, create: bool) -> Iterator[sqlite3.Connection]:
             with checked_rows():
                 connection.execute("PRAGMA cache_size = -65536")
                 connection.execute("SELECT count(*) FROM sqlite_master")
-                _migrate(connection, path)
-            yield connection
+                usable = _migrated(connection, path)
+            with closing(usable):
+                yield usable
     except sqlite3.DatabaseError as error:
         # Without a name it is not SQLite's own: a row holds what no compare wrote.
         cause = getattr(error, "sqlite_errorname", "")
+        if cause.startswith(("SQLITE_FULL", "SQLITE_IOERR")):  # the machine's fault, not the input's
+            raise OSError(errno.ENOSPC if cause == "SQLITE_FULL" else errno.EIO, str(error), path) from None
         if cause.startswith(_DAMAGE) or (not cause and isinstance(error, _BAD_ROW)):
             raise InputError(
                 f"{path} is damaged ({error}). Restore a copy, or import the runs anew."
@@ -130,6 +148,21 @@ def _refuse_newer(path: Path, version: int) -> None:
             f"{path} was written by a newer compare (schema {version}; this one knows {len(MIGRATIONS)}), "
             "and was left as it is. Upgrade compare."
         )
+
+
+def _migrated(connection: sqlite3.Connection, path: Path) -> sqlite3.Connection:
+    """An older file that we may only read is migrated in memory."""
+    try:
+        _migrate(connection, path)
+    except sqlite3.OperationalError as error:
+        if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY"):
+            raise
+        copy = sqlite3.connect(":memory:", isolation_level=None)
+        connection.backup(copy)
+        _migrate(copy, path)
+        copy.execute("PRAGMA query_only = ON")
+        return copy
+    return connection
 
 
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:

@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from compare.analysis.quantities import TIME
+
 MISSING = "missing"  # the status of a series that its suite used to measure and did not
+REPLACED = "replaced"  # and of one that it now measures in another way, as a new series
 
 
 class SeriesKey(NamedTuple):
@@ -63,10 +66,11 @@ class Reading(NamedTuple):
     time_ms: float | None
     low_ms: float | None = None
     high_ms: float | None = None
-    rel_error: float | None = None
+    values: Mapping[str, float] = {}  # what else was measured, by name
     note: str = ""
     environment: Mapping[str, str] | None = None
     kernels: Sequence[KernelTime] = ()
+    method: str = ""  # the version of our own way of measuring; empty for the first, and for other tools
 
 
 @dataclass
@@ -79,12 +83,18 @@ class Series:
     runs: list[RunRecord]
     points: NDArray[np.int64]  # for looking up each run's kernels and environment
     statuses: list[str]
-    times_ms: NDArray[np.float64]  # of a re-measured run, the median
+    methods: list[str]
     low_ms: NDArray[np.float64]
     high_ms: NDArray[np.float64]
-    rel_errors: NDArray[np.float64]
-    measurements: dict[int, list[float]] = field(default_factory=dict)  # all times of each re-measured run
-    extra_points: dict[int, list[int]] = field(default_factory=dict)  # and the points of its re-measurements
+    values: dict[str, NDArray[np.float64]]  # by name, the time among them; of a re-measured run, the median
+    # By name, then by the position of each re-measured run: all of its values.
+    measurements: dict[str, dict[int, list[float]]] = field(default_factory=dict)
+    extra_points: dict[int, list[int]] = field(default_factory=dict)  # the points of its re-measurements
+    misdated: list[RunRecord] = field(default_factory=list)  # runs from the future, which are left out
+
+    @property
+    def times_ms(self) -> NDArray[np.float64]:
+        return self.values[TIME.name]
 
     @cached_property
     def timed(self) -> NDArray[np.int64]:
@@ -98,8 +108,10 @@ class Alert(NamedTuple):
 
     id: int
     series_id: int
-    direction: str  # "slower", "faster" or "broken"
+    direction: str  # "slower", "faster" or "broken"; beside the time, "worse" or "better"
     began: float  # when its first run started
     seen: float  # when the series' latest run had started, at the time
     acknowledged: bool
     note: str
+    quantity: str = TIME.name
+    level: float | None = None  # the quantity's cost after the change, as it stood then

@@ -26,6 +26,8 @@ from compare.measure.workload import Workload
 from compare.records import (
     CORE_WAIT_FACT,
     GPU_FACT,
+    METHOD,
+    METHOD_FACT,
     REGIME_FACT,
     Case,
     CaseResult,
@@ -68,7 +70,7 @@ class Engine:
 
     def new_result(self, case: Case, measurements: list[Measurement]) -> CaseResult:
         """Named after the baseline's device, until a runner gives its own name for it."""
-        result = CaseResult(case, measurements, self.context.machine.host)
+        result = CaseResult(case, measurements, self.context.machine.host, facts={METHOD_FACT: METHOD})
         for device in self.context.devices[:1]:
             result.device, result.device_id = device.full_name, device.id
         return result

@@ -170,7 +170,7 @@ class Tuning(Workload[Any]):
         }
         if not self._finalists:
             result = engine.new_result(case, _failures(screening.trials))
-            result.facts = self._facts
+            result.facts |= self._facts
             folder.save(result)
             return result
         chosen = [screening.tried[trial.backend] for trial in self._finalists]

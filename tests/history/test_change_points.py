@@ -25,7 +25,7 @@ def test_a_step_gets_its_night_and_its_size(pct):
     (step,) = confirmed(stepped(noisy(120, one_offs=0.03), 70, pct))
     assert (step.kind, step.first) == ("step", 70)
     assert step.low_pct < pct < step.high_pct
-    assert step.before_ms == pytest.approx(10, rel=0.01)
+    assert step.before == pytest.approx(10, rel=0.01)
 
 
 def test_steps_are_found_and_quiet_series_stay_quiet():
@@ -116,7 +116,7 @@ def test_rounded_times():
 def test_any_positive_times_give_ordered_changes(plateaus):
     times = [time for time, length in plateaus for _ in range(length)]
     trend = find_trend(times, 2.5)
-    assert np.isfinite(trend.level_ms).all()
+    assert np.isfinite(trend.level).all()
     for change in trend.changes:
         assert 0 < change.earliest <= change.first <= change.settled <= change.latest < len(times)
         assert change.low_pct <= change.high_pct

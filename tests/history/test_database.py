@@ -44,7 +44,12 @@ def test_everything_comes_back_and_twice_is_once(history):
     assert history.add(taken) == (0, 41)
     series, last = history.series()[0], taken[39]
     assert series.runs == [reading.run for reading in taken[:40]]
-    assert (series.times_ms[-1], series.low_ms[-1], series.high_ms[-1], series.rel_errors[-1]) == last[3:7]
+    assert (
+        series.times_ms[-1],
+        series.low_ms[-1],
+        series.high_ms[-1],
+    ) == last[3:6]
+    assert series.values["rel_error"].tolist() == [1e-6] * 40
     point = int(series.points[-1])
     assert history.environment(point) == last.environment
     assert {kernel[:5] for kernel in history.kernels(point)} == {kernel[:5] for kernel in last.kernels}

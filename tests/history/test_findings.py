@@ -90,3 +90,45 @@ def test_remeasurements_count_towards_their_night(history, findings, again, stat
         history.add([jump._replace(run=night(number, remeasures=jump.run.key), time_ms=time_ms)])
     assert [finding.status for finding in findings()] == statuses
     assert len(history.series()[0].runs) == 11
+
+
+def with_values(name, values, times=None):
+    taken = readings(noisy(len(values), noise=0.002) if times is None else times)
+    return [reading._replace(values={name: value}) for reading, value in zip(taken, values, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "headline"),
+    [
+        ("rel_error", [0.004, 0.004, 0.40], "output error worse, 4.0e-03 to 0.4"),
+        ("rel_error", [0.004 * 1.1**night for night in range(7)], "output error worse"),
+        ("rel_error", [1e-7, 0, 9e-7], None),
+        ("agreement_pct", [100, 100, 93.75], "agreement worse, 100% to 93.75%"),
+        ("agreement_pct", [93.75, 100], None),
+        ("peak_memory_mb", [400, 401, 399, 400, 400, 800, 801, 799], "peak memory worse, 400 MB to 800 MB"),
+    ],
+)
+def test_a_worse_output_or_metric_alerts(history, findings, name, values, headline):
+    history.add(with_values(name, values))
+    alerts = [explain(finding, history).headline for finding in findings() if finding.needs_attention]
+    assert [alert[: len(headline)] for alert in alerts] == ([headline] if headline else [])
+
+
+def test_a_metric_that_only_follows_the_time_shares_its_alert(history, findings):
+    times = stepped(noisy(30, noise=0.002), 20, 50)
+    history.add(with_values("p99_ms", times * 1.1, times))
+    (finding,) = findings()
+    assert [each.quantity.name for each in finding.along] == ["p99_ms"]
+
+
+def test_a_new_method_starts_a_new_level_and_is_watched_from_there(history, findings):
+    old, new = readings(noisy(20)), readings(stepped(noisy(20), 12, 20) * 1.5, first=20)
+    history.add([*old, *(reading._replace(method="2") for reading in new)])
+    assert [(finding.first, round(finding.change.pct, -1)) for finding in findings()] == [(32, 20)]
+
+
+def test_a_drift_gives_the_range_in_which_it_began(history, findings):
+    history.add(readings(noisy(120, noise=0.005) * np.exp(np.clip(np.arange(120) - 40, 0, 50) / 400)))
+    (finding,) = findings()
+    assert finding.earliest <= 41 < finding.shown
+    assert explain(finding, history).lines[1].startswith("First bad run: between ")

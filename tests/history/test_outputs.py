@@ -1,4 +1,5 @@
 import json
+import shlex
 from functools import partial
 from xml.etree import ElementTree
 
@@ -97,7 +98,7 @@ def test_benchmark_services_get_the_latest_times_and_no_failed_series(history):
 @pytest.fixture
 def dashboard(history, reviews, tmp_path):
     history.add(readings([3.0], "one run") + readings(["wrong"], "never right"))
-    write_dashboard(tmp_path / "page.html", reviews(), history, 2.5)
+    write_dashboard(tmp_path / "page.html", reviews(), history, 2.5, tmp_path / "compare-history.db")
     return tmp_path / "page.html"
 
 
@@ -131,3 +132,32 @@ def test_the_dashboard_fits_a_phone_and_needs_no_script(open_page, dashboard):  
     page = open_page(dashboard, width=390, java_script_enabled=False)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator(".chart .times").count() == 4
+
+
+def test_the_dashboard_counts_sorts_and_marks_what_stopped(open_page, dashboard):  # noqa: F811
+    page = open_page(dashboard)
+    assert page.inner_text("#answer") == "3 need attention · 2 stopped"
+    assert page.locator(".series .badge", has_text="stopped 2026-01-01").count() == 2
+    table = page.locator("#changes table").first
+    table.get_by_role("button", name="Series").click()
+    names = table.locator("td.name a").all_inner_texts()
+    assert [name.split(" |")[0] for name in names] == ["bert", "gpt2", "never right"]
+    page.fill("#filter", "no such thing")
+    assert page.inner_text("#matches") == "No series matches."
+
+
+def test_the_ack_command_works_as_pasted(open_page, history, reviews, cli, tmp_path):  # noqa: F811
+    history.add(readings([*noisy(20), 15], "jumped"))
+    (db := tmp_path / "my history.db").symlink_to(tmp_path / "compare-history.db")
+    write_dashboard(tmp_path / "page.html", reviews(), history, 2.5, db)
+    card = open_page(tmp_path / "page.html").locator(".series", has_text="jumped")
+    assert "suspected" in card.locator("summary").inner_text()
+    assert "Acknowledged: 1" in cli(*shlex.split(card.locator(".command").text_content())[1:]).stdout
+
+
+def test_a_phone_shows_the_state_and_the_newest_run(open_page, dashboard):  # noqa: F811
+    page = open_page(dashboard, width=390)
+    for part in ("#changes .badge", "#changes td.number", ".chart"):
+        boxes = [each.bounding_box() for each in page.locator(f"{part}:visible").all()]
+        assert boxes
+        assert all(0 <= box["x"] < box["x"] + box["width"] <= 390 for box in boxes)

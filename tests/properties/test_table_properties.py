@@ -159,7 +159,7 @@ def test_a_damaged_history_csv_is_stored_with_real_times_or_gives_a_message(save
             assert all(
                 part.time_ms is None or 0 < part.time_ms < 1e100 for part in (reading, *reading.kernels)
             )
-            assert min(reading.low_ms or 0, reading.high_ms or 0, reading.rel_error or 0) >= 0
+            assert min(reading.low_ms or 0, reading.high_ms or 0, *reading.values.values()) >= 0
         with open_history(save(b"", "history.db"), create=True) as history, history.writing():
             history.add(readings)
             assert {run.date for series in history.series() for run in series.runs} <= {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
+from compare.analysis.quantities import TIME
 from compare.history.database import History
 from compare.history.detection.findings import Finding
 from compare.history.records import KernelTime
@@ -54,7 +55,7 @@ def find_causes(finding: Finding, history: History) -> Causes:
         # Over every run that the change may lie in, so that a step placed a night off keeps its cause.
         good, bad = finding.last_good, finding.settled
         if change and change.kind == "step":
-            good, bad = series.timed[change.earliest - 1], finding.latest
+            good, bad = min(good, finding.surely_good), finding.latest
         before, after = (history.environment(int(series.points[at])) for at in (good, bad))
         if before and after:
             differences = [
@@ -63,15 +64,16 @@ def find_causes(finding: Finding, history: History) -> Causes:
                 # A back end that failed to start leaves most of its facts unsaid.
                 if before.get(name) != after.get(name) and (change or name in after)
             ]
-    if change:
+    if change and finding.quantity is TIME:
+        first, settled = series.timed.searchsorted([finding.first, finding.settled]).tolist()
 
         def profiles(first: int, stop: int) -> list[list[KernelTime]]:
             runs = series.timed[first:stop].tolist()
             points = [point for at in runs for point in (series.points[at], *series.extra_points.get(at, ()))]
             return [kernels for point in points if (kernels := history.kernels(int(point)))]
 
-        old = profiles(change.first - min(_RUNS_COMPARED, change.runs_before), change.first)
-        new = profiles(change.settled, change.settled + min(_RUNS_COMPARED, change.runs_after))
+        old = profiles(first - min(_RUNS_COMPARED, change.runs_before), first)
+        new = profiles(settled, settled + min(_RUNS_COMPARED, change.runs_after))
         kernels = kernel_moves(old, new) if old and new else None
     return Causes(kernels, differences, "" if change else history.note(int(series.points[-1])))
 

@@ -22,30 +22,31 @@ _RECENT = 60  # runs whose scatter a jump in the latest ones is judged by
 
 @dataclass(frozen=True)
 class Change:
-    """Positions count the series' times from 0."""
+    """Positions count the series' times from 0. Another quantity's costs can take the place of times."""
 
     kind: Literal["step", "drift"]
     first: int  # the first run off the old level
     settled: int  # the first run on the new level; `first`, for a step
     earliest: int  # with 95% confidence, `first` is no earlier than this
     latest: int  # and `settled` is no later than this
-    before_ms: float
-    after_ms: float
+    before: float
+    after: float
     low_pct: float  # the 95% interval of `pct`
     high_pct: float
     runs_before: int  # how long each level held
     runs_after: int
     confirmed: bool = True
+    shown: int | None = None  # for a drift: the run from which the series is plainly off the old level
 
     @property
     def pct(self) -> float:
-        return 100 * (self.after_ms / self.before_ms - 1)
+        return 100 * (self.after / self.before - 1)
 
 
 @dataclass(frozen=True)
 class Trend:
     changes: list[Change]
-    level_ms: Floats  # the fitted time at each run
+    level: Floats  # the fitted time at each run
     noise: float  # the standard deviation of log times around the level
     one_off: NDArray[np.bool_]
 
@@ -66,10 +67,26 @@ def find_trend(
     level, one_off = series.level(changes), series.one_offs.mask.copy()
     if jump := series.latest_jump(changes, measurements or {}):
         changes.append(jump)
-        level[jump.first :], one_off[jump.first :] = math.log(jump.after_ms), False
+        level[jump.first :], one_off[jump.first :] = math.log(jump.after), False
     for change in changes:
         one_off[change.first] &= change.kind != "step"
     return Trend(changes, np.exp(level), series.noise, one_off)
+
+
+def find_exact_trend(costs: Floats, min_change_pct: float) -> Trend:
+    """For what has no noise. Each run is held against the first of its level, so that a creep adds up."""
+    logs, starts = np.log(costs).tolist(), [0]
+    for at, value in enumerate(logs):
+        if abs(value - logs[starts[-1]]) >= math.log1p(min_change_pct / 100):
+            starts.append(at)
+    lengths = np.diff([*starts, len(costs)]).tolist()
+    changes = [
+        Change("step", new, new, new, new, before, after, pct, pct, *held)
+        for (old, new), held in zip(pairwise(starts), pairwise(lengths), strict=True)
+        for before, after in [costs[[old, new]].tolist()]
+        for pct in [100 * (after / before - 1)]
+    ]
+    return Trend(changes, np.repeat(costs[starts], lengths), 0.0, np.zeros(len(costs), bool))
 
 
 class _FittedSeries:
@@ -107,8 +124,8 @@ class _FittedSeries:
     def level(self, changes: list[Change]) -> Floats:
         level = np.interp(np.arange(len(self.values)), self.kept, self.fit.curve)
         for step in (change for change in changes if change.kind == "step"):
-            level[max(step.earliest - 1, 0) : step.first] = math.log(step.before_ms)
-            level[step.first : step.latest + 1] = math.log(step.after_ms)
+            level[max(step.earliest - 1, 0) : step.first] = math.log(step.before)
+            level[step.first : step.latest + 1] = math.log(step.after)
         return level
 
     def _interval(self, size: float, before_runs: float, after_runs: float) -> tuple[float, float]:
@@ -134,9 +151,11 @@ class _FittedSeries:
         hidden = math.ceil((end - start) * min(2 * self.noise / abs(after - before), 1))
         places = (start, end, max(start - hidden, left + 1), min(end + hidden, right - 1))
         begins, settles, earliest, latest = (int(self.kept[place]) for place in places)
-        return Change(
-            "drift", begins, settles, earliest, latest, *sizes, begins - oldest, newest - settles + 1
-        )
+        moved = np.sign(after - before) * (self.values[self.kept[start : end + 1]] - before)
+        unmoved = np.flatnonzero(moved < min(max(2 * self.noise, self.smallest), abs(after - before) / 2))
+        shown = int(self.kept[min(start + unmoved[-1] + 1, end)]) if len(unmoved) else begins
+        held = begins - oldest, newest - settles + 1
+        return Change("drift", begins, settles, earliest, latest, *sizes, *held, shown=shown)
 
     def _locate(self, first: int, last: int, before: float, after: float) -> list[int]:
         """The 2.5th, 50th and 97.5th percentile of a step's place, with the one-offs put back in."""

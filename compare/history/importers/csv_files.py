@@ -7,17 +7,18 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import get_args
 
+from compare.analysis.quantities import QUANTITIES
 from compare.files.dates import DateReader
 from compare.files.table import MissingColumns, Row, Table, split_lines
 from compare.files.value_types import is_time
-from compare.history.records import MISSING, KernelTime, Reading, RunRecord, SeriesKey
+from compare.history.records import MISSING, REPLACED, KernelTime, Reading, RunRecord, SeriesKey
 from compare.logs.logged import plain
 from compare.records import Status
 
 _REQUIRED = ("date", "series", "time_ms")
 _ALIASES = {"date": ("timestamp", "datetime"), "series": ("name", "benchmark"), "commit": ("revision", "sha")}
 _ONLY_IN_OUR_EXPORT = ("run_id", "case", "backend", "timer", "status")
-_STATUSES = (*get_args(Status), MISSING)
+_STATUSES = (*get_args(Status), MISSING, REPLACED)
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 _NOT_MEASURED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 
@@ -99,12 +100,14 @@ def _exported(row: Row, run: RunRecord, time_ms: float | None) -> Reading:
     key = SeriesKey(*(_text(row, column) for column in SeriesKey._fields))
     if (status := row.text("status").lower()) not in _STATUSES:
         raise row.error(f"status is {row.text('status')!r}. Choose from: {', '.join(_STATUSES)}.")
-    extras = {column: _optional(row, column) for column in ("time_low_ms", "time_high_ms", "rel_error")}
+    extras = {column: _optional(row, column) for column in ("time_low_ms", "time_high_ms", *QUANTITIES)}
     for column, figure in extras.items():
         if figure is not None and figure < 0:
             raise row.error(f"{column} is {row.text(column)}, but it cannot be below 0. Correct or empty it.")
-    low_ms, high_ms, rel_error = extras.values()
-    return Reading(run._replace(key=_text(row, "run_id")), key, status, time_ms, low_ms, high_ms, rel_error)
+    low_ms, high_ms = extras.pop("time_low_ms"), extras.pop("time_high_ms")
+    values = {name: value for name, value in extras.items() if value is not None}
+    run = run._replace(key=_text(row, "run_id"))
+    return Reading(run, key, status, time_ms, low_ms, high_ms, values, method=_text(row, "method"))
 
 
 def _script_time(row: Row, column: str) -> float:

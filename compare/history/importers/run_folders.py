@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from compare.analysis.results import Summary, analyse
+from compare.analysis.quantities import values_of
+from compare.analysis.results import Analysis, Summary, analyse
 from compare.errors import InputError
 from compare.history.records import KernelTime, Reading, RunRecord, SeriesKey
-from compare.records import LAUNCHER_FACT, CaseResult, Json, RunInfo
+from compare.records import LAUNCHER_FACT, METHOD_FACT, REGIME_FACT, CaseResult, Json, RunInfo
 from compare.store.run_reader import INFO_FILE, is_run_folder, read_run
 
 _MACHINE_FACTS = ("system", "cores", "memory_gb")
@@ -43,7 +44,15 @@ def machine_kind(machine: Json) -> str:
 
 
 def read_run_folder(folder: Path) -> Iterator[Reading]:
-    analysis = analyse(read_run(folder))
+    return readings_of(analyse(read_run(folder)), folder)
+
+
+def apart_tag(key: SeriesKey) -> str:
+    """The run's tag that renames this side, where another entry of its suite has the same case and label."""
+    return f"series of {key.case} | {key.backend}"
+
+
+def readings_of(analysis: Analysis, folder: Path) -> Iterator[Reading]:
     info = analysis.info
     try:
         started = datetime.fromisoformat(info.started).timestamp()
@@ -71,10 +80,11 @@ def read_run_folder(folder: Path) -> Iterator[Reading]:
                 time.value if time else None,
                 time.low if time else None,
                 time.high if time else None,
-                measurement.rel_error,
+                values_of(measurement),
                 "; ".join(measurement.notes),
                 _environment(info, case.result, summary),
                 _kernel_times(summary),
+                str(case.result.facts.get(METHOD_FACT, "")),
             )
 
 
@@ -84,7 +94,11 @@ def _series_key(info: RunInfo, result: CaseResult, summary: Summary) -> SeriesKe
     if device and device == info.machine.get("cpu"):  # cloud machines of every size share one CPU name
         device = f"{device} x{info.machine.get('cores')}"
     timer = ", ".join(str(facts[key]) for key in ("timer", "cache") if facts.get(key))
-    return SeriesKey(result.case.name, summary.backend, device, timer)
+    # The run's setting, since a side that was not timed has no regime of its own. The default goes unsaid.
+    if timer and (regime := info.settings.get(REGIME_FACT, "rested")) != "rested":
+        timer += f", {regime}"
+    key = SeriesKey(result.case.name, summary.backend, device, timer)
+    return key._replace(backend=info.tags.get(apart_tag(key), key.backend))
 
 
 def _kernel_times(summary: Summary) -> list[KernelTime]:

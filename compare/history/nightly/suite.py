@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from compare.analysis.gates import Gates
 from compare.cache import key_hash
 from compare.errors import InputError, unknown
 from compare.files.shipped import data_folder
@@ -28,6 +29,7 @@ class Entry:
     place: str  # where it stands in the suite, for messages
     arguments: tuple[str, ...]  # what follows `compare`
     key: str  # the same for as long as the entry is not edited
+    gates: Gates
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,10 @@ def load_suite(given: str, commands: click.Group) -> Suite:
         entries, known = [], set()
         for number, table in enumerate(tables, 1):
             place = f"{path}, entry {number}"
-            arguments, options = _arguments(table, defaults, commands)
+            arguments, options, gates = _arguments(table, defaults, commands)
             known |= options
             title = str(table.get("name", table["command"]))
-            entries.append(Entry(title, place, arguments, key_hash([name, arguments])))
+            entries.append(Entry(title, place, arguments, key_hash([name, arguments]), gates))
         place = f"{path}, [defaults]"
         _refuse_unknown(defaults, sorted(known))
     except click.ClickException as error:
@@ -89,8 +91,8 @@ def _top_level(document: Json, file_stem: str) -> tuple[str, Json, list[Json]]:
     return str(document.get("name", file_stem)), defaults, tables
 
 
-def _arguments(table: Json, defaults: Json, commands: click.Group) -> tuple[tuple[str, ...], set[str]]:
-    """An entry's command line, and the keys that its command takes."""
+def _arguments(table: Json, defaults: Json, commands: click.Group) -> tuple[tuple[str, ...], set[str], Gates]:
+    """An entry's command line, the keys that its command takes, and its gates."""
     if "command" not in table and (near := difflib.get_close_matches("command", table, n=1, cutoff=0.75)):
         raise unknown("key", near[0], _ENTRY_KEYS)
     if not isinstance(table.get("command"), str) or not table["command"].strip():
@@ -121,8 +123,8 @@ def _arguments(table: Json, defaults: Json, commands: click.Group) -> tuple[tupl
     flags = [word for option, (key, value) in given.items() for word in _flag_words(option, key, value)]
     if any("\0" in word for word in (*words, *flags)):
         raise InputError("it holds a NUL character, which no command can take. Remove it.")
-    command.make_context(name, [*rest, *flags], help_option_names=[])  # checks each value's type
-    return (*words, *flags), set(keys)
+    parsed = command.make_context(name, [*rest, *flags], help_option_names=[])  # checks each value's type
+    return (*words, *flags), set(keys), Gates.of(parsed.params)
 
 
 def _options_by_key(command: click.Command) -> dict[str, click.Option]:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from rich.console import Console
 
+from compare.analysis.quantities import TIME, Quantity
 from compare.history.database import History
 from compare.history.detection.causes import Causes, Difference, KernelMove, find_causes
 from compare.history.detection.findings import Finding
 from compare.history.records import RunRecord
 from compare.render.terminal import say
-from compare.render.text import duration
+from compare.render.text import duration, error_text, significant
 
 _KERNELS_IN_TEXT = 5
 _BROKEN = {
@@ -24,13 +25,20 @@ class Explanation:
     causes: Causes
 
     @property
-    def day(self) -> str:
-        return self.finding.first_run.date[:10]
+    def days(self) -> list[str]:
+        """That of its first run, or the two between which that lies."""
+        finding = self.finding
+        return list(
+            dict.fromkeys(finding.series.runs[at].date[:10] for at in (finding.earliest, finding.shown))
+        )
 
     @property
     def size(self) -> str:
-        change = self.finding.change
-        return f"{change.pct:+.1f}%" if change else self.finding.series.statuses[-1]
+        change, quantity = self.finding.change, self.finding.quantity
+        if change is None:
+            return self.finding.series.statuses[-1]
+        before, after = map(quantity.value, (change.before, change.after))
+        return amount(quantity, after) if quantity.exact else f"{100 * (after / before - 1):+.1f}%"
 
     @property
     def state(self) -> str:
@@ -47,10 +55,11 @@ class Explanation:
                 if finding.last_good is None
                 else f"used to run and now {what}"
             )
-        return (
-            f"{'drifted ' if change.kind == 'drift' else ''}{finding.direction}, {duration(change.before_ms)} to "
-            f"{duration(change.after_ms)}: {self.size} (95% interval {change.low_pct:+.1f}% to {change.high_pct:+.1f}%)"
-        )
+        what = "" if finding.quantity is TIME else f"{finding.quantity.title} "
+        moved = f"{what}{'drifted ' if change.kind == 'drift' else ''}{finding.direction}, {_levels(finding)}"
+        if finding.quantity.exact or not finding.quantity.lower_is_better:
+            return moved
+        return f"{moved}: {self.size} (95% interval {change.low_pct:+.1f}% to {change.high_pct:+.1f}%)"
 
     @property
     def lead(self) -> str:
@@ -67,21 +76,34 @@ class Explanation:
     def context(self) -> list[str]:
         finding, change, runs = self.finding, self.finding.change, self.finding.series.runs
         before, first = (
-            ("Last run before", "First faster run")
-            if finding.direction == "faster"
+            ("Last run before", f"First {finding.direction} run")
+            if finding.is_better
             else ("Last good run", "First bad run")
         )
-        lines = [] if finding.last_good is None else [f"{before}: {_run_and_folder(runs[finding.last_good])}"]
-        lines.append(f"{first}: {_run_and_folder(runs[finding.first])}")
-        if change and change.kind == "drift":
-            lines.append(
-                f"At the new level by: {run_text(runs[finding.settled])}. A drift's ends are approximate."
+        earliest, shown = (run_text(runs[at]) for at in (finding.earliest, finding.shown))
+        if change and change.kind == "drift":  # it begins inside the noise, so no one run can be named
+            lines = [
+                f"{before}: {_run_and_folder(runs[finding.surely_good])}",
+                f"{first}: between {earliest} and {shown}" if earliest != shown else f"{first}: {shown}",
+                f"At the new level by: {run_text(runs[finding.settled])}. A drift's ends are approximate.",
+            ]
+        else:
+            lines = (
+                [] if finding.last_good is None else [f"{before}: {_run_and_folder(runs[finding.last_good])}"]
             )
-        elif change and finding.earliest < finding.latest:
-            earliest, latest = (run_text(runs[at]) for at in (finding.earliest, finding.latest))
-            lines.append(f"Noise blurs the step: it may be as early as {earliest} or as late as {latest}.")
-        if times := finding.series.measurements.get(finding.first):
-            lines.append(f"That run was measured {len(times)} times: {', '.join(map(duration, times))}.")
+            lines.append(f"{first}: {_run_and_folder(runs[finding.first])}")
+            if finding.earliest < finding.shown:
+                lines.append(f"Noise blurs the step: it may be as early as {earliest} or as late as {shown}.")
+        if taken := finding.series.measurements.get(finding.quantity.name, {}).get(finding.first):
+            values = ", ".join(amount(finding.quantity, value) for value in taken)
+            lines.append(f"That run was measured {len(taken)} times: {values}.")
+        if finding.along:
+            lines.append(
+                f"With it: {'; '.join(f'{each.quantity.title} {_levels(each)}' for each in finding.along)}."
+            )
+        if finding.outgrown and finding.alert:
+            was = "acknowledged" if finding.alert.acknowledged else "announced"
+            lines.append(f"It has {'grown' if change else 'changed'} since it was {was}.")
         if self.causes.failure:
             lines.append(f"Reason: {self.causes.failure}")
         if finding.moved_with:
@@ -120,9 +142,7 @@ def explain(finding: Finding, history: History) -> Explanation:
 
 def print_explanation(console: Console, explanation: Explanation, prefix: str = "") -> None:
     finding = explanation.finding
-    style = (
-        "bold red" if finding.needs_attention else "bold green" if finding.direction == "faster" else "bold"
-    )
+    style = "bold red" if finding.needs_attention else "bold green" if finding.is_better else "bold"
     say(
         console,
         f"{prefix}{finding.series.name}: {explanation.headline} [{explanation.state}, id {finding.id}]",
@@ -131,6 +151,20 @@ def print_explanation(console: Console, explanation: Explanation, prefix: str = 
     for line in explanation.lines:
         say(console, f"  {line}")
     console.print()
+
+
+def amount(quantity: Quantity, value: float) -> str:
+    if quantity.unit == "ms":
+        return duration(value)
+    if quantity.unit == "%":
+        return f"{round(value, 2) + 0:g}%"
+    return f"{significant(value)} {quantity.unit}" if quantity.unit else error_text(value)
+
+
+def _levels(finding: Finding) -> str:
+    quantity, change = finding.quantity, finding.change
+    assert change
+    return " to ".join(amount(quantity, quantity.value(cost)) for cost in (change.before, change.after))
 
 
 def run_text(run: RunRecord) -> str:

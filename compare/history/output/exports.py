@@ -5,8 +5,11 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
+from operator import attrgetter
 from xml.etree import ElementTree
 
+from compare.analysis.quantities import QUANTITIES, TIME
 from compare.history.detection.findings import SeriesReview
 from compare.history.output.explanation import Explanation, run_text
 from compare.history.records import Series, SeriesKey
@@ -16,29 +19,38 @@ from compare.render.text import printable
 
 HISTORY_COLUMNS = (
     "date", "series", "time_ms", "time_low_ms", "time_high_ms", "rel_error", "status", "label", "commit",
-    "run_id", *SeriesKey._fields,
+    "run_id", *SeriesKey._fields, "method",
 )  # fmt: skip
 CHANGE_COLUMNS = ("series", "date", "before_ms", "after_ms", "change_pct", "status")
+_RUN_FIELDS = {"date": "date", "label": "label", "commit": "commit", "run_id": "key"}
 _BENCHER_TEXT_LIMIT = 64
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 
 
 def history_csv(all_series: Sequence[Series]) -> Iterator[str]:
-    yield csv_text([HISTORY_COLUMNS])
+    """Each quantity that a series has gets a column."""
+    header = [
+        *dict.fromkeys([*HISTORY_COLUMNS, *(n for n in QUANTITIES if any(n in s.values for s in all_series))])
+    ]
+    yield csv_text([header])
     for series in all_series:
-        columns = (series.times_ms, series.low_ms, series.high_ms, series.rel_errors)
-        # In full, so that importing the export into the same history adds nothing.
-        numbers = (
-            ["" if math.isnan(value) else repr(value) for value in column.tolist()] for column in columns
-        )
-        yield csv_text(
-            (run.date, series.name, *cells, run.label, run.commit, run.key, *series.key)
-            for run, *cells in zip(series.runs, *numbers, series.statuses, strict=True)
-        )
+        figures = series.values | {"time_low_ms": series.low_ms, "time_high_ms": series.high_ms}
+        columns = {
+            # In full, so that importing the export into the same history adds nothing.
+            **{
+                name: ["" if math.isnan(x) else repr(x) for x in each.tolist()]
+                for name, each in figures.items()
+            },
+            **{name: repeat(text) for name, text in [("series", series.name), *series.key._asdict().items()]},
+            **{name: map(attrgetter(field), series.runs) for name, field in _RUN_FIELDS.items()},
+            "status": series.statuses,
+            "method": series.methods,
+        }
+        yield csv_text(zip(*(columns.get(name, repeat("")) for name in header), strict=False))
 
 
 def changes_csv(explanations: Iterable[Explanation]) -> Iterator[str]:
-    rows = [_change_fields(explanation) for explanation in explanations if explanation.finding.change]
+    rows = [fields for fields in map(_change_fields, explanations) if fields["before_ms"]]
     yield csv_text([CHANGE_COLUMNS, *([row[column] for column in CHANGE_COLUMNS] for row in rows)])
 
 
@@ -139,6 +151,8 @@ def _shortened(text: str) -> str:
 def _change_fields(explanation: Explanation) -> Json:
     finding, causes = explanation.finding, explanation.causes
     change, runs = finding.change, finding.series.runs
+    before, after = map(finding.quantity.value, (change.before, change.after)) if change else (None, None)
+    change_of_time = change if finding.quantity is TIME else None
 
     def run_fields(at: int | None) -> Json | None:
         names = "date", "label", "commit", "folder"
@@ -149,17 +163,23 @@ def _change_fields(explanation: Explanation) -> Json:
         "series": finding.series.name,
         "kind": change.kind if change else explanation.size,
         "date": runs[finding.settled].date,
-        "before_ms": change and change.before_ms,
-        "after_ms": change and change.after_ms,
-        "change_pct": change and round(change.pct, 2),
-        "change_low_pct": change and round(change.low_pct, 2),
-        "change_high_pct": change and round(change.high_pct, 2),
+        "quantity": finding.quantity.name,
+        "direction": finding.direction,
+        "before": before,
+        "after": after,
+        "before_ms": change_of_time and change_of_time.before,
+        "after_ms": change_of_time and change_of_time.after,
+        "change_pct": change_of_time and round(change_of_time.pct, 2),
+        "change_low_pct": change_of_time and round(change_of_time.low_pct, 2),
+        "change_high_pct": change_of_time and round(change_of_time.high_pct, 2),
         "status": finding.status,
         "acknowledged": finding.acknowledged,
         "undone": finding.undone,
         "machine_may_be_cause": bool(finding.moved_with),
         "last_good": run_fields(finding.last_good),
         "first_bad": run_fields(finding.first),
+        "first_bad_earliest": run_fields(finding.earliest),
+        "first_bad_latest": run_fields(finding.shown),
         "kernels": [move._asdict() | {"how": move.how} for move in causes.kernels or ()],
         "differences": [difference._asdict() for difference in causes.differences or ()],
         "reason": causes.failure,

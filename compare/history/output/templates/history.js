@@ -1,15 +1,41 @@
-// The page is whole without this: it adds the filter, the values under the pointer, and opening a linked change.
+// The page is whole without this: it adds the filter, sorting, the values under the pointer, and opening a link's target.
 const runs = JSON.parse(document.getElementById("runs").textContent);
 const filter = document.getElementById("filter");
 const tip = document.getElementById("tip");
 
-filter.hidden = false;
-filter.addEventListener("input", () => {
-  const words = filter.value.toLowerCase().split(/\s+/);
+// A word that ends in a digit is a whole value, and one that starts with a name a whole name: k=1 is not topk=1024.
+function patternOf(word) {
+  const literal = word.replace(/[^\w]/g, (character) => `\\${character}`);
+  return new RegExp((/^(\d|\w+=)/.test(word) ? "(?<![\\d_]|[a-z](?!\\d))" : "") + literal + (/\d$/.test(word) ? "(?!\\d)" : ""), "i");
+}
+
+function applyFilter() {
+  const patterns = filter.value.split(/\s+/).filter(Boolean).map(patternOf);
   for (const item of document.querySelectorAll("[data-name]")) {
-    item.hidden = !words.every((word) => item.dataset.name.toLowerCase().includes(word));
+    item.hidden = !patterns.every((pattern) => pattern.test(item.dataset.name));
   }
-});
+  for (const part of document.querySelectorAll(".filtered")) part.hidden = !part.querySelector("[data-name]:not([hidden])");
+  const count = document.querySelectorAll(".series:not([hidden])").length;
+  document.getElementById("matches").textContent =
+    !patterns.length ? "" : count ? `${count} of ${document.querySelectorAll(".series").length} series` : "No series matches.";
+}
+filter.hidden = false;
+filter.addEventListener("input", applyFilter);
+addEventListener("pageshow", () => setTimeout(applyFilter));  // after Back, the browser fills the box in again
+
+function sortBy(heading) {
+  const numeric = heading.classList.contains("number");
+  const was = heading.getAttribute("aria-sort");
+  const descending = was ? was === "ascending" : numeric;
+  for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+  const body = heading.closest("table").tBodies[0];
+  const collator = new Intl.Collator(undefined, { numeric: true });
+  const order = (a, b) => (numeric ? a.dataset.value - b.dataset.value : collator.compare(a.textContent, b.textContent));
+  const cell = (row) => row.cells[heading.cellIndex];
+  body.append(...[...body.rows].sort((a, b) => (descending ? -1 : 1) * order(cell(a), cell(b))));
+}
+for (const heading of document.querySelectorAll(".changes th")) heading.addEventListener("click", () => sortBy(heading));
 
 function openChange(hash) {
   const change = document.getElementById(hash.slice(1));
@@ -23,12 +49,12 @@ document.addEventListener("pointermove", (event) => {
   const places = chart?.dataset.runs ? chart.dataset.runs.split(" ") : [];
   tip.hidden = !places.length;
   if (tip.hidden) return;
-  const [left, right, first, last] = chart.dataset.axis.split(" ").map(Number);
-  const x = new DOMPoint(event.clientX, event.clientY).matrixTransform(chart.getScreenCTM().inverse()).x;
-  const time = first + ((x - left) / (right - left)) * (last - first);
+  const [first, last] = chart.dataset.period.split(" ").map(Number);
+  const box = chart.getBoundingClientRect();
+  const time = first + ((event.clientX - box.left) / box.width) * (last - first);
   const distance = (at) => Math.abs(runs[places[at]][0] - time);
   const nearest = places.reduce((best, _, at) => (distance(at) < distance(best) ? at : best), 0);
-  tip.textContent = `${chart.dataset.times.split(" ")[nearest]} ms\n${runs[places[nearest]][1]}`;
+  tip.textContent = `${chart.dataset.values.split(" ")[nearest]} ${chart.dataset.unit}\n${runs[places[nearest]][1]}`;
   tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
   tip.style.top = `${event.clientY + 14}px`;
 });
