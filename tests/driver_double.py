@@ -25,8 +25,8 @@ GEMM_MS = {"ck": 1.0, "rocblas": 2.0, "hipblaslt": 1.5, "mlir": 1.25}
 POINTWISE_MS, PACK_MS, LAUNCH_MS = 0.5, 0.25, 0.125
 BERT_KS = (768, 3072)
 
-_LIST_FLAGS = {"--input-dim", "--fill0", "--fill1"}
-_SINCE = {"--bf16": 12, "--fp8": 9, "--detailed": 10, "--compiled-model": 13}
+_LIST_FLAGS = {"--input-dim", "--fill0", "--fill1", "--load-arg"}
+_SINCE = {"--bf16": 12, "--detailed": 10, "--compiled-model": 13, "--load-arg": 13, "--debug-symbols": 16}
 _VALUE_FLAGS = {"--batch", "-n", "-o", "--compiled-model"}
 _FLAGS = {
     "--onnx",
@@ -59,7 +59,7 @@ def install(folder, rocm="7.2", arch="gfx90a", fault="", branch=False):
 def calls(driver):
     """The arguments and MIGRAPHX_ variables of each launch so far."""
     lines = (driver.parent / "calls.jsonl").read_text().splitlines()
-    return [call for call in map(json.loads, lines) if call["arguments"] != ["--version"]]
+    return [call for call in map(json.loads, lines) if call["arguments"][-1] not in ("--version", "--help")]
 
 
 def rocminfo_text(gpus):
@@ -85,6 +85,8 @@ class Driver:
             file.write(json.dumps({"arguments": arguments, "switches": self.given}) + "\n")
         if arguments == ["--version"]:
             return self.say(version)
+        if arguments[-1] == "--help":
+            return print(*(flag for flag in _FLAGS if self.minor >= _SINCE.get(flag, 0)))
         if self.minor >= 9:
             self.say(f"Running [ {version} ]: {' '.join(sys.argv)}")
         if self.minor in (11, 12):
@@ -152,7 +154,7 @@ class Driver:
         if (
             has_ck
             and self.switch("ENABLE_CK")
-            and ("--fp16" in flags or "gemm" in flags["file"])
+            and ("--fp16" in flags or "--int8" in flags or "gemm" in flags["file"])
             and (k <= 2048 or large_k)
         ):
             return "ck"
@@ -187,13 +189,17 @@ class Driver:
         for k in [shapes["a"][-1]] if "a" in shapes else BERT_KS:
             provider = self.provider(k, flags)
             kernels.append([names[provider], GEMM_MS[provider]])
-            if provider == "ck" and self.fault == "ck-aborts":
+            if provider == "ck" and self.fault == "ck-aborts" and "a" not in shapes:
                 self.abort("compile_ops.cpp:1: benchmark: No valid tuned compilation for gpu::ck_gemm")
+            if provider == "ck" and self.arch.startswith("gfx1"):
+                self.abort("compile_ops.cpp:1: add_compiles: No solutions provided for gpu::ck_gemm")
             if quant and provider == "rocblas" and self.minor <= 8:
                 kernels.append(["gpu::int8_gemm_pack_b", PACK_MS])
         return {"shapes": shapes, "kernels": [*kernels, ["add_kernel", POINTWISE_MS]]}
 
     def compile(self, flags):
+        if self.fault == "tunes-slowly":
+            self.tune_one_more()
         if self.fault == "hangs":
             if os.fork() == 0:  # as the real one starts compiler processes
                 with open(f"{self.folder}/child.pid", "w") as file:  # noqa: PTH123
@@ -206,6 +212,19 @@ class Driver:
         program = self.build(flags)
         with open(flags["-o"], "w") as file:  # noqa: PTH123
             json.dump(program, file)
+
+    def tune_one_more(self):
+        """Of two problems. A pending one is saved as null, and is never tuned by a compile that loads it."""
+        path = self.switch("PROBLEM_CACHE", first=11, truthy=False)
+        with open(path) as file:  # noqa: PTH123
+            known = {problem["problem"]: solution for problem, solution in json.load(file)}
+        todo = [k for k in BERT_KS if k not in known]
+        known |= dict(zip(todo, [7, None], strict=False))
+        if self.switch("TRACE_BENCHMARKING"):
+            with open(path, "w") as file:  # noqa: PTH123
+                json.dump([[{"name": "gpu::ck_gemm", "problem": k}, won] for k, won in known.items()], file)
+        if None in known.values():
+            time.sleep(120)
 
     def verify(self, flags):
         print(*self.listing(self.build(flags))[0], sep="\n")

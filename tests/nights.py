@@ -22,5 +22,3 @@ def save_model(path, window=1):
     graph = helper.make_graph(nodes, "net", [x], [y], [weights])
     path.parent.mkdir(exist_ok=True)
     onnx.save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)]), path)
-
-

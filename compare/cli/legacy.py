@@ -85,7 +85,7 @@ def _bert_run(model: str, options: "Options") -> "PlannedRun":
         f"{CK} unfused": "ck,large-k=on,fuse=off",
         CK: "ck,large-k=on",
     }
-    backends = [f"migraphx:{spec},check=off,label={label}" for label, spec in sides.items()]
+    backends = [f"migraphx:{spec},rest=fp16,check=off,label={label}" for label, spec in sides.items()]
     workload = ModelWorkload(model, [1, 64], ModelOptions(seq=384))
     return PlannedRun(workload, replace(options, backends=backends, precisions=["int8", "fp16"]))
 

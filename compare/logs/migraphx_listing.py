@@ -14,6 +14,8 @@ from compare.logs.migraphx_names import CODE_OBJECT, DETAIL, classify, without_d
 _RETURN = re.compile(r"^.*= @return\([^)]*\)")
 _TIMED = re.compile(rf" = ([@\w:]*\w)(.*) -> (?:(\w+), \{{([\d, ]*)\}})?.*: ({NUMBER})ms, \S+%\s*$")
 _SIZES = re.compile(r" -> \w+, \{([\d, ]+)\}")
+# `--debug-symbols` puts the names of an instruction's ONNX nodes before its time.
+_NODES = re.compile(r"(?<=[\d}\]]) # (.*)(?=: \S+ms, \S+%\s*$)")
 _SYMBOL = re.compile(r"symbol_name=(\w+)")
 
 
@@ -22,6 +24,7 @@ class Row(NamedTuple):
     time_ms: float
     calls: int | None
     shape: str = ""  # MxNxK
+    nodes: tuple[str, ...] = ()
 
 
 class _Instruction(NamedTuple):
@@ -30,6 +33,7 @@ class _Instruction(NamedTuple):
     operands: list[str]
     data_type: str
     sizes: list[int]
+    nodes: tuple[str, ...]
 
 
 def summarised(listing: list[str]) -> list[Row]:
@@ -37,39 +41,47 @@ def summarised(listing: list[str]) -> list[Row]:
     return _added_up(Row(each.group, each.time_ms, 1) for each in _instructions(listing))
 
 
-def with_gemms_told_apart(rows: list[Row], listing: list[str]) -> list[Row]:
-    """Split each GEMM row by shape, and take out of `ref::op` the GEMMs that drivers after ROCm 7.2 fold in."""
+def told_apart(rows: list[Row], listing: list[str]) -> list[Row]:
+    """Split each row by its ONNX nodes, if the listing names them, and each GEMM row by shape.
+
+    That also takes out of `ref::op` what drivers after ROCm 7.2 fold into it.
+    """
     lines = {label[-1]: line for line in listing if (label := line.partition(" = ")[0].split())}
-    detailed = bool(DETAIL.search(rows[0].name))
-    gemms: dict[str, list[Row]] = defaultdict(list)  # by the Summary row that holds them
+    detailed, names_nodes = bool(DETAIL.search(rows[0].name)), any(" # " in line for line in listing)
+    parts: dict[str, list[Row]] = defaultdict(list)  # by the Summary row that holds them
     names = {row.name for row in rows}
-    for gemm in _instructions(line for line in listing if "dot" in line or "gemm" in line):
-        if classify(gemm.group)[0] != "gemm":
+    for each in _instructions(line for line in listing if names_nodes or "dot" in line or "gemm" in line):
+        category = classify(each.group)[0]
+        if category != "gemm" and not names_nodes:
             continue
-        operands = [_sizes(lines.get(label, "")) for label in gemm.operands]
+        operands = [_sizes(lines.get(label, "")) for label in each.operands]
         detail = (
-            f"<{gemm.data_type}({', '.join('x'.join(map(str, sizes)) for sizes in operands)})>" * detailed
+            f"<{each.data_type}({', '.join('x'.join(map(str, sizes)) for sizes in operands)})>" * detailed
         )
-        name = gemm.group + detail
+        name = each.group + detail
         holder = "ref::op" + detail if name not in names and name.startswith("ref::") else name
-        gemms[holder].append(Row(name, gemm.time_ms, 1, _gemm_shape(operands, gemm.sizes)))
-    return [part for row in rows for part in _split(row, gemms.get(row.name, []))]
+        shape = _gemm_shape(operands, each.sizes) if category == "gemm" else ""
+        # A folded constant names all that went into it, which would join unrelated layers.
+        parts[holder].append(Row(name, each.time_ms, 1, shape, () if category == "overhead" else each.nodes))
+    return [part for row in rows for part in _split(row, parts.get(row.name, []))]
 
 
-def _split(row: Row, gemms: list[Row]) -> list[Row]:
-    if not gemms or row.calls is None:
+def _split(row: Row, listed: list[Row]) -> list[Row]:
+    if not listed or row.calls is None:
         return [row]
-    parts, listed_ms = _added_up(gemms), sum(gemm.time_ms for gemm in gemms)
-    if len(gemms) == row.calls and math.isclose(listed_ms, row.time_ms, rel_tol=1e-4) and listed_ms:
+    parts, listed_ms = _added_up(listed), sum(each.time_ms for each in listed)
+    if len(listed) == row.calls and math.isclose(listed_ms, row.time_ms, rel_tol=1e-4) and listed_ms:
         return [part._replace(time_ms=part.time_ms / listed_ms * row.time_ms) for part in parts]
-    if without_detail(row.name) == "ref::op" and len(gemms) < row.calls and listed_ms <= row.time_ms:
-        return [*parts, Row(row.name, row.time_ms - listed_ms, row.calls - len(gemms))]
+    if without_detail(row.name) == "ref::op" and len(listed) < row.calls and listed_ms <= row.time_ms:
+        return [*parts, Row(row.name, row.time_ms - listed_ms, row.calls - len(listed))]
     return [row]
 
 
 def _instructions(lines: Iterable[str]) -> Iterable[_Instruction]:
     for line in lines:
-        match = _TIMED.search(_RETURN.sub("", line) if "@return" in line else line)
+        own = _RETURN.sub("", line) if "@return" in line else line
+        named = _NODES.search(own) if " # " in own else None
+        match = _TIMED.search(own[: named.start()] + own[named.end() :] if named else own)
         if not match or not is_duration(time_ms := float(match[5])):  # a branch that never ran has nan
             continue
         operator, rest = match[1], match[2]
@@ -78,7 +90,8 @@ def _instructions(lines: Iterable[str]) -> Iterable[_Instruction]:
         elif operator.startswith("@"):
             operator = operator.partition(":")[0]
         operands = rest[rest.rfind("(") + 1 : -1].split(",")
-        yield _Instruction(operator, time_ms, operands, match[3] or "", sizes_in(match[4] or ""))
+        nodes = tuple(named[1].split(", ")) if named else ()
+        yield _Instruction(operator, time_ms, operands, match[3] or "", sizes_in(match[4] or ""), nodes)
 
 
 def _gemm_shape(operands: list[list[int]], result: list[int]) -> str:
@@ -90,10 +103,10 @@ def _gemm_shape(operands: list[list[int]], result: list[int]) -> str:
 
 
 def _added_up(rows: Iterable[Row]) -> list[Row]:
-    times: dict[tuple[str, str], list[float]] = defaultdict(list)
+    times: dict[tuple[str, str, tuple[str, ...]], list[float]] = defaultdict(list)
     for row in rows:
-        times[row.name, row.shape].append(row.time_ms)
-    return [Row(name, sum(group), len(group), shape) for (name, shape), group in times.items()]
+        times[row.name, row.shape, row.nodes].append(row.time_ms)
+    return [Row(name, sum(group), len(group), shape, nodes) for (name, shape, nodes), group in times.items()]
 
 
 def _sizes(line: str) -> list[int]:

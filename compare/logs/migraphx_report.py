@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from compare.files.value_types import is_duration, is_time
 from compare.logs.logged import LoggedRun, model_name
-from compare.logs.migraphx_listing import Row, summarised, with_gemms_told_apart
+from compare.logs.migraphx_listing import Row, summarised, told_apart
 from compare.logs.migraphx_names import CONTAINERS, classify
 from compare.logs.provider_times import PROVIDER_NAMES
 from compare.records import Cell, Kernel
@@ -77,13 +77,13 @@ def _kernels(report: Report, notes: list[str]) -> list[Kernel]:
     if not rows:
         rows = summarised(report.listing)
     elif report.listing:
-        rows = with_gemms_told_apart(rows, report.listing)
+        rows = told_apart(rows, report.listing)
     kernels = []
-    for name, time_ms, count, shape in rows:
+    for name, time_ms, count, shape, nodes in rows:
         if name.partition("<")[0] in CONTAINERS:
             notes.append(f"'{name}' is left out of the kernels: its time repeats that of its body")
         else:
-            kernels.append(Kernel(name, *classify(name), count, time_ms, shape=shape))
+            kernels.append(Kernel(name, *classify(name), count, time_ms, list(nodes), shape))
     return kernels
 
 

@@ -33,6 +33,7 @@ class Job:
     error_floor: float | None = None
     # For a spec with `keep-float=`: a source node for each node that it lowers, by which that can be kept.
     lowered: Sequence[str] = ()
+    cold_build_s: float | None = None  # where another program has built it already
 
     @classmethod
     def of(cls, runner: Callable[[Config], Runner], config: Config) -> "Job":
@@ -59,6 +60,7 @@ class Backend(ABC, Generic[Problem]):
     keys: ClassVar[Mapping[str, KeyParser]] = {}
     runtimes: ClassVar[Sequence[str]] = ()  # the modules that its worker needs, and that a user may lack
     first_build_s: ClassVar[float] = 0.0  # how long it may take to build its kernels, on its first use
+    least_case_s: ClassVar[float] = 0.0  # what a case takes it whatever the budget
     loads_programs: ClassVar[bool] = False  # it runs a model's PyTorch program, and not its ONNX file
 
     # Whether its runner takes our inputs and hands back outputs. If not, no reference is made for it.

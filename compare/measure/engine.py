@@ -212,7 +212,12 @@ class _Attempt:
 
     def _read_costs(self, process: int) -> None:
         """Before any profiler adds its own. Another program's costs are not those of our worker."""
-        for side in (side for side in self._pool.sides if not side.is_external):
+        for side in self._pool.sides:
+            if side.is_external:
+                add_samples(
+                    side.measurement, (process, 0), Readings(None if process else side.job.cold_build_s)
+                )
+                continue
             with side.guarded(), self._pool.turn(side):
                 readings = Readings(**vars(side.ask(Requests.costs)))
                 if self._device_of(side).kind != "cpu":

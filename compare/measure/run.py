@@ -29,6 +29,7 @@ from compare.store.run_folder import RunFolder
 
 RunProgress = Callable[[int, float, str], None]  # a case's index, then as in Engine.measure
 Say = Callable[[str], None]
+_LONG_RUN_S = 120
 
 
 @dataclass
@@ -152,7 +153,11 @@ class PlannedRun(BaseRun):
         )
 
     def measure(self, folder: RunFolder, progress: RunProgress, say: Say) -> None:
-        session = self.new_session(folder.logs, say)
+        session, left = self.new_session(folder.logs, say), len(self.cases) - len(folder.committed)
+        if (least_s := left * sum(side.backend.least_case_s for side in self.backends)) > _LONG_RUN_S:
+            say(
+                f"These {left:,} cases take at least {least_s / 60:,.0f} minutes, and their compiling on top."
+            )
         try:
             for index, case in enumerate(self.cases):
                 if case.name not in folder.committed:

@@ -262,7 +262,7 @@ class ModelWorkload(Workload[ModelProblem]):
             )
 
     def _own_model(self, case: Case) -> OpenedModel:
-        steps = [(step.phase, step.context) for step in self._steps]
+        steps: list[object] = [(step.phase, step.context) for step in self._steps]
         return self._models[steps.index((case.columns["phase"], case.columns["context"])) if steps else 0]
 
     def _model_of(self, case: Case, spec: Spec) -> OpenedModel:

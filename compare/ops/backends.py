@@ -67,7 +67,7 @@ class OpBackend(Backend[Problem]):
         config = op_config(problem, on_gpu, threads_of(spec, machine), solution)
         job = self.runner_job(problem, config)
         if self.checks_host_memory and not on_gpu:
-            _require_host_memory(problem.operand_bytes)
+            require_host_memory(problem.operand_bytes)
         if "threads" in self.keys:
             job.facts["threads"] = config["threads"]
         job.facts["on_gpu"], job.own_worker = on_gpu, self.needs_own_worker(spec)
@@ -215,7 +215,7 @@ def _interprets_triton(spec: Spec) -> bool:
     return {**os.environ, **spec.env}.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y")
 
 
-def _require_host_memory(call_bytes: int) -> None:
+def require_host_memory(call_bytes: int) -> None:
     needed, free = _CHECK_OVERHEAD * call_bytes, free_memory_bytes()
     if needed > free:
         raise Unsupported(

@@ -28,6 +28,11 @@ class Graph:
         self._inputs.append(self._helper.make_tensor_value_info(name, self.element(dtype), sizes))
         return name
 
+    def input_types(self) -> dict[str, Any]:
+        """As numpy types."""
+        as_numpy = self._helper.tensor_dtype_to_np_dtype
+        return {value.name: as_numpy(value.type.tensor_type.elem_type) for value in self._inputs}
+
     def output(self, value: str, name: str, dtype: str, sizes: Sizes = None) -> None:
         """`value` comes from the last node, and takes that name."""
         results = self._nodes[-1].output

@@ -19,7 +19,7 @@ def aiter_table(analysis: Analysis) -> list[Row]:
         timed = [(summary.time.value, summary.measurement) for summary in case.summaries if summary.time]
         timed.sort(key=lambda pair: pair[0])
         time_ms, row = next(
-            ((ms, side.facts[ROW_FACT]) for ms, side in timed if ROW_FACT in side.facts), (0, {})
+            ((ms, side.facts[ROW_FACT]) for ms, side in timed if ROW_FACT in side.facts), (0, None)
         )
         if row:
             # As text, a ksplit of -1 would be quoted like a formula.

@@ -17,6 +17,8 @@ from pathlib import Path
 from compare.errors import StepFailed, StepTimeout
 
 TIMEOUT_SHARE = 0.95  # of --timeout: just before the engine's, so that the message names the program's log
+# On newer GPUs rocBLAS hands GEMMs on to hipBLASLt, unless it is told not to.
+ONLY_ROCBLAS = {"ROCBLAS_USE_HIPBLASLT": "0"}
 _LEAST_TIMING_S = 0.1
 _MOST_ITERATIONS = 5000
 # Leads the program's process group, and ends that group if we die first: our death closes its stdin.

@@ -4,7 +4,9 @@ import pytest
 from saved_logs import ROWS, perf_log, perf_report
 
 from compare.errors import InputError
+from compare.logs.migraphx_log import read_reports
 from compare.logs.migraphx_names import classify
+from compare.logs.migraphx_report import to_run
 
 KERNELS = {name: time_ms for name, time_ms, _ in ROWS}
 
@@ -200,3 +202,26 @@ def test_summaries_without_headings_do_not_merge(read):
     before, after = row("gemm", 6) + row("pooling", 2), row("mlir_dot", 5) + row("pooling", 3)
     found = [entry.measurement.profiles[0].kernels for entry in read(f"old:\n{before}new:\n{after}")]
     assert [[kernel.time_ms for kernel in kernels] for kernels in found] == [[6, 2], [5, 3]]
+
+
+def test_debug_symbols_tie_each_kernel_to_its_onnx_nodes():
+    gemm = "gpu::code_object[code_object=64,symbol_name=mlir_dot_add,global=64,](x,@1) -> half_type, {4, 8}, {8, 1}"
+    log = f"""x = @param:x -> half_type, {{4, 8}}, {{8, 1}}: 0.001ms, 1%
+@1 = @literal{{ ... }} -> half_type, {{8, 8}}, {{8, 1}} # /0/MatMul, /1/MatMul: 0.001ms, 1%
+@2 = {gemm} # /0/Add, /0/MatMul: 1ms, 25%
+@3 = {gemm} # /1/Add, odd -> name: 3ms, 75%
+@4 = @return(@3) # @output_0:y
+Summary:
+gpu::code_object::mlir_dot_add: 4ms / 2 = 2ms, 99%
+@literal: 0.001ms / 1 = 0.001ms, 1%
+@param: 0.001ms / 1 = 0.001ms, 1%
+
+Total time: 3.9ms
+"""
+    (report,) = read_reports(log)
+    assert [(k.time_ms, k.nodes, k.shape) for k in to_run(report).kernels] == [
+        (1, ["/0/Add", "/0/MatMul"], "4x8x8"),
+        (3, ["/1/Add", "odd -> name"], "4x8x8"),
+        (0.001, [], ""),
+        (0.001, [], ""),
+    ]

@@ -15,6 +15,7 @@ from driver_double import calls
 from onnx import TensorProto, helper, save
 
 from compare.backends.migraphx.driver import driver_path
+from compare.backends.migraphx.sides import default_sides
 from compare.backends.migraphx.worker.runner import MigraphxRunner
 from compare.devices import rocm
 from compare.devices.machine import Machine
@@ -119,11 +120,12 @@ def test_the_command_lines_and_the_cache(install, measure, monkeypatch, tmp_path
     monkeypatch.setenv("MIGRAPHX_ENABLE_CK", "1")
     outcome = measure("migraphx:rocblas,args=-n 7", precision="int8")
     compiling, *_, timing = calls(driver)
+    assert "ROCBLAS_USE_HIPBLASLT=0" in outcome.facts["command"]
     assert compiling["switches"] == timing["switches"] == {"MIGRAPHX_DISABLE_MLIR": "1"}
     assert compiling["arguments"][1].endswith("my $(model); x.onnx")
     assert " ".join(compiling["arguments"][2:-1]) == (
         "--input-dim @input_ids 2 8 @mask 2 8 @types 2 8 @pixels 2 3 --fill1 input_ids --fill1 mask --fill0 types "
-        "--onnx --batch 2 --gpu --fp16 --int8 --exhaustive-tune -o"
+        "--onnx --batch 2 --gpu --int8 --exhaustive-tune -o"
     )
     assert timing["arguments"][-2:] == ["-n", "7"]
     assert outcome.facts["substituted_inputs"] == {
@@ -197,10 +199,8 @@ def test_one_configuration_never_has_two_names(install, measure):
     install("5.7")
     assert "same configuration as migraphx:rocblas" in measure("migraphx:rocblas", "migraphx:default")[1]
     install("7.2", "other", fault="built-without-ck")
-    assert "ignored MIGRAPHX_ENABLE_CK=1" in measure("migraphx:rocblas", "migraphx:ck")[1]
-    assert measure("migraphx:ck").notes.startswith(
-        "the driver ignored MIGRAPHX_ENABLE_CK=1 | no CK kernel ran"
-    )
+    rocblas, ck = measure("migraphx:rocblas", "migraphx:rocblas,env.MIGRAPHX_ENABLE_CK=1")
+    assert (rocblas.notes, ck.partition(": ")[2]) == ("", "the driver ignored MIGRAPHX_ENABLE_CK=1")
 
 
 def test_a_switch_that_only_running_reads_is_not_called_ignored(install, measure):
@@ -240,7 +240,7 @@ def test_failures_quote_the_driver_name_the_log_and_cache_nothing(
     with pytest.raises(StepFailed, match=reason) as caught:
         measure(spec)
     assert "migraphx-driver compile" in (tmp_path / str(caught.value).rpartition("see ")[2]).read_text()
-    assert not list(tmp_path.glob("cache/**/*.mxr"))
+    assert len(list(tmp_path.glob("cache/**/*.mxr"))) == (fault == "ck-aborts")  # CK's trial
 
 
 def wait_until(condition):
@@ -323,3 +323,26 @@ def test_each_side_records_its_own_gpu(install, measure):
     integrated, discrete = measure("migraphx:rocblas", "migraphx:rocblas,env.HIP_VISIBLE_DEVICES=1")
     assert (integrated.facts["arch"], discrete.facts["arch"], discrete.notes) == ("gfx1036", "gfx1100", "")
     assert "HIP_VISIBLE_DEVICES=1 selects gfx1100" in integrated.notes
+
+
+def test_a_compile_that_is_killed_keeps_what_it_has_tuned(install, measure):
+    install(fault="tunes-slowly")
+    with pytest.raises(StepTimeout, match="The next run goes on from the 1 tuned so far"):
+        measure("migraphx", timeout_s=1.5)
+    assert measure("migraphx", timeout_s=10).time_ms > 0
+
+
+@pytest.mark.parametrize(
+    ("rocm", "settings", "presets"),
+    [
+        ("6.3", {"arch": "gfx942"}, ["rocblas", "ck"]),
+        ("7.2", {"arch": "gfx1100"}, ["rocblas", "hipblaslt", "mlir"]),
+        ("7.2", {"fault": "built-without-ck"}, ["rocblas", "hipblaslt", "mlir"]),
+    ],
+)
+def test_ck_is_a_default_side_only_where_a_trial_runs(install, measure, monkeypatch, rocm, settings, presets):
+    install(rocm, **settings)
+    monkeypatch.setattr(Machine, "has_amd_gpu", True)
+    assert default_sides(Machine(), with_ck=["rocblas", "ck"]) == [f"migraphx:{name}" for name in presets]
+    if "ck" not in presets:
+        assert measure("migraphx:ck").startswith("CK does not run with this driver on gfx")

@@ -10,8 +10,7 @@ from ort_models import parse
 from scipy.special import erf
 
 from compare.diff.entries import read_entries
-from compare.ops.gemm.migraphx import write_model
-from compare.ops.gemm.onnx_graph import input_shapes
+from compare.ops.gemm.onnx_graph import input_shapes, migraphx_graph
 from compare.ops.gemm.problem import GemmProblem
 
 
@@ -107,7 +106,7 @@ def test_without_a_driver_nothing_is_written(cli, tmp_path):
 )
 def test_the_gemm_model_computes_its_problem(tmp_path, precision, layout, epilogue):
     problem, rng = GemmProblem(2, 3, 4, 5, precision, layout, epilogue), np.random.default_rng(0)
-    write_model(problem, layout, tmp_path / "gemm.onnx")
+    (tmp_path / "gemm.onnx").write_bytes(migraphx_graph(problem, layout).serialized())
     types = {"a": np.int8, "b": np.int8, "bias": np.float16} if precision == "int8" else {}
     inputs = {
         name: rng.integers(-2, 3, shape).astype(types.get(name, np.float32))
@@ -117,9 +116,7 @@ def test_the_gemm_model_computes_its_problem(tmp_path, precision, layout, epilog
         inputs[name].swapaxes(1, 2) if way == "t" else inputs[name]
         for name, way in zip("ab", layout, strict=True)
     )
-    expected = a.astype(float) @ b * inputs.get("a_scale", 1) * inputs.get("b_scale", 1) + inputs.get(
-        "bias", 0
-    )
+    expected = a.astype(float) @ b * inputs.get("scale", 1) + inputs.get("bias", 0)
     if problem.approximates_gelu:
         expected *= (1 + np.tanh(np.sqrt(2 / np.pi) * (expected + 0.044715 * expected**3))) / 2
     elif problem.has_gelu:

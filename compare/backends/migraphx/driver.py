@@ -3,8 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from compare.devices.rocm import find_tool
@@ -21,6 +22,9 @@ ROCM_5_7, ROCM_6_0, ROCM_6_1, ROCM_6_3, ROCM_6_4, ROCM_7_0 = (2, 7), (2, 8), (2,
 _NAME = "migraphx-driver"
 _VERSION = re.compile(r"MIGraphX Version: ((\d+)\.(\d+)\S*)")
 _VERSION_TIMEOUT_S = 60
+_FLAG = re.compile(r"--[a-z][\w-]*")
+_INITIALISED = re.compile(r"calling init: (.+)")
+_LIBRARY_STEM = "libmigraphx"
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,20 @@ class Driver:
     path: str
     version_text: str
     version: Version
-    # The sizes and times of its files. A developer's rebuild changes these and often not the version.
-    build: tuple[tuple[str, int, int], ...]
+    flags: frozenset[str]  # of `compile`, as its help lists them
+    libraries: list[str]  # that it was seen to load, its loader among them
+    folders: list[Path]  # where its libraries should be, if none was seen
+
+    def library(self, name: re.Pattern[str]) -> str | None:
+        return next((file for file in self.libraries if name.match(Path(file).name)), None)
+
+    @cached_property
+    def build(self) -> list[tuple[str, int, int]]:
+        """The sizes and times of its files. A developer's rebuild changes these and often not the version."""
+        seen = (Path(file).parent for file in self.libraries if Path(file).name.startswith(_LIBRARY_STEM))
+        found = (file for folder in {*seen, *self.folders} for file in folder.glob(f"{_LIBRARY_STEM}*.so*"))
+        files = sorted({file.resolve() for file in (Path(self.path), *found) if file.exists()})
+        return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 def driver_path(environment: Mapping[str, str] = os.environ) -> str | None:
@@ -53,14 +69,16 @@ def find_driver(chosen: str | None, environment: Mapping[str, str]) -> Driver:
         )
     with ScratchFolder() as folder:
         try:
-            log = folder / "version.log"
-            output = plain(
-                run_program([path, "--version"], log, _VERSION_TIMEOUT_S, inherited=environment).output
+            log, tracing = folder / "version.log", {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(folder / "ld")}
+            output, usage = (
+                plain(run_program([path, *words], log, _VERSION_TIMEOUT_S, tracing, environment).output)
+                for words in (["--version"], ["compile", "--help"])
             )
         except StepFailed as error:
             raise InputError(
                 f"cannot use {path}: {str(error).partition(';')[0]}. Name a working {_NAME}."
             ) from None
+        libraries = _libraries_in(folder.glob("ld.*"))
     match = _VERSION.search(output)
     if match is None:
         said = output.strip().partition("\n")[0][:300] or "nothing"
@@ -70,16 +88,17 @@ def find_driver(chosen: str | None, environment: Mapping[str, str]) -> Driver:
     version = int(match[2]), int(match[3])
     if version < ROCM_5_7:
         raise InputError(f"{path} is MIGraphX {match[1]}. Use 2.7 (ROCm 5.7) or later.")
-    return Driver(path, match[1], version, _build_files(Path(path).resolve(), environment))
-
-
-def _build_files(program: Path, environment: Mapping[str, str]) -> tuple[tuple[str, int, int], ...]:
-    prefix = program.parent.parent
+    prefix = Path(path).resolve().parent.parent
     folders = [prefix / "lib", prefix / "lib/migraphx/lib"]
     folders += [Path(folder) for folder in environment.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
-    libraries = {
-        file.resolve() for folder in folders for file in folder.glob("libmigraphx*.so*") if file.exists()
-    }
-    return tuple(
-        (str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in (program, *sorted(libraries))
-    )
+    return Driver(path, match[1], version, frozenset(_FLAG.findall(usage)), libraries, folders)
+
+
+def _libraries_in(traces: Iterable[Path]) -> list[str]:
+    """glibc's loader lists the libraries of each program that it starts, and a wrapper is a program too."""
+    for trace in traces:
+        for program in trace.read_text(errors="surrogateescape").split("transferring control:"):
+            libraries = [str(Path(file).absolute()) for file in _INITIALISED.findall(program)]
+            if any(Path(file).name.startswith(_LIBRARY_STEM) for file in libraries):
+                return libraries
+    return []

@@ -1,4 +1,4 @@
-"""What the MIGraphX back end for models and the one for GEMMs share. Parent side."""
+"""What the MIGraphX back end for models and those for ops share. Parent side."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -8,12 +8,15 @@ from typing import ClassVar
 from weakref import WeakKeyDictionary
 
 from compare import privacy
-from compare.backends.migraphx import programs
+from compare.analysis.statistics import MIN_ROUNDS
 from compare.backends.migraphx.driver import ROCM_6_1, ROCM_7_0, find_driver
-from compare.backends.migraphx.programs import Program
+from compare.backends.migraphx.library import Library
+from compare.backends.migraphx.programs import Compiler, Program
+from compare.backends.migraphx.sides import ck_refusal, left_out_ck
 from compare.backends.migraphx.switches import BRANCH_SWITCHES, PRESETS, preset_switches
+from compare.backends.migraphx.worker.c_api import ProgramFile
 from compare.backends.migraphx.worker.commands import Commands
-from compare.backends.migraphx.worker.runner import MigraphxConfig, MigraphxRunner
+from compare.backends.migraphx.worker.runner import LEAST_TIMING_S, MigraphxConfig, MigraphxRunner
 from compare.cache import key_hash
 from compare.devices import rocm
 from compare.devices.machine import Machine
@@ -22,9 +25,13 @@ from compare.logs.migraphx_names import classify
 from compare.logs.provider_times import PROVIDER_NAMES
 from compare.measure.backend import Backend, Job, Problem
 from compare.measure.context import Context
-from compare.measure.spec import KeyParser, Spec, on_off, one_of, program
+from compare.measure.spec import KeyParser, Spec, existing_file, on_off, one_of, program
 from compare.records import Json
-from compare.worker.program import TIMEOUT_SHARE, split_flags
+from compare.worker.program import ONLY_ROCBLAS, TIMEOUT_SHARE, split_flags
+from compare.worker.runner import Check
+
+# Runs a program in the library under those switches, and returns the fields of a Check.
+Judge = Callable[[ProgramFile, dict[str, str]], Json]
 
 
 @dataclass
@@ -33,17 +40,23 @@ class Source:
 
     name: str
     path: str
-    content_hash: str
+    content_hash: str  # also of what it is calibrated on
     shapes: dict[str, list[int]]
     fills: dict[str, int]
     batch: int
     precision_flags: list[str] = field(default_factory=list)
+    is_int8: bool = False
+    # As in Commands.
+    arguments: dict[str, str] = field(default_factory=dict)
+    calibration: dict[str, str] = field(default_factory=dict)
+    quantized: str | None = None
 
 
 class DriverBackend(Backend[Problem]):
     presets = PRESETS
     keys: ClassVar[Mapping[str, KeyParser]] = {
         "driver": program,
+        "library": existing_file,
         "target": one_of("gpu", "cpu", "ref"),
         "tune": on_off,
         "verify": on_off,
@@ -53,6 +66,8 @@ class DriverBackend(Backend[Problem]):
     }
     # Whether a side still runs when the provider that its preset names took none of its GEMMs.
     allows_fallback: ClassVar[bool] = True
+    announces_compiling: ClassVar[bool] = True
+    least_case_s = (1 + MIN_ROUNDS) * LEAST_TIMING_S  # a launch to warm up, and one for each round
     # For each run: the first spec that came to each configuration.
     _first_specs: ClassVar[WeakKeyDictionary[Context, dict[str, Spec]]] = WeakKeyDictionary()
 
@@ -64,6 +79,8 @@ class DriverBackend(Backend[Problem]):
             )
         environment = {**os.environ, **spec.env}
         self.driver = find_driver(spec.options.get("driver"), environment)
+        self.library = Library(self.driver, spec)
+        self.takes_arguments = "--load-arg" in self.driver.flags
         self.beside_other_runtimes = any(other.name != spec.name for other in all_specs)
         self._on_gpu = self.uses_gpu(spec, machine)
         self._gpu = rocm.current_gpu(environment) if self._on_gpu else None
@@ -76,38 +93,54 @@ class DriverBackend(Backend[Problem]):
             raise InputError(
                 f"-b {spec.text}: {error}, and {found}. Choose another preset or driver."
             ) from None
+        self._ck_refusal: str | None = None
+        self._notes += left_out_ck(spec, all_specs, machine)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
-        return spec.options.get("target", "gpu") == "gpu"
+        return _target(spec) == "gpu"
 
-    def driver_job(self, spec: Spec, source: Source, context: Context) -> Job:
-        """Compile, or find in the cache, and refuse a configuration that is not what its name says."""
-        commands = self._commands(spec, source, context)
-        # An unknown GPU may be any GPU, so its programs stay with this host.
-        gpu = [self._gpu.arch, self._gpu.name] if self._gpu else context.machine.host
-        setting = {
-            "content": source.content_hash,
-            "version": self.driver.version_text,
-            "build": self.driver.build,
-            "gpu": gpu,
-        }
+    def require_provider(self, spec: Spec, context: Context) -> None:
+        """Before any long work."""
+        if spec.preset == "ck" and self._ck_refusal is None:
+            log = context.log_file(f"ck-trial.{spec.label}")
+            self._ck_refusal = ck_refusal(self.driver, context.machine, _target(spec), spec.env, log)
+        if self._ck_refusal:
+            raise Unsupported(self._ck_refusal)
+
+    def compiler(self, context: Context) -> Compiler:
+        return Compiler.on(self.driver, self._gpu, context.machine, context.say)
+
+    def driver_job(self, spec: Spec, source: Source, context: Context, judge: Judge) -> Job:
+        """Compile, or find in the cache; refuse a configuration that is not what its name says; check its outputs."""
+        commands, compiler = self._commands(spec, source, context), self.compiler(context)
 
         def build(commands: Commands) -> Program:
-            step = "Compiling and tuning" if commands.tune else "Compiling"
-            return programs.compiled(
-                commands, setting, lambda: self.announce(context, f"{step} {source.name} for {spec.label}")
-            )
+            what = f"{source.name} for {spec.label}"
+            return compiler.compiled(commands, source.content_hash, what, self.announces_compiling)
 
-        self._refuse_second_name(spec, commands, setting, context, [])
+        self._refuse_second_name(spec, commands, source, context, [])
         built = build(commands)
         _refuse_idle_keys(spec, commands, built, build)
-        self._refuse_second_name(spec, commands, setting, context, built.unused_switches)
+        self._refuse_second_name(spec, commands, source, context, built.unused_switches)
         if not self.allows_fallback and spec.preset in PROVIDER_NAMES and self._on_gpu:
             _refuse_fallback(spec.preset, built)
-        return self._job(spec, commands, built)
+        check = Check(checked="unchecked")
+        if spec.check and (refusal := self.library.refusal(context)):
+            check.note = refusal
+        elif spec.check:
+            check = Check(**judge(_program_file(spec, commands, built.path), commands.switches))
+        job = self._job(spec, commands, built, check, source.is_int8)
+        job.cold_build_s = built.cold_build_s
+        if check.checked == "checked":
+            job.facts["library"] = self.library.path
+            if not built.path:
+                job.notes.append(
+                    "MIGraphX cannot load this program, so each launch and the check compiled it"
+                )
+        return job
 
-    def announce(self, context: Context, step: str) -> None:
-        context.say(f"{step}. The program is kept for later runs.")
+    def source_file(self, spec: Spec, source: Source, context: Context) -> ProgramFile:
+        return _program_file(spec, self._commands(spec, source, context), None)
 
     def _commands(self, spec: Spec, source: Source, context: Context) -> Commands:
         own = {name: value for name, value in spec.env.items() if name.startswith("MIGRAPHX_")}
@@ -115,26 +148,35 @@ class DriverBackend(Backend[Problem]):
             switch: "1" for key, (value, switch) in BRANCH_SWITCHES.items() if spec.options.get(key) is value
         }
         common, for_perf = _split_arguments(spec.options.get("args", []))
+        naming = ["--debug-symbols"] if "--debug-symbols" in self.driver.flags else []
         return Commands(
             driver=self.driver.path,
             model=source.path,
             shapes=source.shapes,
             fills=source.fills,
-            common_flags=["--batch", str(source.batch), f"--{spec.options.get('target', 'gpu')}", *common],
+            common_flags=["--batch", str(source.batch), f"--{_target(spec)}", *naming, *common],
             precision_flags=source.precision_flags,
             perf_flags=for_perf,
             tune=spec.options.get("tune", True),
-            switches=self._preset_switches | from_keys | _less(own, ["MIGRAPHX_DRIVER"]),
+            switches=_less(self._preset_switches, list(spec.env))
+            | from_keys
+            | _less(own, ["MIGRAPHX_DRIVER"]),
             environment=_less(spec.env, list(own)),
             log=str(context.log_file(f"{source.name[-60:]}.{spec.label}")),
             timeout_s=context.timeout_s * TIMEOUT_SHARE,
+            arguments=source.arguments,
+            calibration=source.calibration,
+            quantized=source.quantized,
         )
 
     def _refuse_second_name(
-        self, spec: Spec, commands: Commands, setting: Json, context: Context, unused: list[str]
+        self, spec: Spec, commands: Commands, source: Source, context: Context, unused: list[str]
     ) -> None:
-        effective = _less(commands.switches, [switch.partition("=")[0] for switch in unused])
-        key = key_hash(programs.configuration(replace(commands, switches=effective), setting))
+        effective = _less(
+            commands.switches, [*(switch.partition("=")[0] for switch in unused), *ONLY_ROCBLAS]
+        )
+        compared = replace(commands, switches=effective)
+        key = key_hash(self.compiler(context).configuration(compared, source.content_hash))
         first = self._first_specs.setdefault(context, {}).setdefault(key, spec)
         if _requested(first) != _requested(spec):
             cause = (
@@ -144,7 +186,7 @@ class DriverBackend(Backend[Problem]):
             )
             raise Unsupported(f"it is the same configuration as {first.label}: {cause}")
 
-    def _job(self, spec: Spec, commands: Commands, built: Program) -> Job:
+    def _job(self, spec: Spec, commands: Commands, built: Program, check: Check, is_int8: bool) -> Job:
         notes = list(self._notes)
         if built.unused_switches:
             notes.append(f"the driver ignored {', '.join(built.unused_switches)}")
@@ -155,7 +197,7 @@ class DriverBackend(Backend[Problem]):
         verify_flags = self._verify_flags(commands, built) if spec.options.get("verify") else None
         if spec.options.get("verify") and verify_flags is None:
             notes.append(
-                "unchecked: verify skips 8-bit quantization, and this driver cannot be given the program instead"
+                "verify did not run: it skips 8-bit quantization, and this driver cannot be given the program instead"
             )
         gpu_name = (self._gpu.name or self._arch) if self._gpu else "unknown AMD GPU"
         config: MigraphxConfig = {
@@ -163,9 +205,11 @@ class DriverBackend(Backend[Problem]):
             "program": built.path,
             "rough_ms": built.rough_ms,
             "preset": spec.preset,
+            "is_int8": is_int8,
             "version": self.driver.version_text,
             "arch": self._arch,
             "gpu_name": gpu_name if self._on_gpu else None,
+            "check": asdict(check),
             "verify_flags": verify_flags,
             "announces_success": self.driver.version >= ROCM_6_1,
         }
@@ -185,8 +229,23 @@ class DriverBackend(Backend[Problem]):
         sixteen_bit = [flag for flag in commands.precision_flags if flag.endswith("16")]
         if self.driver.version >= ROCM_7_0 and built.path:
             return [*sixteen_bit, "--compiled-model", built.path]
-        tuning = ["--exhaustive-tune"] if commands.tune else []
-        return [*sixteen_bit, *tuning] if sixteen_bit == commands.precision_flags else None
+        return [*sixteen_bit, *commands.tuning_flags] if sixteen_bit == commands.precision_flags else None
+
+
+def _target(spec: Spec) -> str:
+    return spec.options.get("target", "gpu")
+
+
+def _program_file(spec: Spec, commands: Commands, compiled: str | None) -> ProgramFile:
+    saved = compiled or commands.quantized
+    return ProgramFile(
+        path=saved or commands.model,
+        is_onnx=not saved,
+        is_compiled=bool(compiled),
+        shapes=commands.shapes,
+        target=_target(spec),
+        flags=[*commands.precision_flags, *commands.common_flags, *commands.tuning_flags],
+    )
 
 
 def _refuse_idle_keys(

@@ -1,7 +1,8 @@
 """The environment switches and flags that select a GEMM provider and a precision, by driver version."""
 
-from compare.backends.migraphx.driver import ROCM_6_0, ROCM_6_1, ROCM_6_3, ROCM_6_4, Version
+from compare.backends.migraphx.driver import ROCM_6_0, ROCM_6_3, ROCM_6_4, Version
 from compare.errors import Unsupported
+from compare.worker.program import ONLY_ROCBLAS
 
 PRESETS = ("default", "rocblas", "hipblaslt", "ck", "mlir")
 # Only an unreleased branch of MIGraphX reads these. Key -> the value that sets the switch, and the switch.
@@ -11,9 +12,8 @@ _PRECISION_FLAGS: dict[str, tuple[list[str], Version]] = {
     "fp32": ([], (0, 0)),
     "fp16": (["--fp16"], (0, 0)),
     "bf16": (["--bf16"], ROCM_6_4),
-    # What is not quantized to 8 bits runs in fp16.
-    "int8": (["--fp16", "--int8"], (0, 0)),
-    "fp8": (["--fp16", "--fp8"], ROCM_6_1),
+    # With --fp16 as well, MIGraphX casts each int32 sum to fp16 before it scales it, and large sums overflow.
+    "int8": (["--int8"], (0, 0)),
 }
 
 
@@ -21,6 +21,7 @@ def preset_switches(preset: str, version: Version, arch: str) -> dict[str, str]:
     # MLIR is on by default from ROCm 6.0, and takes GEMMs ahead of either BLAS library.
     no_mlir = {"MIGRAPHX_DISABLE_MLIR": "1"} if version >= ROCM_6_0 else {}
     rocblas = no_mlir | ({"MIGRAPHX_SET_GEMM_PROVIDER": "rocblas"} if version >= ROCM_6_4 else {})
+    rocblas |= ONLY_ROCBLAS
     if preset == "rocblas":
         return rocblas
     if preset == "ck":

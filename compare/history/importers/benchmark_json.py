@@ -59,7 +59,7 @@ def _google_readings(context: Json, benchmarks: list[Json]) -> Iterator[Reading]
         name, statistic = (
             _without_statistic(entry["name"]) if "run_type" not in entry else (entry["name"], "")
         )
-        name, statistic = entry.get("run_name", name), entry.get("aggregate_name", statistic)
+        name, statistic = entry.get("run_name") or name, entry.get("aggregate_name", statistic)
         if entry.get("error_occurred"):
             errors[name] = entry.get("error_message", "")
         elif not entry.get("skipped") and statistic in ("", "median", "mean"):

@@ -53,7 +53,7 @@ def input_shapes(problem: GemmProblem, layout: str) -> dict[str, list[int]]:
         "b": [b, k, n] if layout[1] == "n" else [b, n, k],
     }
     if problem.is_scaled:
-        shapes |= {"a_scale": [m, 1], "b_scale": [n]}
+        shapes |= {"scale": [n]}
     return shapes | ({"bias": [n]} if problem.has_bias else {})
 
 
@@ -73,7 +73,7 @@ def migraphx_graph(problem: GemmProblem, layout: str) -> Graph:
     )
     out = node("MatMulInteger" if problem.precision == "int8" else "MatMul", a, b)
     if problem.is_scaled:
-        scaled = node("Mul", node("Mul", node("Cast", out, to=graph.element("fp32")), "a_scale"), "b_scale")
+        scaled = node("Mul", node("Cast", out, to=graph.element("fp32")), "scale")
         out = node("Cast", scaled, to=graph.element(result))
     if problem.has_bias:
         out = node("Add", out, "bias")

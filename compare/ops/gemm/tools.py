@@ -12,7 +12,7 @@ from compare.ops.gemm.worker import tool_runner
 from compare.ops.program_backend import ProgramBackend
 from compare.ops.worker.program_runner import ITERATIONS
 from compare.records import Cell
-from compare.worker.program import split_flags
+from compare.worker.program import ONLY_ROCBLAS, split_flags
 
 _BLAS_TYPES = {"fp32": "f32_r", "fp16": "f16_r", "bf16": "bf16_r", "int8": "i8_r", "int32": "i32_r"}
 
@@ -110,7 +110,7 @@ class _BlasBench(Tool):
 class RocblasBench(_BlasBench):
     program_name = "rocblas-bench"
     # On newer GPUs rocBLAS would hand its GEMMs to hipBLASLt.
-    variables: ClassVar[Mapping[str, str]] = {"ROCBLAS_USE_HIPBLASLT": "0"}
+    variables: ClassVar[Mapping[str, str]] = ONLY_ROCBLAS
 
     def arguments(self, spec: Spec, problem: GemmProblem, verify: bool) -> list[object]:
         function = "gemm_strided_batched_ex" if problem.b > 1 else "gemm_ex"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from compare.backends.migraphx.driver import driver_path
+from compare.backends.migraphx.sides import default_sides
 from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.files.table import Row
@@ -100,9 +100,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
         return cls(recipe["shapes"], recipe["choices"], recipe["profile"], rule)
 
     def default_backends(self, machine: Machine) -> list[str]:
-        if machine.has_amd_gpu and driver_path():
-            return ["migraphx:rocblas", "migraphx:ck"]
-        return super().default_backends(machine)
+        return default_sides(machine, with_ck=("rocblas", "ck")) or super().default_backends(machine)
 
     def op_cases(self, precisions: Sequence[str]) -> list[Case]:
         known = known_backends(self.kind, self.backends)

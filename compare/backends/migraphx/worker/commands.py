@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from compare.logs.logged import LoggedRun, plain
@@ -29,10 +30,14 @@ class Commands:
     environment: dict[str, str]  # the spec's other variables
     log: str
     timeout_s: float
+    # Files for --load-arg, by input. They beat the fills.
+    arguments: dict[str, str] = field(default_factory=dict)
+    calibration: dict[str, str] = field(default_factory=dict)  # in their place, wherever the driver quantizes
+    quantized: str | None = None  # the model after `precision_flags`, where the library has applied them
 
-    def compile(self, program: Path) -> list[str]:
+    def compile(self, program: Path, variables: Mapping[str, str]) -> list[str]:
         """Write the compiled program. Returns the switches that the driver says it never used."""
-        launch, report = self._run("compile", *self._source(), *self._compile_flags(), "-o", str(program))
+        launch, report = self._run("compile", *self._compilation(), "-o", str(program), variables=variables)
         if not program.is_file() or not program.stat().st_size:
             raise launch.failure(f"migraphx-driver wrote no program{_because(report.error)}")
         return report.unused_switches
@@ -40,9 +45,7 @@ class Commands:
     def perf(self, program: str | None, iterations: int) -> LoggedRun:
         """Without a compiled program, the launch compiles the model first."""
         what = (
-            [program, *self._fill_flags(), *self.common_flags]
-            if program
-            else [*self._source(), *self._compile_flags()]
+            [program, *self._inputs(self.arguments), *self.common_flags] if program else self._compilation()
         )
         launch, report = self._run("perf", *what, "-n", str(iterations), *self.perf_flags)
         run = to_run(report)
@@ -58,7 +61,7 @@ class Commands:
 
     def verify(self, flags: list[str], announces_success: bool) -> str:
         """The driver's complaint about its own output, or nothing."""
-        launch, report = self._run("verify", *self._source(), *flags)
+        launch, report = self._run("verify", *self._source(self.arguments), *flags)
         output = plain(launch.output)
         if "FAILED:" in output:
             findings = re.findall(r"(?:RMS Error|Max diff|Shape mismatch|Non finite number).*", output)
@@ -72,14 +75,19 @@ class Commands:
 
     def in_one_step(self) -> str:
         """The command that compiles and times this configuration, for use by hand."""
-        return command_line(
-            [self.driver, "perf", *self._source(), *self._compile_flags(), *self.perf_flags], self.switches
-        )
+        words = [self.driver, "perf", *self._source({}), *self.precision_flags, *self.tuning_flags]
+        return command_line([*words, *self.perf_flags], self.switches)
 
-    def _compile_flags(self) -> list[str]:
-        return [*self.precision_flags, *(["--exhaustive-tune"] if self.tune else [])]
+    @property
+    def tuning_flags(self) -> list[str]:
+        return ["--exhaustive-tune"] if self.tune else []
 
-    def _source(self) -> list[str]:
+    def _compilation(self) -> list[str]:
+        if self.quantized:
+            return [self.quantized, *self._inputs(self.arguments), *self.common_flags, *self.tuning_flags]
+        return [*self._source(self.calibration or self.arguments), *self.precision_flags, *self.tuning_flags]
+
+    def _source(self, arguments: Mapping[str, str]) -> list[str]:
         # List flags swallow every word up to the next flag, so the model comes first and other flags follow.
         sizes = [
             word for name, shape in self.shapes.items() if shape for word in (f"@{name}", *map(str, shape))
@@ -87,21 +95,22 @@ class Commands:
         return [
             self.model,
             *(["--input-dim", *sizes] if sizes else []),
-            *self._fill_flags(),
+            *self._inputs(arguments),
             "--onnx",
             *self.common_flags,
         ]
 
-    def _fill_flags(self) -> list[str]:
-        return [word for name, value in self.fills.items() for word in (f"--fill{value}", name)]
+    def _inputs(self, arguments: Mapping[str, str]) -> list[str]:
+        fills = [word for name, value in self.fills.items() for word in (f"--fill{value}", name)]
+        return fills + [word for name, file in arguments.items() for word in ("--load-arg", f"@{name}", file)]
 
-    def _run(self, *arguments: str) -> tuple[Launch, Report]:
+    def _run(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[Launch, Report]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("MIGRAPHX_")}
         launch = run_program(
             [self.driver, *arguments],
             Path(self.log),
             self.timeout_s,
-            self.switches,
+            {**variables, **self.switches},
             inherited | self.environment,
         )
         reports = read_reports(launch.output) or [Report()]

@@ -1,6 +1,7 @@
 """Times a compiled program: each round is one launch of `migraphx-driver perf`. Worker side."""
 
 import math
+import re
 from dataclasses import replace
 from typing import TypedDict
 
@@ -10,8 +11,9 @@ from compare.records import Json, Kernel
 from compare.worker.runner import Check, Description, Runner, cpu_name
 
 # A launch starts on an idle GPU and warms up with one call, so a short one would time the clocks rising.
-_LEAST_TIMING_S = 0.5
+LEAST_TIMING_S = 0.5
 _MOST_ITERATIONS = 2000
+_ON_INTEGERS = re.compile("quant_(dot|gemm|conv)")
 
 
 class MigraphxConfig(TypedDict):
@@ -19,9 +21,11 @@ class MigraphxConfig(TypedDict):
     program: str | None
     rough_ms: float
     preset: str
+    is_int8: bool  # a quantized model, whose products may yet run in float
     version: str
     arch: str
     gpu_name: str | None
+    check: Json  # the fields of Check: what the judge made of the program's outputs
     verify_flags: list[str] | None
     announces_success: bool
 
@@ -40,17 +44,20 @@ class MigraphxRunner(Runner):
         self.launch(0.0)
 
     def launch(self, seconds: float) -> list[float]:
-        wanted = max(seconds, _LEAST_TIMING_S) * 1e3 / self.config["rough_ms"]
+        wanted = max(seconds, LEAST_TIMING_S) * 1e3 / self.config["rough_ms"]
         run = self._commands.perf(self.config["program"], min(math.ceil(wanted), _MOST_ITERATIONS))
         assert run.total_ms is not None
         self._launched.append(run.kernels)
         return [run.total_ms]
 
     def check(self) -> Check:
-        if self.config["verify_flags"] is None:
-            return Check(checked="unchecked")
+        check = Check(**self.config["check"])
+        if self.config["verify_flags"] is None or check.fault:
+            return check
         fault = self._commands.verify(self.config["verify_flags"], self.config["announces_success"])
-        return Check(fault=fault, checked="self-checked")
+        return replace(
+            check, fault=fault, checked="checked" if check.checked == "checked" else "self-checked"
+        )
 
     def profile(self, calls: int) -> list[Kernel]:
         """Every launch also times each instruction, in runs of its own, so those times are handed out."""
@@ -64,7 +71,11 @@ class MigraphxRunner(Runner):
         kernels = [replace(k, time_ms=k.time_ms / len(profiles)) for profile in profiles for k in profile]
         facts = {"versions": {"migraphx": self.config["version"]}}
         columns = provider_columns(kernels) | {"arch": self.config["arch"] or None}
-        return Description(provider_notes(self.config["preset"], kernels), facts, columns)
+        description = Description(provider_notes(self.config["preset"], kernels), facts, columns)
+        if kernels and self.config["is_int8"]:  # CK's kernels do not name their type
+            on_integers = [k for k in kernels if k.provider == "ck" or _ON_INTEGERS.search(k.name)]
+            description.add_simulated_int8(len(on_integers), 0)
+        return description
 
     def device_name(self) -> str:
         return self.config["gpu_name"] or cpu_name()

@@ -5,6 +5,7 @@ Exporters spell masks in many ways, so a mask is known by its values on the case
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -67,7 +68,8 @@ def _values_of(mask: ir.Value, model: ir.Model, batches: Sequence[str]) -> list[
         nodes=[node for node in model.graph if node in nodes],
         initializers=[value for value in read if value.is_initializer()],
     )
-    evaluator = ReferenceEvaluator(ir.to_proto(graph), opsets=dict(model.opset_imports))
+    proto = ir.serde.serialize_graph(graph)  # type: ignore[arg-type]
+    evaluator: Any = ReferenceEvaluator(proto, opsets=dict(model.opset_imports))
     with np.errstate(over="ignore"):  # two masks of the least float add up to -inf
         return [np.array(evaluator.run(None, load_arrays(batch))[0], ndmin=4) for batch in batches]
 
