@@ -1,13 +1,22 @@
 """The command of an op, and the parts from which an op with flags of its own builds one."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Unpack
 
 import click
 
-from compare.cli.measuring import measure, measuring_flags
-from compare.cli.op_flags import OpFlags, field_flags, flag_of, shapes_flag
+from compare.cli.measuring import add_flags, measure, measuring_flags
+from compare.cli.op_flags import (
+    Decorator,
+    FromModelFlags,
+    OpFlags,
+    field_flags,
+    flag_of,
+    from_model_flags,
+    shapes_flag,
+)
 from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.measure.registry import choose_backends
@@ -27,14 +36,24 @@ def command_of(kind: str) -> click.Command:
         return resolve(f"compare.cli.{kind}:command")
     op = workload_of(kind)
 
-    @click.command(help=help_of(op))
-    @field_flags(op.problem_type)
-    @shapes_flag(op.problem_type)
-    @measuring_flags(op.problem_type.precisions().among)
-    def command(**flags: Unpack[OpFlags]) -> int:
-        return measure(op(shapes_of(op, flags), overriding(op, flags["choices"])), flags)
+    def command(**flags: Unpack[FromModelFlags]) -> int:
+        choices = dict(overriding(op, flags["choices"]))
+        if flags.get("from_model") is None:
+            refuse_model_sizes(flags)
+            return measure(op(shapes_of(op, flags), choices), flags)
+        # `batch` and `seq` then size the model, and other grids would stand beside it.
+        grid = [flag for flag in grid_flags(op, flags["choices"]) if flag != "--seq"]
+        require_one_source([*grid[:1], *["--shapes"] * bool(flags["shapes"]), "--from-model"])
+        shapes = model_shapes(op, flags, choices.pop("batch", ()), flags["choices"].get("seq", [None]))
+        return measure(op(shapes, choices), flags)
 
-    return command
+    decorators: list[Decorator] = [
+        field_flags(op.problem_type),
+        shapes_flag(op.problem_type),
+        *[from_model_flags(op.has_phases)] * bool(op.model_reader),
+        measuring_flags(op.problem_type.precisions().among),
+    ]
+    return click.command(help=help_of(op))(add_flags(decorators, command))
 
 
 def help_of(op: Op, more: str = "") -> str:
@@ -59,9 +78,32 @@ def require_one_source(flags: list[str]) -> None:
         raise InputError(f"{flags[0]} and {flags[1]} both choose the shapes. Keep one.")
 
 
-def refuse_phases(phases: Sequence[str], contexts: Sequence[int]) -> None:
-    if phases or contexts:
+def refuse_model_sizes(
+    flags: FromModelFlags, seq: int | None = None, named: str = "--dim and --shape"
+) -> None:
+    """For a command line without --from-model."""
+    if seq or flags.get("dims") or flags.get("input_shapes"):
+        raise InputError(f"{named} size a model. Add --from-model; for a table of shapes, use --shapes.")
+    if flags.get("phases") or flags.get("contexts"):
         raise InputError("--phase and --context size a model. Add --from-model.")
+
+
+def model_shapes(
+    op: Op, flags: FromModelFlags, batches: Sequence[int], seqs: Sequence[int | None]
+) -> list[Shape]:
+    from compare.model.problem import ModelOptions
+    from compare.ops.from_model import ModelQuery
+    from compare.render.terminal import new_console, say
+
+    shapes, tell = [], partial(say, new_console(stderr=True))
+    for seq in dict.fromkeys(seqs):
+        options = ModelOptions(seq=seq, dims=flags["dims"], shapes=flags["input_shapes"])
+        phases, contexts = flags.get("phases", ()), flags.get("contexts", ())
+        query = ModelQuery(
+            str(flags["from_model"]), batches, options, flags["timeout"], tell, phases, contexts
+        )
+        shapes += resolve(op.model_reader)(query)
+    return shapes
 
 
 def shapes_of(op: Op, flags: OpFlags) -> list[Shape]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NotRequired
 
 import click
 
 from compare.cli.measuring import SharedFlags, add_flags
+from compare.cli.model_flags import dim_flag, phase_flags, shape_flag
 from compare.cli.types import SIZES
 from compare.ops.problem import Choice, Number, OpProblem, Size, Switch
 from compare.ops.shape_files import required_columns
@@ -18,6 +19,25 @@ Decorator = Callable[[Any], Any]
 class OpFlags(SharedFlags):
     choices: Choices  # all that `field_flags` were given
     shapes: tuple[str, ...]
+
+
+class FromModelFlags(OpFlags):
+    from_model: str | None
+    phases: NotRequired[tuple[str, ...]]
+    contexts: NotRequired[list[int]]
+    dims: dict[str, int]
+    input_shapes: dict[str, list[int]]
+
+
+def from_model_flags(has_phases: bool) -> Decorator:
+    text = "Take the shapes from a model: a name, a file, a config.json or hf:ID."
+    flags = [
+        click.option("--from-model", metavar="MODEL", help=text),
+        *[phase_flags] * has_phases,
+        dim_flag("With --from-model: a named dimension."),
+        shape_flag("With --from-model: an input's shape."),
+    ]
+    return partial(add_flags, flags)
 
 
 tuned_file_flag = click.option(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from compare.graphs.source_graph import read_graph
-from compare.graphs.table import SourceNode, product_cost, scope_in_name, shape_text
+from compare.graphs.table import Layer, SourceNode, product_cost, scope_in_name, shape_text
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -23,12 +23,7 @@ _LARGEST_SHAPE_OPERAND = 8192  # elements; larger tensors are weights, whose val
 
 
 def onnx_table(path: str, input_shapes: Shapes) -> list[SourceNode]:
-    model = onnx.load(path, format="protobuf", load_external_data=False)
-    _fix_sizes(model.graph, input_shapes)
-    shapes = _inferred_shapes(model)
-    products = (node for node in model.graph.node if node.op_type in _PRODUCTS | _CONVOLUTIONS)
-    if not all(node.output[0] in shapes for node in products):
-        shapes |= _shapes_after_folding(model)
+    model, shapes = _with_shapes(path, input_shapes)
     return [
         SourceNode(
             named.name,
@@ -39,6 +34,34 @@ def onnx_table(path: str, input_shapes: Shapes) -> list[SourceNode]:
         )
         for named, node in zip(read_graph(path).nodes, model.graph.node, strict=True)
     ]
+
+
+def onnx_layers(path: str, input_shapes: Shapes) -> list[Layer]:
+    model, shapes = _with_shapes(path, input_shapes)
+    return [
+        Layer(
+            node.op_type,
+            node.domain.removeprefix("ai.onnx"),
+            list(node.input),
+            list(node.output),
+            {name: shapes[name] for name in (*node.input, *node.output) if name in shapes},
+            {
+                each.name: list(each.ints) or each.s.decode(errors="replace") or each.i
+                for each in node.attribute
+            },
+        )
+        for node in model.graph.node
+    ]
+
+
+def _with_shapes(path: str, input_shapes: Shapes) -> tuple[onnx.ModelProto, dict[str, list[int]]]:
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    _fix_sizes(model.graph, input_shapes)
+    shapes = _inferred_shapes(model)
+    products = (node for node in model.graph.node if node.op_type in _PRODUCTS | _CONVOLUTIONS)
+    if not all(node.output[0] in shapes for node in products):
+        shapes |= _shapes_after_folding(model)
+    return model, shapes
 
 
 def _fix_sizes(graph: onnx.GraphProto, input_shapes: Shapes) -> None:

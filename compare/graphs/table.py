@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from compare.records import CaseResult, Measurement
 
@@ -18,6 +18,28 @@ class SourceNode(NamedTuple):
     output: str = ""  # the shape of its first output, as in 1x384x768
     gemm: str = ""  # MxNxK, or BxMxNxK for a batch of products
     flops: int = 0  # of products, convolutions and attention; 0 if unknown
+
+
+class Layer(NamedTuple):
+    """A node with all that sizes it, from which an op reads its problem. It is not stored."""
+
+    op: str
+    domain: str
+    inputs: list[str]  # an empty name is one that was left out
+    outputs: list[str]
+    shapes: dict[str, list[int]]  # of those of them that are known
+    attributes: dict[str, Any]  # whole numbers, lists of them, and text
+
+    def has(self, position: int) -> bool:
+        return any(self.inputs[position : position + 1])
+
+    def shape(self, position: int) -> list[int]:
+        """Of an input; empty if it is unknown or left out."""
+        return self.shapes.get(self.inputs[position], []) if self.has(position) else []
+
+    @property
+    def output_shape(self) -> list[int]:
+        return self.shapes.get(self.outputs[0], [])
 
 
 def form_of(measurement: Measurement) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from compare.records import Cell, Kernel
 
 PROVIDER_NAMES = {"ck": "CK", "rocblas": "rocBLAS", "hipblaslt": "hipBLASLt", "mlir": "MLIR"}
+LIBRARY_NAMES = PROVIDER_NAMES | {"miopen": "MIOpen"}  # which runs no GEMMs
 
 
 def provider_times(kernels: Iterable[Kernel], categories: tuple[str, ...] = ("gemm",)) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -29,9 +30,10 @@ from compare.plugins import WorkerModule, entry_of
 from compare.worker.runner import TimerName
 
 if TYPE_CHECKING:
-    from compare.ops.worker import custom_runner, ort_runner, torch_device
+    from compare.ops.worker import custom_runner, ort_operators, ort_runner, torch_device
 else:
     custom_runner = WorkerModule("compare.ops.worker.custom_runner")
+    ort_operators = WorkerModule("compare.ops.worker.ort_operators")
     ort_runner = WorkerModule("compare.ops.worker.ort_runner")
     torch_device = WorkerModule("compare.ops.worker.torch_device")
 
@@ -52,6 +54,10 @@ class OpBackend(Backend[Problem]):
     def solution(self, spec: Spec, problem: Problem, machine: Machine) -> str | None:
         return spec.options.get("sol")
 
+    def host_bytes(self, spec: Spec, problem: Problem) -> int:
+        """What a call holds on a CPU."""
+        return problem.operand_bytes
+
     def runner_job(self, problem: Problem, config: OpConfig) -> Job:
         """For a runner that needs more than `config`."""
         return Job.of(self.runner, config)
@@ -67,7 +73,7 @@ class OpBackend(Backend[Problem]):
         config = op_config(problem, on_gpu, threads_of(spec, machine), solution)
         job = self.runner_job(problem, config)
         if self.checks_host_memory and not on_gpu:
-            require_host_memory(problem.operand_bytes)
+            require_host_memory(self.host_bytes(spec, problem))
         if "threads" in self.keys:
             job.facts["threads"] = config["threads"]
         job.facts["on_gpu"], job.own_worker = on_gpu, self.needs_own_worker(spec)
@@ -209,6 +215,13 @@ class OrtGraph(OrtBackend[Problem]):
     def runner_job(self, problem: Problem, config: OpConfig) -> Job:
         model = self._graph(problem).encoded()
         return Job.of(ort_runner.GraphRunner, GraphConfig(**config, operands=self._operands, model=model))
+
+
+class ProvenOrtGraph(OrtGraph[Problem]):
+    """It also tells which operators the graph came to."""
+
+    def runner_job(self, problem: Problem, config: OpConfig) -> Job:
+        return replace(super().runner_job(problem, config), runner=entry_of(ort_operators.ProvenGraphRunner))
 
 
 def _interprets_triton(spec: Spec) -> bool:

@@ -28,6 +28,7 @@ class MigraphxGraph(DriverBackend[Problem]):
     `graph` may have symbolic sizes, and may raise Unsupported.
     """
 
+    allows_fallback = False
     announces_compiling = False  # a sweep compiles for every shape, and its progress bar says enough
 
     def __init__(self, operands: OperandsMaker[Problem], graph: Callable[[Problem], Graph]) -> None:

@@ -5,7 +5,7 @@ and of results, and a part of the case's name.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import Any, ClassVar, Self, get_type_hints
@@ -14,6 +14,7 @@ from compare.records import Case, Cell
 
 ITEM_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "uint8": 1, "fp8": 1, "int32": 4}
 FLOATS = ("fp32", "fp16", "bf16")
+IMPLIED = -1  # the default of a field that follows from the others
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,15 @@ class OpProblem(ABC):
     kind: ClassVar[str]
     precision: str
 
+    def __post_init__(self) -> None:
+        for name, value in self.implied():
+            if getattr(self, name) == IMPLIED:
+                object.__setattr__(self, name, value)
+
+    def implied(self) -> Iterator[tuple[str, int]]:
+        """The value of each field whose default is IMPLIED. A later one may follow from an earlier one."""
+        return iter(())
+
     @property
     def flops(self) -> int:
         """0 if only memory bounds it."""
@@ -166,7 +176,8 @@ class OpProblem(ABC):
     def words(self) -> dict[str, str]:
         """Those of its case's name, by field. They name series in users' histories, so they never change."""
         axes = self.axes().items()
-        return {name: axis.word(name, getattr(self, name), self.default_of(name)) for name, axis in axes}
+        words = {name: axis.word(name, getattr(self, name), self.default_of(name)) for name, axis in axes}
+        return words | {name: "" for name, value in self.implied() if getattr(self, name) == value}
 
     def in_precision(self, precision: str) -> Self:
         return type(self)(**vars(self) | {"precision": precision})

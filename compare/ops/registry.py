@@ -17,6 +17,8 @@ OPS = {
     "gemm": Op("compare.ops.gemm.workload:GemmWorkload", "Sweep GEMM shapes and derive a dispatch rule."),
     "moe": Op("compare.ops.moe.workload:MoeWorkload", "Compare fused mixture-of-experts layers."),
     "topk": Op("compare.ops.topk.workload:TopkWorkload", "Sweep row-wise top-k."),
+    "attention": Op("compare.ops.attention.workload:AttentionWorkload", "Compare attention kernels."),
+    "conv": Op("compare.ops.conv.workload:ConvWorkload", "Compare convolution kernels."),
 }
 
 

@@ -8,7 +8,7 @@ from compare.errors import InputError, unknown
 from compare.files.limits import refuse_too_many
 from compare.files.shipped import data_folder
 from compare.files.table import Aliases, Row, Table
-from compare.ops.problem import Axis, Choice, OpProblem, Precision, Size, Switch
+from compare.ops.problem import IMPLIED, Axis, Choice, OpProblem, Precision, Size, Switch
 
 # The fields of a problem that were stated. The rest come from the flags or their defaults.
 Shape = dict[str, Any]
@@ -87,7 +87,11 @@ def note(text: str) -> None:
 
 
 def stated(problem_type: type[OpProblem], row: Row, skip: Collection[str] = ()) -> Shape:
-    values = {name: _value(row, name, axis) for name, axis in problem_type.axes().items() if name not in skip}
+    values = {
+        name: _value(row, name, axis)
+        for name, axis in problem_type.axes().items()
+        if name not in skip and (problem_type.default_of(name) != IMPLIED or row.text(name))
+    }
     return {name: value for name, value in values.items() if value is not None}
 
 

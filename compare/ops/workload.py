@@ -46,6 +46,9 @@ class OpWorkload(Workload[Problem], Generic[Problem]):
     problem_type: ClassVar[type[Any]]
     operands: ClassVar[Callable[..., Operands]]  # makes them of PyTorch's tensors, for `-b custom`
     tuned_format: ClassVar[Format]  # of an op that `compare tune` searches
+    # For --from-model: "module:function", which makes shapes of a ModelQuery. As text, since it is slow to import.
+    model_reader: ClassVar[str] = ""
+    has_phases: ClassVar[bool] = False  # its shapes differ between a language model's prefill and decode
     # Fields, from the outermost loop to the innermost. Those that are not named come before.
     loops: ClassVar[Sequence[str]] = ("shapes",)
     fresh_processes = False
@@ -132,7 +135,12 @@ class OpWorkload(Workload[Problem], Generic[Problem]):
         return f"{self.kind} runs in {', '.join(self.problem_type.precisions().among)}. Choose one of them."
 
     def op_cases(self, precisions: Sequence[str]) -> list[Case]:
-        return [problem.case() for problem in self.problems(precisions, self.on_gpu)]
+        cases: dict[Problem, Case] = {}
+        for problem, shape, _ in self.combinations(precisions, self.on_gpu):
+            if problem not in cases:
+                cases[problem] = problem.case()
+                cases[problem].columns.update({"count": shape["count"]} if "count" in shape else {})
+        return list(cases.values())
 
     def problems(self, precisions: Sequence[str], on_gpu: bool) -> list[Problem]:
         return list(dict.fromkeys(problem for problem, _, _ in self.combinations(precisions, on_gpu)))

@@ -99,6 +99,8 @@ _COLUMN_CHECKS = {
     "gemm": type_check(dict.fromkeys("bmnk", Size)),
     "moe": type_check(dict.fromkeys(("tokens", "hidden_size", "inter_size", "experts", "topk"), Size)),
     "topk": type_check(dict.fromkeys(("rows", "cols", "k"), Size)),
+    "attention": type_check(dict.fromkeys(("batch", "seq", "kv_seq"), Size)),
+    "conv": type_check(dict.fromkeys(("in_channels", "out_channels", "height"), Size)),
 }
 
 

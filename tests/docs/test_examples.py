@@ -26,7 +26,7 @@ from compare.errors import InputError
 
 COMMAND = re.compile(r"(?:^|(?<=[\s/]))(?:perf-)?compare(?= )(.*)", re.MULTILINE)
 SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "2>&1"}
-OPS = ("gemm", "moe", "topk")
+OPS = ("gemm", "moe", "topk", "attention", "conv")
 NEEDS_MORE_THAN_A_CPU = {"-b", "--mp", "--devices", "--ray", "--from-model", "--tuned-file"}
 
 

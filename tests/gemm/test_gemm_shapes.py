@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from compare.errors import InputError
 from compare.measure.spec import parse_spec
 from compare.model.problem import ModelOptions
+from compare.ops.from_model import ModelQuery
 from compare.ops.gemm.model_gemms import model_shapes
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.shape_files import named_sets
@@ -121,13 +122,13 @@ def test_an_onnx_file_gives_its_products_with_epilogues_and_counts(tmp_path):
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8),
         tmp_path / "m.onnx",
     )
-    found = cases(model_shapes(str(tmp_path / "m.onnx"), [3], ModelOptions(), 600, print))
+    found = cases(model_shapes(ModelQuery(str(tmp_path / "m.onnx"), [3], ModelOptions(), 600, print)))
     counts = {case.name: case.columns["count"] for case in found}
     assert counts == {"gemm b=1 m=15 n=16 k=16 fp32": 2, "gemm b=1 m=15 n=64 k=16 fp32 gelu": 1}
 
 
 def test_beside_triton_a_model_is_also_listed_as_the_torch_back_end_runs_it():
-    shapes = model_shapes("bert-tiny", [4], ModelOptions(), 600, print)
+    shapes = model_shapes(ModelQuery("bert-tiny", [4], ModelOptions(), 600, print))
     written = {case.name.removeprefix("gemm "): case.columns["count"] for case in cases(shapes)}
     assert written["b=1 m=128 n=64 k=64 fp32 bias"] == 8 and written["b=8 m=32 n=32 k=32 fp32"] == 4
     assert all(written.values())

@@ -116,6 +116,25 @@ def test_ops(run):
         True
     ] * 3
 
+    attention = (
+        "--batch",
+        2,
+        "--heads",
+        4,
+        "--kv-heads",
+        2,
+        "--seq",
+        9,
+        "--head-size",
+        8,
+        "--causal",
+        "--padded",
+    )
+    conv = "--in-channels", 4, "--out-channels", 6, "--height", 7, "--groups", 2, "--stride", 2, "--bias"
+    for op, flags, layouts in (("attention", attention, "bhsd bshd"), ("conv", conv, "nchw nhwc")):
+        rows = run(op, *flags, *(f"--layout={layout}" for layout in layouts.split()), out=op)
+        assert [error_of(row) < 1e-5 for row in rows] == [True, True]
+
 
 def test_ck_is_skipped_with_the_cause(run):
     _, ck = run("gemm", "--m", 8, "--n", 8, "--k", 8, sides=(REF, "migraphx:ck,target=ref"))

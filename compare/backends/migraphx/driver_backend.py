@@ -22,11 +22,11 @@ from compare.devices import rocm
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
 from compare.logs.migraphx_names import classify
-from compare.logs.provider_times import PROVIDER_NAMES
+from compare.logs.provider_times import LIBRARY_NAMES
 from compare.measure.backend import Backend, Job, Problem
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, existing_file, on_off, one_of, program
-from compare.records import Json
+from compare.records import Category, Json
 from compare.worker.program import ONLY_ROCBLAS, TIMEOUT_SHARE, split_flags
 from compare.worker.runner import Check
 
@@ -53,7 +53,7 @@ class Source:
 
 
 class DriverBackend(Backend[Problem]):
-    presets = PRESETS
+    presets: ClassVar[Sequence[str]] = PRESETS
     keys: ClassVar[Mapping[str, KeyParser]] = {
         "driver": program,
         "library": existing_file,
@@ -64,7 +64,8 @@ class DriverBackend(Backend[Problem]):
         "large-k": on_off,
         "fuse": on_off,
     }
-    # Whether a side still runs when the provider that its preset names took none of its GEMMs.
+    contested: ClassVar[Category] = "gemm"  # the kernels whose provider a preset names
+    # Whether a side still runs when that provider took none of them.
     allows_fallback: ClassVar[bool] = True
     announces_compiling: ClassVar[bool] = True
     least_case_s = (1 + MIN_ROUNDS) * LEAST_TIMING_S  # a launch to warm up, and one for each round
@@ -87,7 +88,9 @@ class DriverBackend(Backend[Problem]):
         self._arch = self._gpu.arch if self._gpu else ""
         self._notes = rocm.gpu_notes(environment) if self._on_gpu else []
         try:
-            self._preset_switches = preset_switches(spec.preset, self.driver.version, self._arch)
+            self._preset_switches = preset_switches(
+                spec.preset, self.driver.version, self._arch, self.contested
+            )
         except Unsupported as error:
             found = f"{self.driver.path} is {self.driver.version_text}"
             raise InputError(
@@ -122,8 +125,8 @@ class DriverBackend(Backend[Problem]):
         built = build(commands)
         _refuse_idle_keys(spec, commands, built, build)
         self._refuse_second_name(spec, commands, source, context, built.unused_switches)
-        if not self.allows_fallback and spec.preset in PROVIDER_NAMES and self._on_gpu:
-            _refuse_fallback(spec.preset, built)
+        if not self.allows_fallback and spec.preset in LIBRARY_NAMES and self._on_gpu:
+            _refuse_fallback(spec.preset, built, self.contested)
         check = Check(checked="unchecked")
         if spec.check and (refusal := self.library.refusal(context)):
             check.note = refusal
@@ -204,7 +207,7 @@ class DriverBackend(Backend[Problem]):
             "commands": asdict(commands),
             "program": built.path,
             "rough_ms": built.rough_ms,
-            "preset": spec.preset,
+            "preset": spec.preset if self.contested == "gemm" else "default",  # for the notes on GEMMs
             "is_int8": is_int8,
             "version": self.driver.version_text,
             "arch": self._arch,
@@ -263,14 +266,14 @@ def _refuse_idle_keys(
             )
 
 
-def _refuse_fallback(preset: str, built: Program) -> None:
-    takers = {provider for category, provider in map(classify, built.kernel_calls) if category == "gemm"}
+def _refuse_fallback(preset: str, built: Program, contested: Category) -> None:
+    takers = {provider for category, provider in map(classify, built.kernel_calls) if category == contested}
     if preset not in takers:
         others = (
-            ", ".join(PROVIDER_NAMES.get(provider, provider) for provider in sorted(takers))
-            or "other kernels"
+            ", ".join(LIBRARY_NAMES.get(provider, provider) for provider in sorted(takers)) or "other kernels"
         )
-        raise Unsupported(f"no {PROVIDER_NAMES[preset]} kernel ran: MIGraphX gave this GEMM to {others}")
+        work = contested.replace("gemm", "GEMM")
+        raise Unsupported(f"no {LIBRARY_NAMES[preset]} kernel ran: MIGraphX gave this {work} to {others}")
 
 
 def _requested(spec: Spec) -> object:

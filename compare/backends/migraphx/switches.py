@@ -2,11 +2,13 @@
 
 from compare.backends.migraphx.driver import ROCM_6_0, ROCM_6_3, ROCM_6_4, Version
 from compare.errors import Unsupported
+from compare.records import Category
 from compare.worker.program import ONLY_ROCBLAS
 
 PRESETS = ("default", "rocblas", "hipblaslt", "ck", "mlir")
 # Only an unreleased branch of MIGraphX reads these. Key -> the value that sets the switch, and the switch.
 BRANCH_SWITCHES = {"large-k": (True, "MIGRAPHX_USE_LARGE_K"), "fuse": (False, "MIGRAPHX_DISABLE_CK_FUSION")}
+_MLIR_OPS = {"gemm": "dot,fused", "attention": "attention,dot,fused", "convolution": "convolution,fused"}
 
 _PRECISION_FLAGS: dict[str, tuple[list[str], Version]] = {
     "fp32": ([], (0, 0)),
@@ -17,7 +19,7 @@ _PRECISION_FLAGS: dict[str, tuple[list[str], Version]] = {
 }
 
 
-def preset_switches(preset: str, version: Version, arch: str) -> dict[str, str]:
+def preset_switches(preset: str, version: Version, arch: str, contested: Category = "gemm") -> dict[str, str]:
     # MLIR is on by default from ROCm 6.0, and takes GEMMs ahead of either BLAS library.
     no_mlir = {"MIGRAPHX_DISABLE_MLIR": "1"} if version >= ROCM_6_0 else {}
     rocblas = no_mlir | ({"MIGRAPHX_SET_GEMM_PROVIDER": "rocblas"} if version >= ROCM_6_4 else {})
@@ -28,9 +30,11 @@ def preset_switches(preset: str, version: Version, arch: str) -> dict[str, str]:
         return rocblas | {"MIGRAPHX_ENABLE_CK": "1"}
     if preset == "hipblaslt":
         return no_mlir | _hipblaslt(version, arch)
+    if preset == "miopen":
+        return no_mlir
     if preset == "mlir":
         return (
-            {"MIGRAPHX_MLIR_USE_SPECIFIC_OPS": "dot,fused"}
+            {"MIGRAPHX_MLIR_USE_SPECIFIC_OPS": _MLIR_OPS[contested]}
             if version >= ROCM_6_0
             else {"MIGRAPHX_ENABLE_MLIR": "1"}
         )

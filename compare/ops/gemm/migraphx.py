@@ -10,8 +10,6 @@ from compare.ops.migraphx_backend import MigraphxGraph
 
 
 class MigraphxGemm(MigraphxGraph[GemmProblem]):
-    allows_fallback = False
-
     def __init__(self) -> None:
         super().__init__(StoredOperands, lambda problem: migraphx_graph(problem, model_layout(problem)))
 

@@ -1,24 +1,18 @@
 """The GEMMs of a model, with how often one inference runs each."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from compare.devices.machine import Machine
-from compare.errors import InputError, StepFailed, Unsupported
-from compare.files.scratch import ScratchFolder
+from compare.errors import InputError
 from compare.graphs.source_graph import Graph, Node, read_graph
 from compare.graphs.table import SourceNode
-from compare.measure.context import Context
-from compare.model.configs import find_config, names_config
-from compare.model.dimensions import Dimensions, is_decoder, read_dimensions
+from compare.model.dimensions import Dimensions
 from compare.model.phases import Step
-from compare.model.problem import ModelOptions
-from compare.model.workload import open_model
+from compare.ops.from_model import ModelQuery, SizedGraph, counted
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.shape_files import Shape
-from compare.records import Case
 
+_TABLE = "compare.graphs.onnx_table:onnx_table"
 _INTEGER_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 _PRODUCTS = ("MatMul", "Gemm", *_INTEGER_PRODUCTS)
 _GELU_OPS = {"Gelu": "gelu", "Erf": "gelu", "BiasGelu": "gelu", "FastGelu": "gelu-tanh"}
@@ -32,30 +26,11 @@ class Product:
     has_weights: bool  # its right operand is a constant
 
 
-def model_shapes(
-    name: str,
-    batches: Sequence[int],
-    options: ModelOptions,
-    timeout_s: float,
-    say: Callable[[str], None],
-    phases: Sequence[str] = (),
-    contexts: Sequence[int] = (),
-) -> list[Shape]:
+def model_shapes(query: ModelQuery) -> list[Shape]:
     """Each product as the model has it, and again as the `torch` back end runs it."""
-    if phases or contexts or (names_config(name) and is_decoder(find_config(name).config)):
-        if options.dims or options.shapes or (contexts and options.seq):
-            raise InputError(
-                f"--context alone sizes the phases of {name}. Leave out --seq, --dim and --shape."
-            )
-        sizes = read_dimensions(name)
-        steps = sizes.steps(phases, [options.seq] if options.seq else contexts)
-        return [
-            s
-            for batch in dict.fromkeys(batches or [1])
-            for step in steps
-            for s in _step_shapes(sizes, step, batch)
-        ]
-    return _graph_shapes(name, batches, replace(options, random_weights=names_config(name)), timeout_s, say)
+    if query.is_phased:
+        return [shape for step in query.steps() for shape in _step_shapes(*step)]
+    return [shape for graph in query.graphs("GEMMs", _TABLE) for shape in _graph_shapes(query, graph)]
 
 
 def _step_shapes(sizes: Dimensions, step: Step, batch: int) -> list[Shape]:
@@ -72,40 +47,16 @@ def _step_shapes(sizes: Dimensions, step: Step, batch: int) -> list[Shape]:
     if sizes.is_decoder and sizes.vocab_size:  # only a sequence's last token gets logits
         products.append(Product(GemmProblem(1, batch, sizes.vocab_size, sizes.hidden_size, ""), "last", True))
     source = f"{sizes.name} batch={batch} phase={step.phase} context={step.context}"
-    return _counted([product.problem for product in products], source) + _rewritten(products, source)
+    return counted([product.problem for product in products], source) + _rewritten(products, source)
 
 
-def _graph_shapes(
-    name: str, batches: Sequence[int], options: ModelOptions, timeout_s: float, say: Callable[[str], None]
-) -> list[Shape]:
-    model, shapes = open_model(name, options), []
-    model.require_tools()
-    precision = "" if model.stored_precision in ("fp32", "int8") else model.stored_precision
-    scratch = ScratchFolder()
-    context = Context(Machine(), scratch.path, timeout_s, say)
-    try:
-        for batch in dict.fromkeys(batches) or [None]:
-            columns, words = model.case_traits(batch)
-            source = " ".join(
-                [model.name, *(f"{key}={size}" for key, size in columns.items() if size), *words]
-            )
-            path, inputs = model.onnx(context).path, model.shapes(Case(source, "model", columns))
-            rows = context.call("compare.graphs.onnx_table:onnx_table", path=str(path), input_shapes=inputs)
-            nodes = [SourceNode(*row) for row in rows]
-            products = find_products(read_graph(path), nodes)
-            _require_sizes(name, len(products), sum(node.op in _PRODUCTS for node in nodes), say)
-            found = [each.problem.in_precision(each.problem.precision or precision) for each in products]
-            shapes += _counted(found, source)
-            if model.has_program:
-                shapes += _rewritten(products, source)
-    except (StepFailed, Unsupported) as error:
-        if keep_logs := isinstance(error, StepFailed):
-            scratch.leave()
-        where = f" (in {scratch.path.parent})" * keep_logs
-        raise InputError(f"cannot list the GEMMs of {name}: {error}{where}.") from error
-    finally:
-        context.close()
-    return shapes
+def _graph_shapes(query: ModelQuery, graph: SizedGraph) -> list[Shape]:
+    nodes = [SourceNode(*row) for row in graph.rows]
+    products = find_products(read_graph(graph.path), nodes)
+    total = sum(node.op in _PRODUCTS for node in nodes)
+    query.require_sizes(len(products), total, "GEMMs", "MatMul or Gemm", "constant, or of unknown size")
+    found = [each.problem.in_precision(each.problem.precision or graph.precision) for each in products]
+    return counted(found, graph.source) + (_rewritten(products, graph.source) if graph.has_program else [])
 
 
 def find_products(graph: Graph, table: Sequence[SourceNode]) -> list[Product]:
@@ -155,27 +106,6 @@ def _epilogue(node: Node, users: Mapping[str, list[Node]], varying: set[str]) ->
     return "bias" if has_bias else "none"
 
 
-def _require_sizes(name: str, known: int, total: int, say: Callable[[str], None]) -> None:
-    if not total:
-        raise InputError(f"{name} has no MatMul or Gemm in its main graph. Give another model, or --shapes.")
-    if not known:
-        raise InputError(
-            f"the sizes of the {total} GEMMs of {name} do not follow from its inputs. Use --shapes."
-        )
-    if known < total:
-        say(
-            f"note: {total - known} of the {total} GEMMs of {name} are left out: constant, or of unknown size"
-        )
-
-
 def _rewritten(products: Sequence[Product], source: str) -> list[Shape]:
-    merged = _counted(list(as_torch_runs(products)), f"{source}, as the torch back end runs it")
+    merged = counted(list(as_torch_runs(products)), f"{source}, as the torch back end runs it")
     return [shape | {"is_rewritten": True} for shape in merged]
-
-
-def _counted(problems: Sequence[GemmProblem], source: str) -> list[Shape]:
-    return [
-        {name: cell for name, cell in problem.case().columns.items() if cell}
-        | {"count": count, "source": source}
-        for problem, count in Counter(problems).items()
-    ]

@@ -41,6 +41,7 @@ class GemmWorkload(OpWorkload[GemmProblem]):
     problem_type = GemmProblem
     operands = plain_operands
     tuned_format = shapes.TUNED
+    model_reader = "compare.ops.gemm.model_gemms:model_shapes"
     loops = ("precision", "layout", "epilogue", "b", "shapes")
     backends: ClassVar[Backends] = {
         "torch": backends.TorchGemm,

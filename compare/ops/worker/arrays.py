@@ -44,8 +44,8 @@ class Arrays:
         """Enough that twice the cache's size passes between two visits to one copy, up to `max_copies`."""
         return min(math.ceil(2 * self.cache_bytes / call_bytes), self.max_copies)
 
-    def rotated(self, role: str, dtype: str, shape: Sequence[int], copies: int) -> Array:
-        """[copies, *shape], each copy contiguous. `uint8` holds the `int8` values plus 128."""
+    def rotated(self, role: str, dtype: str, shape: Sequence[int], copies: int, gain: int = 1) -> Array:
+        """[copies, *shape], each copy contiguous. `uint8` holds the `int8` values plus 128. A role has one gain."""
         size = math.prod(shape)
         stride = -(-size // _ALIGN_ITEMS) * _ALIGN_ITEMS
         key, needed = (role, dtype), copies * stride
@@ -53,6 +53,8 @@ class Arrays:
             self._pools.pop(key, None)  # first, so that its memory can be used again
             count = max(needed, 2 * self.cache_bytes // ITEM_BYTES[dtype])
             self._pools[key] = self.random(count, dtype, zlib.crc32(role.encode()))
+            if gain != 1:
+                self._pools[key] *= gain
         return self._pools[key][:needed].reshape(copies, stride)[:, :size].reshape(copies, *shape)
 
     def random(self, count: int, dtype: str, seed: int) -> Array:

@@ -79,6 +79,7 @@ def torch_arrays(on_gpu: bool) -> TorchArrays:
         )
     torch.set_grad_enabled(False)
     torch.set_float32_matmul_precision("highest")  # fp32 means fp32, not TF32
+    torch.backends.cudnn.allow_tf32 = False
     return TorchArrays(on_gpu)
 
 
