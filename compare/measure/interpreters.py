@@ -26,6 +26,7 @@ print(json.dumps(version(sys.argv[1])))
 """
 _HOW_TO_GET = {
     "onnxruntime": "`pip install onnxruntime` (or, in its place, its build for your GPU)",
+    "timm": "`pip install --no-deps timm` (compare needs no torchvision)",
     "aiter": "the install of ROCm's aiter",
 }
 

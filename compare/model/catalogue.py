@@ -4,6 +4,7 @@ import json
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypedDict
 
 from compare.errors import InputError, unknown
 from compare.files.shipped import data_folder
@@ -14,6 +15,8 @@ from compare.records import Json
 FORMAT_VERSION = 1
 PIXELS = "pixel_values"
 DECODER_IDS = "decoder_input_ids"
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+GIVE_IT = "Save every input by its name with numpy.savez, batch first, and add --inputs FILE.npz."
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", DECODER_IDS, PIXELS)
 _KEY_TYPES = {
     "format": int, "description": str, "model_type": str, "inputs": list, "outputs": list, "seq": int,
@@ -26,6 +29,18 @@ _CONFIG_TYPES = {
 }  # fmt: skip
 _DEFAULT_IMAGE_SIZE = 224
 _POSITIONS_START_AT_TWO = ("roberta", "camembert", "mpnet", "longformer")
+
+Rows = dict[str, tuple[str, list[int]]]  # by input, its type and the shape of one sample
+
+
+class Takes(TypedDict):
+    """What a model's signature and processor tell of its inputs."""
+
+    inputs: list[str]
+    rows: Rows  # of those that are not tokens
+    processors: dict[str, Json]  # by class, its settings
+    frames: int | None  # of a video
+    limits: Json  # on tokens, with the defaults that its config leaves out
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,7 @@ class CatalogueEntry:
     hub: str | None = None  # where its pretrained weights are
     architecture: str | None = None  # the class with its head; without one, the bare model
     revision: str | None = None  # of `hub`: a commit, tag or branch
-    examples: Json = field(default_factory=dict)  # by input, what the model's processor made of a sample
+    takes: Takes | None = None  # where the config alone does not tell
 
     @property
     def whole_config(self) -> Json:
@@ -50,7 +65,7 @@ class CatalogueEntry:
 
     @property
     def text_config(self) -> Json:
-        return text_part(self.config)
+        return self.takes["limits"] if self.takes else text_part(self.config)
 
     @property
     def longest_seq(self) -> int | None:
@@ -62,7 +77,9 @@ class CatalogueEntry:
 
     @property
     def image_size(self) -> tuple[int, int]:
-        size = self.config.get("image_size") or _DEFAULT_IMAGE_SIZE
+        parts = (self.config.get(key) for key in ("vision_config", "encoder"))
+        vision = next((part for part in parts if isinstance(part, dict)), self.config)
+        size = vision.get("image_size") or _DEFAULT_IMAGE_SIZE
         return (size[0], size[-1]) if isinstance(size, list) else (size, size)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,11 @@ class FoundConfig:
 
 
 def names_config(given: str) -> bool:
-    return given.startswith("hf:") or given.lower().endswith(".json")
+    return (given.startswith("hf:") and not names_hub_file(given)) or given.lower().endswith(".json")
+
+
+def names_hub_file(given: str) -> bool:
+    return bool(re.match(r"hf:.*\.onnx(@.*)?$", given, re.I))
 
 
 def find_config(given: str) -> FoundConfig:
@@ -50,7 +55,8 @@ def find_config(given: str) -> FoundConfig:
         path = hub.fetch_config(name, weights.revision)
     except hub.Unavailable as error:
         raise InputError(
-            f"cannot fetch {name}: {error}. Check the name and the network, or give hf:FOLDER."
+            f"cannot fetch {name}: {error}. Check the name and the network, or give hf:FOLDER or "
+            "hf:OWNER/NAME/FILE.onnx."
         ) from error
     return FoundConfig(name, read_config(path), path, weights, revision)
 

@@ -21,6 +21,7 @@ class FileModel(OpenedModel):
         self.name = path.stem
         self.path = path
         self.companions: list[Path] = []
+        self.repository: tuple[str, str] | None = None  # on the hub, with its revision
 
     @cached_property
     def file(self) -> ModelFile:
@@ -32,13 +33,15 @@ class FileModel(OpenedModel):
 
     def recipe(self, name: str, run_files: RunFiles) -> Json:
         run_files.add(name, self.path, [self.path, *self.companions])
-        return {"file": name}
+        return {"file": name, "name": self.name}
 
     def reference_key(self, context: Context) -> Json:
         return {"file": self.file.hash}
 
     def own_tokenizer(self) -> tuple[str, str | None] | None:
         """Hub repositories keep it beside the file, or one folder up."""
+        if self.repository:
+            return self.repository
         folders = self.path.absolute().parents[:2]
         marks = ("tokenizer.json", "tokenizer_config.json")
         return next(((str(f), None) for f in folders if any((f / mark).is_file() for mark in marks)), None)

@@ -18,7 +18,7 @@ _COPIES = 2  # as stored, and in the model's types
 
 def read_inputs(path: Path, signature: Signature) -> Arrays:
     """The arrays in the model's order and types."""
-    stored, names = _load(path), signature.names
+    stored, names = read_arrays(path), signature.names
     if len(stored) == len(names) and all(
         re.fullmatch(r"arr_\d+", key) and key not in names for key in stored
     ):
@@ -48,7 +48,7 @@ def convert(array: np.ndarray, dtype: str, source: str) -> np.ndarray:
     )
 
 
-def _load(path: Path) -> Arrays:
+def read_arrays(path: Path) -> Arrays:
     head = require_content(path, "an .npz of inputs")
     if not head.startswith((b"PK", np.lib.format.MAGIC_PREFIX)):
         raise InputError(f"{path} is not an .npz file. {_SAVE}")

@@ -6,7 +6,7 @@ import socket
 import time
 import urllib.parse
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,15 +35,19 @@ class Unavailable(Exception):
     """There is no network, or the hub refuses the model. The message is the cause, in a few words."""
 
 
-def find_revision(repository: str, wanted: str | None = None) -> str:
+def find_revision(repository: str, wanted: str | None = None, file: str = CONFIG) -> str:
     """The commit of `wanted`, or of the main branch. The hub is not asked if there is a copy on this disk."""
     if folder := _local_copy(repository, wanted or None):
         return folder.name
+    if file != CONFIG and isinstance(
+        copy := huggingface_hub.try_to_load_from_cache(repository, file, revision=wanted or None), str
+    ):
+        return Path(copy).parents[file.count("/")].name
     # One short try first: without a network, the client's own retries take half a minute.
     _require_connection()
 
     def ask() -> str | None:
-        url = huggingface_hub.hf_hub_url(repository, CONFIG, revision=wanted or None)
+        url = huggingface_hub.hf_hub_url(repository, file, revision=wanted or None)
         return huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_S).commit_hash
 
     return _patiently(repository, ask) or wanted or "main"
@@ -52,9 +56,26 @@ def find_revision(repository: str, wanted: str | None = None) -> str:
 def fetch_config(repository: str, revision: str) -> Path:
     if folder := _local_copy(repository, revision):
         return folder / CONFIG
+    return fetch_file(repository, revision, CONFIG)
+
+
+def fetch_file(repository: str, revision: str, file: str) -> Path:
     return Path(
-        _patiently(repository, lambda: huggingface_hub.hf_hub_download(repository, CONFIG, revision=revision))
+        _patiently(repository, lambda: huggingface_hub.hf_hub_download(repository, file, revision=revision))
     )
+
+
+def fetch_first(repository: str, revision: str, files: Sequence[str]) -> None:
+    """The first of these that it has, if any."""
+    for file in files:
+        try:
+            fetch_file(repository, revision, file)
+            return
+        except Unavailable as error:
+            if getattr(_response(error.__cause__ or error), "status_code", None) not in _REFUSED:
+                raise InputError(
+                    f"cannot fetch the {file} of {repository}: {error}. Check the network."
+                ) from error
 
 
 def download(repository: str, revision: str) -> str:
@@ -92,7 +113,7 @@ def weight_files(folder: Path, shown: str) -> list[Path]:
     if missing := [name for name in names if not (folder / name).exists()]:
         raise InputError(
             f"{shown} has no {missing[0]}, and compare loads no pickled weights. Add --random-weights, "
-            "or export the model yourself."
+            "export the model yourself, or name an ONNX file in it, as in hf:OWNER/NAME/onnx/model.onnx."
         )
     return [folder / name for name in names]
 
@@ -158,7 +179,7 @@ def _response(error: BaseException) -> Any:
 def _cause(error: BaseException) -> str:
     status = getattr(_response(error), "status_code", None)
     if status in _REFUSED:
-        return f"the hub answers {status}: it does not exist, has no {CONFIG}, or needs HF_TOKEN"
+        return f"the hub answers {status}: it does not exist, lacks its {CONFIG} or the named file, or needs HF_TOKEN"
     if type(error).__name__ in _BROKEN_OFF:
         return "the hub's answer breaks off"
     if isinstance(error, OSError) and error.strerror:

@@ -44,7 +44,7 @@ class LanguageModel(PhasedModel, TransformersModel):
                 f"{entry.name} is exported and checked in fp32, where its weights take {size_text(size)}, too much "
                 "for this machine. Lower the number of layers in a copy of its config, and add --random-weights."
             )
-        entry = replace(entry, inputs=[IDS], outputs=[], architecture=head, seq=options.seq, examples={})
+        entry = replace(entry, inputs=[IDS], outputs=[], architecture=head, seq=options.seq, takes=None)
         super().__init__(entry, replace(options, mask=True), weights)
 
     def cache_bytes(self, batch: int) -> int:

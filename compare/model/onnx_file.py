@@ -169,7 +169,12 @@ def _tensors(model: onnx.ModelProto) -> list[TensorProto]:
     return [*constants, *(tensor for graph in all_graphs(model) for tensor in graph.initializer)]
 
 
-def _external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
+def external_locations(path: Path) -> list[str]:
+    """Relative to the file's folder, whether or not they are there yet."""
+    return list(_external_bytes(_parse(path), path))
+
+
+def _external_bytes(model: onnx.ModelProto, path: Path) -> dict[str, int]:
     needed_bytes: dict[str, int] = {}
     for tensor in _tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -177,13 +182,19 @@ def _external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
             end = sum(int(text) for key in ("offset", "length") if (text := where.get(key, "")).isdecimal())
             location = where.get("location", "")
             needed_bytes[location] = max(needed_bytes.get(location, 0), end)
-    for location, size in needed_bytes.items():
-        file = path.parent / location
+    for location in needed_bytes:
         if Path(location).is_absolute() or ".." in Path(location).parts:
             raise InputError(
                 f"{path} names external data outside its folder ({location}), which ONNX forbids. "
                 "Save it again, with its data beside it."
             )
+    return needed_bytes
+
+
+def _external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
+    needed_bytes = _external_bytes(model, path)
+    for location, size in needed_bytes.items():
+        file = path.parent / location
         if not file.is_file():
             raise InputError(
                 f"{path} keeps weights in the external data file {file}, which is missing. Copy it there."

@@ -164,10 +164,7 @@ class OpenedModel(Model):
 
         def build(folder: Path) -> None:
             for index in range(count):
-                seed = input_files.SEED + 1 + index
-                arrays = input_files.generate(
-                    self.signature.parameters, self.shapes(case), self.uses(case), seed
-                )
+                arrays = self.generate(case, context, input_files.SEED + 1 + index)
                 padded = input_files.with_padding(arrays, index / count / 2) if index % 2 else None
                 save_arrays(folder / f"calibration{index}.npz", padded or arrays)
 
@@ -237,8 +234,8 @@ class OpenedModel(Model):
     def generation_key(self, case: Case) -> Json:
         return {"uses": {name: asdict(use) for name, use in self.uses(case).items()}}
 
-    def generate(self, case: Case, context: Context) -> Arrays:
-        return input_files.generate(self.signature.parameters, self.shapes(case), self.uses(case))
+    def generate(self, case: Case, context: Context, seed: int = input_files.SEED) -> Arrays:
+        return input_files.generate(self.signature.parameters, self.shapes(case), self.uses(case), seed)
 
     def _input_files(self, case: Case, context: Context) -> cache.Entry:
         data, sizes = self.data, self.sizes(case)

@@ -16,7 +16,7 @@ from compare.measure.context import Context
 from compare.measure.interpreters import require
 from compare.model.file_model import FileModel
 from compare.model.files import require_content
-from compare.model.inputs import Use
+from compare.model.inputs import SEED, Use
 from compare.model.problem import ModelFile, ModelOptions
 from compare.model.signature import Dimension, Parameter, Shapes, Signature
 from compare.model.worker.references import About, Jobs
@@ -97,7 +97,7 @@ class ProgramModel(FileModel):
     def generation_key(self, case: Case) -> Json:
         return {"examples": self.file.hash}
 
-    def generate(self, case: Case, context: Context) -> Arrays:
+    def generate(self, case: Case, context: Context, seed: int = SEED) -> Arrays:
         """The program's own examples, which are valid where no rule of ours could know, repeated to the shape."""
         names = self.signature.names
 
@@ -110,7 +110,7 @@ class ProgramModel(FileModel):
         examples = load_arrays(
             self.build_once("inputs", {"examples": self.file.hash}, build) / "examples.npz"
         )
-        arrays = super().generate(case, context)
+        arrays = super().generate(case, context, seed)
         for name, example in examples.items():
             for axis, size in enumerate(arrays[name].shape):
                 example = example.take(range(size), axis, mode="wrap")

@@ -16,19 +16,21 @@ from compare.measure.run_files import RunFiles
 from compare.measure.spec import Spec
 from compare.model.catalogue import DECODER_IDS, PIXELS, CatalogueEntry
 from compare.model.data_set import GivenInputs
-from compare.model.inputs import MASK, Use
+from compare.model.inputs import MASK, SEED, Use
 from compare.model.opened_model import OpenedModel
 from compare.model.problem import ModelFile, ModelOptions
-from compare.model.signature import Parameter, Shapes, Signature
+from compare.model.signature import Dimension, Parameter, Shapes, Signature, shape_text
 from compare.model.weights import Weights, hub_weights, remember_download
 from compare.model.worker.references import About, Jobs
 from compare.plugins import WorkerModule
-from compare.records import Cell, Json
+from compare.records import Case, Cell, Json
+from compare.worker.model_runner import Arrays, load_arrays
 
 if TYPE_CHECKING:
-    from compare.model.worker import export
+    from compare.model.worker import export, processing
 else:
     export = WorkerModule("compare.model.worker.export")
+    processing = WorkerModule("compare.model.worker.processing")
 
 # Raise it when the exported graph changes. Library versions are left out of the ONNX file's key on purpose: a new
 # export alone can move the time, so the file must outlive upgrades for results to stay comparable.
@@ -60,7 +62,7 @@ class TransformersModel(OpenedModel):
         self._loading_side: Spec | None = None  # where its torch is not that of the other exports
         if not options.mask and MASK not in entry.inputs:
             raise InputError(f"--no-mask does not apply: {self.name} takes no attention mask. Leave it out.")
-        self.signature = _signature(entry, options.mask)
+        self.signature = _signature(entry, options)
         # All but the batch is fixed in an export.
         self._sizes_of_a_row = self.resolve(None)
         seq, longest = self._sizes_of_a_row.seq, entry.longest_seq
@@ -71,6 +73,11 @@ class TransformersModel(OpenedModel):
         if isinstance(self.data, GivenInputs):
             for path, arrays in self.data.files.items():
                 self.require_known_tokens(arrays, str(path), self.find_uses({}))
+
+    def require_tools(self) -> None:
+        super().require_tools()
+        if needs_timm(self._entry):
+            require(["timm"], f"the model {self.name}", self.helper)
 
     @cached_property
     def _weights(self) -> Weights:
@@ -115,6 +122,8 @@ class TransformersModel(OpenedModel):
         columns, words = super().case_traits(batch)
         if not self.options.mask:
             words.append("no-mask")
+        if PIXELS in self._processed:
+            words.append(f"image={shape_text(self._sizes_of_a_row.shapes[PIXELS][-2:])}")
         if self._weights.are_seeded and self._entry.hub:
             words.append("random-weights")
         return columns, words
@@ -133,6 +142,41 @@ class TransformersModel(OpenedModel):
         return {
             name: Use((0, config.get(key) or 1)) for name, key in tables.items() if name in self._entry.inputs
         }
+
+    @cached_property
+    def _processed(self) -> list[str]:
+        """The inputs that its processor makes, which it does only in sizes of its own."""
+        takes, shapes = self._entry.takes, self._sizes_of_a_row.shapes
+        if self.data or not (takes and takes["processors"]):
+            return []
+        rows = {name: shape for name, (_, shape) in takes["rows"].items() if name in shapes}
+        return list(rows) if all(shapes[name][1:] == shape for name, shape in rows.items()) else []
+
+    def generation_key(self, case: Case) -> Json:
+        return super().generation_key(case) | ({"takes": self._entry.takes} if self._processed else {})
+
+    def generate(self, case: Case, context: Context, seed: int = SEED) -> Arrays:
+        arrays, takes, batch = (
+            super().generate(case, context, seed),
+            self._entry.takes,
+            self.sizes(case).batch,
+        )
+        if not (takes and self._processed):
+            return arrays
+        write = context.task(processing.write_processed, self.helper)
+        entry = self.build_once(
+            "inputs",
+            {"takes": takes, "batch": batch, "seed": seed},
+            lambda to: write(takes=takes, batch=batch or 1, seed=seed, target=str(to / "processed.npz")),
+        )
+        made = load_arrays(entry / "processed.npz")
+        return arrays | {name: made[name] for name in self._processed}
+
+    def input_notes(self, case: Case, context: Context) -> list[str]:
+        if not self._processed:
+            return super().input_notes(case, context)
+        listed = ", ".join(f"{name} ({shape_text(self.shapes(case)[name])})" for name in self._processed)
+        return [f"its processor made {listed} from seeded samples (--inputs gives real ones)"]
 
     def least_bytes(self, shapes: Shapes) -> tuple[int, int]:
         """A layer's input, and the wider values of its feed-forward block."""
@@ -167,6 +211,9 @@ class TransformersModel(OpenedModel):
             key["architecture"] = self._entry.architecture
         if PIXELS in self.signature.names:
             key["image"] = self._sizes_of_a_row.shapes[PIXELS][1:]
+        rows = {p.name: [p.dtype, self._sizes_of_a_row.shapes[p.name][1:]] for p in self.signature.parameters}
+        if others := {n: row for n, row in rows.items() if n != PIXELS and row != ["int64", [key["seq"]]]}:
+            key["rows"] = others
         return key
 
     def notes(self, context: Context) -> list[str]:
@@ -241,14 +288,36 @@ def _add_weights(identity: str, folder: Path, run_files: RunFiles) -> None:
     run_files.add(identity, folder, hub.model_files(folder))
 
 
-def _signature(entry: CatalogueEntry, mask: bool) -> Signature:
-    image = Parameter(PIXELS, "float32", ["batch", entry.config.get("num_channels", 3), "height", "width"])
-    parameters = [
-        image if name == PIXELS else Parameter(name, "int64", ["batch", "seq"])
-        for name in entry.inputs
-        if mask or name != MASK
-    ]
-    defaults = dict(zip(("height", "width"), entry.image_size, strict=True))
+def needs_timm(entry: CatalogueEntry) -> bool:
+    """Itself, or as a detector's backbone, which is timm's unless its config says otherwise."""
+    config = entry.config
+    backbone = config.get("backbone_config")
+    if isinstance(backbone, dict):
+        return backbone.get("model_type") == "timm_backbone"
+    return entry.model_type == "timm_wrapper" or bool(
+        config.get("backbone") and config.get("use_timm_backbone", True)
+    )
+
+
+def _signature(entry: CatalogueEntry, options: ModelOptions) -> Signature:
+    rows = {PIXELS: ("float32", [entry.config.get("num_channels", 3), *entry.image_size])}
+    rows |= entry.takes["rows"] if entry.takes else {}
+    image = rows[PIXELS][1][-2:]
+    defaults = dict(zip(("height", "width"), image, strict=False))
     if entry.seq:
         defaults["seq"] = min(entry.seq, entry.longest_seq or entry.seq)
-    return Signature(entry.name, parameters, defaults)
+    has_two_lengths = "input_ids" in entry.inputs and (options.inputs or "decoder_seq" in options.dims)
+
+    def parameter(name: str) -> Parameter:
+        if name not in rows:
+            length = "decoder_seq" if name == DECODER_IDS and has_two_lengths else "seq"
+            return Parameter(name, "int64", ["batch", length])
+        dtype, sizes = rows[name]
+        row: list[Dimension] = list(sizes)
+        if len(sizes) > 1 and sizes[-2:] == image:
+            row[-2:] = "height", "width"
+        elif len(sizes) == 1 and not options.inputs and defaults.setdefault("samples", sizes[0]) == sizes[0]:
+            row = ["samples"]  # of sound
+        return Parameter(name, dtype, ["batch", *row])
+
+    return Signature(entry.name, [parameter(n) for n in entry.inputs if options.mask or n != MASK], defaults)

@@ -23,7 +23,7 @@ class Weights:
         return self.identity == SEEDED
 
 
-def hub_weights(repository: str, wanted: str | None = None) -> Weights:
+def hub_weights(repository: str, wanted: str | None = None, file: str = "config.json") -> Weights:
     """The first download is remembered, so that warm runs neither ask the hub nor follow its changes."""
     if pin := cache.lookup(cache.PINS, _pin_key(repository, wanted)):
         revision = json.loads((pin / "download.json").read_text())["revision"]
@@ -31,7 +31,7 @@ def hub_weights(repository: str, wanted: str | None = None) -> Weights:
         from compare.model import hub
 
         try:
-            revision = hub.find_revision(repository, wanted)
+            revision = hub.find_revision(repository, wanted, file)
         except hub.Unavailable as error:
             if wanted:  # no other weights may stand in for those
                 raise InputError(

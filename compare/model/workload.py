@@ -1,6 +1,7 @@
 """Whole models as a workload of the engine."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,7 @@ from compare.measure.spec import Spec, given_keys
 from compare.measure.workload import Workload
 from compare.model.calibration import Calibration
 from compare.model.catalogue import catalogue_names, load_entry, read_entry
-from compare.model.configs import names_config
+from compare.model.configs import names_config, names_hub_file
 from compare.model.data_set import Sentences, tokenizer_files
 from compare.model.files import identify
 from compare.model.graph_facts import record_source_graphs
@@ -105,7 +106,9 @@ class ModelWorkload(Workload[ModelProblem]):
         def opener(name: str, options: ModelOptions) -> OpenedModel:
             model = recipe["models"][name]
             if "file" in model:
-                return open_model(machine.moved[model["file"]], options)
+                opened = open_model(machine.moved[model["file"]], options)
+                opened.name = model["name"]
+                return opened
             entry, weights = TransformersModel.parts_of(model, machine.moved)
             return model_of(entry, options, weights)
 
@@ -293,6 +296,10 @@ class ModelWorkload(Workload[ModelProblem]):
 
 def open_model(name: str, options: ModelOptions) -> OpenedModel:
     """A name in the catalogue, hf:ID, or a file. Each kind's reader is imported only for it, as some are slow."""
+    if names_hub_file(name):
+        from compare.model.hub_file import open_hub_file
+
+        return open_hub_file(name, options)
     if names_config(name):
         from compare.model.hub_model import open_hub_model
 
@@ -301,7 +308,8 @@ def open_model(name: str, options: ModelOptions) -> OpenedModel:
     suffix = path.suffix.lower()
     if name in catalogue_names() or not (suffix or os.sep in name or (name and os.path.lexists(path))):
         return model_of(load_entry(name), options)
-    if not suffix and not os.path.lexists(path):
+    is_like_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.@-]+", name) and suffix not in (".onnx", ".pt2", ".toml")
+    if (is_like_hub_name or not suffix) and not os.path.lexists(path):
         raise InputError(f"there is no file {name}. For a model on the Hugging Face hub, write hf:{name}.")
     if os.path.isfile(path / "config.json"):  # noqa: PTH113 (Path.is_file raises on a forbidden folder)
         raise InputError(f"{name} is a folder. Write hf:{name} to export the model in it, or name a file.")

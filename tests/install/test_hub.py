@@ -9,6 +9,7 @@ import pytest
 from compare.errors import InputError
 from compare.files.shipped import data_folder
 from compare.model import hub
+from compare.model.hub_file import split_hub_file
 from compare.model.problem import ModelOptions
 from compare.model.weights import hub_weights, remember_download
 from compare.model.workload import ModelWorkload
@@ -98,3 +99,18 @@ def test_a_revision_is_pinned_and_leaves_the_name_alone(source, failures, tmp_pa
 def test_a_pinned_download_does_not_move_the_unpinned_model(failures):
     remember_download("a/b", "v1", COMMITS["v1"])
     assert hub_weights("a/b").revision == COMMITS["main"]
+
+
+@pytest.mark.parametrize(
+    ("given", "revision"),
+    [("hf:a/b/onnx/m.onnx", None), ("hf:a/b/onnx/m.onnx@v1", "v1"), ("hf:a/b@v1/onnx/m.onnx", "v1"),
+     ("hf:https://huggingface.co/a/b/blob/v1/onnx/m.onnx", "v1")],
+)  # fmt: skip
+def test_a_file_inside_a_repository(given, revision):
+    assert split_hub_file(given) == ("a/b", "onnx/m.onnx", revision)
+
+
+@pytest.mark.parametrize("given", ["hf:m.onnx", "hf:a/b/../../m.onnx"])
+def test_what_names_no_file_of_the_hub(given):
+    with pytest.raises(InputError, match="Write hf:OWNER/NAME/PATH"):
+        split_hub_file(given)

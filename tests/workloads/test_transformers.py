@@ -3,6 +3,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ from compare.files.shipped import data_folder
 from compare.measure.spec import parse_spec
 from compare.model.catalogue import catalogue_names, load_entry, read_entry
 from compare.model.hub_model import entry_from_config
+from compare.model.worker.processing import find_takes
 from compare.worker.model_runner import ModelRunner, load_arrays
 
 ORT = parse_spec("ort", (), {})
@@ -157,17 +159,53 @@ def test_a_models_own_code_and_pickles_are_never_loaded(plan, context, tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_config_of_no_known_library_is_refused():
+    with pytest.raises(InputError, match="Export it yourself"):
+        entry_from_config("hf:x", "x", {"num_classes": 9})
+
+
 @pytest.mark.parametrize(
-    "config",
+    ("model_type", "architecture", "inputs"),
     [
-        {"num_classes": 9},
-        {"model_type": "whisper", "vocab_size": 9, "num_mel_bins": 80},
-        {"model_type": "clip"},
+        ("whisper", "WhisperForConditionalGeneration", ["input_features", "decoder_input_ids"]),
+        ("wav2vec2", "Wav2Vec2ForCTC", ["input_values"]),
+        ("clip", None, ["input_ids", "pixel_values", "attention_mask"]),
     ],
 )
-def test_other_kinds_of_hub_model_are_refused(config):
-    with pytest.raises(InputError, match="Export it yourself"):
-        entry_from_config("hf:x", "x", config)
+def test_inputs_come_from_the_signature_and_the_processor(model_type, architecture, inputs):
+    assert sorted(find_takes("x", model_type, architecture, {}, None, {})["inputs"]) == sorted(inputs)
+
+
+@pytest.mark.parametrize(("model_type", "name"), [("llava", "input_ids"), ("patchtst", "past_values")])
+def test_an_input_that_cannot_be_made_is_named(model_type, name):
+    with pytest.raises(InputError, match=f"cannot make the input '{name}'.*--inputs FILE.npz"):
+        find_takes("x", model_type, None, {}, None, {})
+
+
+def test_a_speech_model_is_fed_by_its_processor(plan, context, tmp_path):
+    sizes = {f"{part}_{key}": 1 for part in ("encoder", "decoder") for key in ("layers", "attention_heads")}
+    tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], 1)
+    config = {
+        "model_type": "whisper",
+        "num_mel_bins": 80,
+        "d_model": 8,
+        "vocab_size": 50,
+        "max_target_positions": 6,
+    }
+    (tmp_path / "speech.json").write_text(json.dumps(config | sizes | tokens))
+    workload, case = plan(tmp_path / "speech.json", batch=2, random_weights=True)
+    problem = workload.problem(case, ORT, context)
+    assert problem.inputs.shapes == {"input_features": [2, 80, 3000], "decoder_input_ids": [2, 6]}
+    assert PlainRunner(problem, context).check().rel_error < 1e-5
+
+
+@pytest.mark.skipif(not find_spec("timm"), reason="needs timm")
+def test_a_model_of_timm(plan, context, tmp_path):
+    config = {"architecture": "test_resnet", "num_classes": 5, "pretrained_cfg": {"input_size": [3, 32, 32]}}
+    (tmp_path / "net.json").write_text(json.dumps(config))
+    workload, case = plan(tmp_path / "net.json", random_weights=True)
+    (check,) = workload.problem(case, ORT, context).checks
+    assert [output.shape for output in load_arrays(check["reference"]).values()] == [(1, 5)]
 
 
 @pytest.mark.parametrize("name", catalogue_names())

@@ -4,6 +4,7 @@ A `recipe` is a catalogue entry as JSON, with `weights`, the folder to load, and
 of one row of each input, and a language model's `phase`.
 """
 
+import inspect
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,8 +18,10 @@ import transformers
 from transformers import masking_utils
 
 from compare.errors import InputError
+from compare.model.catalogue import GIVE_IT
 from compare.model.phases import DECODE, cache_names
 from compare.model.worker import language
+from compare.model.worker.model_classes import model_class, settings_of
 from compare.model.worker.program_tasks import OPSET, save_onnx
 from compare.model.worker.references import About, Jobs, write_each
 from compare.records import Json
@@ -27,6 +30,7 @@ from compare.worker.model_runner import Arrays, load_arrays, save_arrays
 # The original BERT's value. The type's minimum, which transformers uses, becomes -inf in fp16.
 MASKED_SCORE = -10000.0
 _REFERENCE_ROWS = 4  # at once
+_found_outputs: dict[str, list[str]] = {}  # by recipe, as finding them takes a call
 
 
 class _Positional(torch.nn.Module):
@@ -35,21 +39,22 @@ class _Positional(torch.nn.Module):
     def __init__(self, model: Any, recipe: Json) -> None:
         super().__init__()
         self.model = model
-        self._inputs, self._outputs = recipe["inputs"], recipe["outputs"]
+        self._inputs = recipe["inputs"]
+        self.outputs: list[str] = recipe["outputs"]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self.by_name(tensors).values())
+        outputs = self.by_name(tensors)
+        return tuple(outputs[name] for name in self.outputs)
 
     def by_name(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         outputs = self.model(**dict(zip(self._inputs, tensors, strict=True)))
-        return {name: outputs[name] for name in self._outputs or _tensor_names(outputs)}
+        return {name: value for name, value in outputs.items() if isinstance(value, torch.Tensor)}
 
 
 def write_seeded_weights(model_type: str, config: Json, target: str, architecture: str | None = None) -> None:
     torch.manual_seed(0)
-    kind = _model_class(model_type, architecture)
-    settings = transformers.AutoConfig.for_model(model_type, **config)
-    model = getattr(kind, "from_config", kind)(settings).float()
+    kind = model_class(model_type, architecture)
+    model = getattr(kind, "from_config", kind)(settings_of(model_type, config)).float()
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:
@@ -88,14 +93,43 @@ def write_decode_inputs(recipe: Json, tokens: str, target: str) -> None:
 
 
 def output_names(recipe: Json) -> list[str]:
-    if recipe["outputs"]:
-        return recipe["outputs"]
-    model, examples = _whole(recipe, "eager"), _examples(recipe)
+    model = _whole(recipe, "eager")
+    if isinstance(model, _Positional):
+        return model.outputs
     with torch.no_grad():
-        if isinstance(model, _Positional):
-            return list(model.by_name(examples))
-        layers = len(model(examples[0][:1, :1])) // 2
+        layers = len(model(_examples(recipe)[0][:1, :1])) // 2
     return ["logits", *cache_names("new" if recipe["phase"] == DECODE else "present", layers)]
+
+
+def _outputs_by_sample(model: _Positional, recipe: Json) -> list[str]:
+    """Not a loss, or a table of each sample against each, which no batch of another size would give."""
+    examples = _examples(recipe)
+    try:
+        with torch.no_grad():
+            two = model.by_name(examples)
+            names = [name for name, value in two.items() if value.shape[:1] == (2,)]
+            if any(2 in two[name].shape[1:] for name in names):
+                one = model.by_name([example[:1] for example in examples])
+                names = [name for name in names if one[name].shape[1:] == two[name].shape[1:]]
+    except (ValueError, TypeError, AttributeError, RuntimeError, IndexError) as error:
+        fed = ", ".join(
+            f"{name} {shape}" for name, (_, shape) in zip(recipe["inputs"], recipe["rows"], strict=True)
+        )
+        others = [
+            name
+            for name, parameter in inspect.signature(model.model.forward).parameters.items()
+            if "Tensor" in str(parameter.annotation) and name not in (*recipe["inputs"], "labels")
+        ]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"{recipe['name']} does not run on samples of {fed}: {cause}. "
+            f"Inputs that it takes and compare cannot make: {', '.join(others) or 'none'}. {GIVE_IT}"
+        ) from error
+    if not names:
+        raise InputError(
+            f"{recipe['name']} returns no tensor with a row for each sample. Export it yourself."
+        )
+    return names
 
 
 def _edges_first(batch: int) -> list[int]:
@@ -126,30 +160,35 @@ def export_onnx(recipe: Json, target: str) -> None:
 
 def _trace(recipe: Json, attention: str) -> tuple[torch.export.ExportedProgram, list[str]]:
     """With the names of its inputs."""
-    module, inputs = _whole(recipe, attention), dict(zip(recipe["inputs"], _examples(recipe), strict=True))
+    module: Any = _whole(recipe, attention)
+    inputs = dict(zip(recipe["inputs"], _examples(recipe), strict=True))
     if recipe["phase"] == DECODE:
         module, inputs = (
             language.Decode(module.model),
             language.decode_inputs(module.model, inputs["input_ids"]),
         )
     examples, batch = tuple(inputs.values()), torch.export.Dim("batch")
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for example in examples:
         shapes[example] = {0: batch}
     served = language.as_served(module, examples, for_onnx=attention == "eager")
     with torch.no_grad(), served if recipe["phase"] else _lean_masks(attention):
         program = torch.export.export(module, examples, dynamic_shapes=shapes)
     if recipe["phase"]:
-        program.example_inputs = None  # type: ignore[assignment]  # a cache would be saved with it
+        program.example_inputs = None  # a cache would be saved with it
     return program, list(inputs)
 
 
 def _whole(recipe: Json, attention: str) -> "_Positional | language.Uncached":
     """The model on whole samples."""
     model = _prepared(recipe, attention)
-    return (
-        language.Uncached(model, recipe["phase"]) if recipe["phase"] else _Positional(model, recipe)
-    ).eval()
+    if recipe["phase"]:
+        return language.Uncached(model, recipe["phase"]).eval()
+    whole, key = _Positional(model, recipe).eval(), str(recipe)
+    if not whole.outputs and key not in _found_outputs:
+        _found_outputs[key] = _outputs_by_sample(whole, recipe)
+    whole.outputs = whole.outputs or _found_outputs[key]
+    return whole
 
 
 def _prepared(recipe: Json, attention: str) -> Any:
@@ -163,10 +202,6 @@ def _prepared(recipe: Json, attention: str) -> Any:
 
 def _examples(recipe: Json) -> tuple[torch.Tensor, ...]:
     return tuple(torch.ones((2, *row), dtype=getattr(torch, dtype)) for dtype, row in recipe["rows"])
-
-
-def _tensor_names(outputs: Any) -> list[str]:
-    return [name for name, value in outputs.items() if isinstance(value, torch.Tensor)]
 
 
 @contextmanager
@@ -190,29 +225,11 @@ def _lean_masks(attention: str) -> Iterator[None]:
         masking_utils.AttentionMaskInterface.register(attention, stock)
 
 
-def _model_class(model_type: str, architecture: str | None) -> Any:
-    """Only classes of the library itself: code that comes with a model is never run."""
-    if model_type not in transformers.CONFIG_MAPPING:
-        raise InputError(
-            f"transformers {transformers.__version__} has no architecture {model_type!r}, and compare never runs "
-            "a model's own code. Upgrade transformers, or export the model yourself and give the file."
-        )
-    kind = getattr(transformers, architecture or "AutoModel", None)
-    if not hasattr(kind, "from_config") and not (
-        isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
-    ):
-        raise InputError(
-            f"transformers {transformers.__version__} has no model class {architecture!r}, and compare never runs "
-            "a model's own code. Export the model yourself, and give the file."
-        )
-    return kind
-
-
 @lru_cache(maxsize=1)
 def _load(folder: str, model_type: str, architecture: str | None) -> Any:
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)  # a part that the checkpoint lacks must be the same in the export and the reference
-    model = _model_class(model_type, architecture).from_pretrained(
+    model = model_class(model_type, architecture).from_pretrained(
         folder,
         dtype=torch.float32,
         trust_remote_code=False,
