@@ -29,6 +29,6 @@ def write_outputs(folder: Path) -> Analysis:
         write_csv(folder / f"{name}.csv", columns, rows)
     plots = view.write_files(analysis, folder)
     findings = view.findings(analysis)
-    write_report_page(analysis, plots, findings, folder / "report.html")
+    write_report_page(analysis, plots, findings, view.page_tables(analysis), folder / "report.html")
     write_summary(analysis, findings, folder / "summary.md")
     return analysis

@@ -50,7 +50,7 @@ def command(
 ) -> int:
     """Run SUITE, record it, look for changes and write the dashboard.
 
-    SUITE is a TOML file, or a shipped suite: cpu or gpu.
+    SUITE is a TOML file, or a shipped suite: cpu, gpu or migraphx.
 
     Exit status: 1 a new regression, a missing series or a tripped gate, 2 a fault in the suite, 3 a
     measurement failed or was wrong, 4 a gate could not decide.

@@ -11,6 +11,7 @@ from compare.logs.logged import MOST_PROFILES, LoggedRun
 from compare.logs.recognise import KNOWN_FILES, read_runs
 from compare.records import CaseResult, Cell, Json, Measurement, Profile, Round
 from compare.store import run_folder
+from compare.store.run_reader import runs_of_night
 
 MOST_ROUNDS = 1000  # beyond this, neighbouring repeats share a round
 # Where a log does not say what ran, times further apart than this are taken to be of different things.
@@ -71,7 +72,8 @@ def read_entries(path: Path) -> list[Entry]:
     """At least one entry has a time or kernels; otherwise the file is bad input."""
     if path.name in (run_folder.INFO_FILE, run_folder.RECORDS_FILE) and run_folder.is_run_folder(path.parent):
         path = path.parent
-    entries = _of_run_folder(path) if path.is_dir() else _of_log(path)
+    folders = runs_of_night(path) or [path]
+    entries = [entry for run in folders for entry in _of_run_folder(run)] if path.is_dir() else _of_log(path)
     if not any(entry.measurement.status in ("ok", "wrong") for entry in entries):
         reasons = [entry.measurement.notes[0] for entry in entries if entry.measurement.notes]
         reason = reasons[0] if reasons else "no case was finished"

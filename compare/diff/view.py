@@ -43,4 +43,4 @@ def _of_most_concern(analysis: Analysis, count: int) -> Analysis:
 
 
 def _selection(analysis: Analysis, count: int) -> str:
-    return f"the first {count} of {len(analysis.cases):,} cases: broken, then slower, then faster. diff.csv has all."
+    return f"the {count} worst of {len(analysis.cases):,} cases. diff.csv has all."

@@ -160,9 +160,12 @@ def file_or_set(text: str) -> str:
 
 def program(text: str) -> str:
     # Not resolved: a virtual environment's python is a link, and is that environment only under its own name.
-    found = shutil.which(os.path.expanduser(text))  # noqa: PTH111 (Path would drop a leading "./")
+    # $NAME is for suites, which no shell reads.
+    named = os.path.expanduser(text)  # noqa: PTH111 (Path would drop a leading "./")
+    found = shutil.which(named) or shutil.which(os.path.expandvars(named))
     if found is None:
-        raise ValueError("a program that exists and can be run")
+        hint = " (set the variable to its absolute path)" * text.startswith("$")
+        raise ValueError(f"a program that exists and can be run{hint}")
     return str(Path(found).absolute())
 
 

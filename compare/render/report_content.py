@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from compare.analysis.results import FAILURES, Analysis, CaseAnalysis, Comparison, Summary
+from compare.analysis.sweeps import floor_multiple
 from compare.graphs.table import SIDE_FACT
 from compare.records import CHECK_FACT, UNCHECKED_FACT, Json
-from compare.render.check_text import check_sentence
+from compare.render.check_text import check_sentence, check_tally
 from compare.render.sentences import conclusion, contention_warning, lacks_repeats, profile_warning
 from compare.render.text import command_line, duration, ratio
 
@@ -59,13 +60,25 @@ def unfinished(analysis: Analysis) -> str:
     return f"Only {done:,} of this run's {planned:,} cases are finished." if analysis.unfinished else ""
 
 
-def by_concern(cases: Sequence[CaseAnalysis]) -> list[CaseAnalysis]:
-    """Broken ones first, then the slower, then the faster; the largest change first among each."""
+def verdict_tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in _BY_CONCERN if counts[verdict])
 
-    def rank(case: CaseAnalysis) -> tuple[int, float]:
-        ranks = [(_BY_CONCERN.index(c.verdict), -_change(c)) for c in case.comparisons]
-        ranks += [(0, 0.0) for summary in case.summaries if summary.measurement.status in FAILURES]
-        return min(ranks, default=(len(_BY_CONCERN), 0.0))
+
+def by_concern(cases: Sequence[CaseAnalysis]) -> list[CaseAnalysis]:
+    """Broken ones, then those shown to be slower, then the rest; the lowest speed-up first among each.
+
+    Without a candidate, the worst is the furthest from its floor.
+    """
+
+    def rank(case: CaseAnalysis) -> tuple[bool, bool, float]:
+        is_broken = any(summary.measurement.status in FAILURES for summary in case.summaries)
+        is_slower = any(comparison.verdict == "slower" for comparison in case.comparisons)
+        speedups = [c.speedup.value if c.speedup else math.inf for c in case.comparisons]
+        return (
+            not is_broken,
+            not is_slower,
+            min(speedups or [-(floor_multiple(s) or 0) for s in case.summaries]),
+        )
 
     return sorted(cases, key=rank)
 
@@ -143,13 +156,24 @@ def environment(analysis: Analysis) -> dict[str, str]:
 
 def reproduction(command: Sequence[str]) -> str:
     """Without --out and --resume, with which it would be refused or measure nothing."""
-    kept, words = [], iter(command)
+    return command_line([word for word in _without(command, "--out") if word != "--resume"])
+
+
+def case_command(analysis: Analysis, case: CaseAnalysis) -> str:
+    """Empty unless it is one of several cases that a command measured."""
+    if len(analysis.cases) < 2 or "cases_hash" not in analysis.info.settings:
+        return ""
+    return reproduction([*_without(analysis.info.command, "--case"), "--case", case.result.case.name])
+
+
+def _without(command: Sequence[str], flag: str) -> Iterator[str]:
+    """Of a flag that takes a value."""
+    words = iter(command)
     for word in words:
-        if word == "--out":
+        if word == flag:
             next(words, None)
-        elif word != "--resume" and not word.startswith("--out="):
-            kept.append(word)
-    return command_line(kept)
+        elif not word.startswith(f"{flag}="):
+            yield word
 
 
 def _tallies(analysis: Analysis) -> Iterator[Finding]:
@@ -158,8 +182,7 @@ def _tallies(analysis: Analysis) -> Iterator[Finding]:
         pairs.setdefault((comparison.candidate.backend, comparison.baseline.backend), []).append(comparison)
     for (candidate, baseline), comparisons in pairs.items():
         counts = Counter(comparison.verdict for comparison in comparisons)
-        tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in _BY_CONCERN if counts[verdict])
-        text = f"{candidate} against {baseline} in {len(comparisons):,} cases: {tally}."
+        text = f"{candidate} against {baseline} in {len(comparisons):,} cases: {verdict_tally(counts)}."
         if timed := sorted((c.speedup.value, c.result.case.name) for c in comparisons if c.speedup):
             text += (
                 f" Geometric mean speed-up {ratio(geometric_mean(value for value, _ in timed))}; "
@@ -170,12 +193,14 @@ def _tallies(analysis: Analysis) -> Iterator[Finding]:
             verdict = "mixed"
         elif len(counts) > 1:
             verdict = f"some {verdict}"
-        yield Finding(verdict, "", f"{text} {contention_warning(comparisons)}".rstrip())
+        checks = check_tally([side for c in comparisons for side in (c.baseline, c.candidate)])
+        yield Finding(verdict, "", " ".join(filter(None, [text, checks, contention_warning(comparisons)])))
     if not pairs:
         statuses = Counter(s.measurement.status for case in analysis.cases for s in case.summaries)
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
         worst = next((status for status in (*FAILURES, "ok") if status in statuses), "skipped")
-        yield Finding(worst, "", f"One back end, so nothing to compare: {tally}.")
+        checks = check_tally([summary for case in analysis.cases for summary in case.summaries])
+        yield Finding(worst, "", f"One back end, so nothing to compare: {tally}. {checks}".rstrip())
 
 
 def _sentence(comparison: Comparison, budget_s: float | None) -> str:
@@ -194,10 +219,6 @@ def _alone(summary: Summary) -> str:
     if summary.time is None:
         return f"{summary.backend} has no time: {'; '.join(summary.notes) or summary.measurement.status}"
     return f"{summary.backend} takes {duration(summary.time.value)}. {check_sentence(summary)}"
-
-
-def _change(comparison: Comparison) -> float:
-    return abs(math.log(comparison.speedup.value)) if comparison.speedup else 0.0
 
 
 def _flattened(facts: Json) -> dict[str, str]:

@@ -4,26 +4,32 @@ import base64
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from compare.analysis import sweeps
 from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Analysis
-from compare.render import check_text, report_charts, report_content, text
+from compare.render import check_text, kernel_diff, report_charts, report_content, text
 from compare.render.html import write_page
+from compare.render.views import PageTable
 
 # These keep the page quick, and small enough to attach. Whatever they cut is in the CSV files, and the page says so.
-_DETAILED_CASES = 24
+_CHARTED_CASES = 24
 _LISTED_CASES = 2000
 _KERNEL_ROWS = 2000  # over the whole page
-_FEWEST_KERNEL_ROWS = 30
+_FEWEST_KERNEL_ROWS = 10
 _PLOT_BYTES = 6 << 20
 
 
 def write_report_page(
-    analysis: Analysis, plots: Sequence[Path], own_findings: Sequence[str], path: Path
+    analysis: Analysis,
+    plots: Sequence[Path],
+    own_findings: Sequence[str],
+    own_tables: Sequence[PageTable],
+    path: Path,
 ) -> None:
     is_sweep = len(analysis.cases) > report_content.FEW_CASES
     cases = report_content.by_concern(analysis.cases) if is_sweep else analysis.cases
-    detailed = cases[:_DETAILED_CASES]
-    tables = sum(len(case.comparisons) or 1 for case in detailed)
+    listed = cases[:_LISTED_CASES]
+    tables = sum(len(case.comparisons) or 1 for case in listed)
     embedded = list(_embedded(plots))
     write_page(
         path,
@@ -36,8 +42,12 @@ def write_report_page(
         unattributed=UNATTRIBUTED,
         own_findings=own_findings,
         is_sweep=is_sweep,
-        listed=cases[:_LISTED_CASES],
-        detailed=detailed,
+        own_tables=own_tables,
+        listed=listed,
+        charted_cases=_CHARTED_CASES,
+        has_floors=any(sweeps.floor_ms(summary) for case in listed for summary in case.summaries),
+        sweeps=sweeps,
+        kernel_diff=kernel_diff,
         kernel_rows=max(_KERNEL_ROWS // max(tables, 1), _FEWEST_KERNEL_ROWS),
         plots=embedded,
         plots_left_out=[plot.name for plot in plots[len(embedded) :]],

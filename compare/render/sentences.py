@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from compare.analysis import statistics
-from compare.analysis.groups import UNATTRIBUTED
 from compare.analysis.results import Comparison, Summary
 from compare.analysis.statistics import Estimate
 from compare.render.check_text import check_sentence
+from compare.render.kernel_diff import CATEGORY_NAMES, category_rows
 from compare.render.text import duration, ratio, ratio_range
 
 _NO_TIME = {
@@ -19,7 +19,6 @@ _NO_TIME = {
 _DISTORTED_PROFILE = 1.1
 _PLAIN_CHANGE = 0.1  # worth explaining even without an interval
 _WHEN_STARVED = "Measure again on an idle machine, or with fewer threads."
-_CATEGORY_NAMES = {"gemm": "GEMM", "norm": "normalization", "quantize": "quantization", "pack": "packing"}
 
 
 def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
@@ -49,6 +48,25 @@ def lacks_repeats(comparison: Comparison) -> bool:
         and comparison.speedup.rounds < statistics.MIN_ROUNDS
         and not comparison.doubt
     )
+
+
+def has_changed(comparison: Comparison) -> bool:
+    """Whether there is a difference to explain."""
+    return comparison.verdict in ("faster", "slower") or (
+        lacks_repeats(comparison)
+        and abs(comparison.diff_ms or 0) > _PLAIN_CHANGE * min(comparison.totals_ms or (0,))
+    )
+
+
+def why_undecided(comparison: Comparison) -> str:
+    """Empty unless the cause is another than noise."""
+    if comparison.verdict != "undecided":
+        return ""
+    if comparison.speedup is None:
+        return "a total time is missing"
+    if lacks_repeats(comparison):
+        return f"for a verdict, run each command {statistics.MIN_ROUNDS} times or more into its one log"
+    return comparison.doubt
 
 
 def profile_warning(summary: Summary) -> str:
@@ -132,16 +150,13 @@ def _way_to_decide(comparison: Comparison, speedup: Estimate, budget_s: float | 
 
 def _cause(comparison: Comparison) -> str:
     diff_ms = comparison.diff_ms
-    has_changed = comparison.verdict in ("faster", "slower") or (
-        lacks_repeats(comparison) and abs(diff_ms or 0) > _PLAIN_CHANGE * min(comparison.totals_ms or (0,))
-    )
-    if not has_changed or not comparison.categories or diff_ms is None:
+    if not has_changed(comparison) or not comparison.categories or diff_ms is None:
         return ""
-    changes = _changes_by_category(comparison)
+    changes = {row.category: row.diff_ms for row in category_rows(comparison)}
     category, largest_ms = max(changes.items(), key=lambda item: item[1] * math.copysign(1, diff_ms))
     if largest_ms * diff_ms <= 0:
         return "No kernel category accounts for it: the difference lies outside the kernels."
-    name = _CATEGORY_NAMES.get(category, category)
+    name = CATEGORY_NAMES.get(category, category)
     change = "less" if diff_ms < 0 else "more"
     outside_ms = diff_ms - sum(changes.values())
     whole = f"the whole difference is {duration(abs(diff_ms))}"
@@ -156,20 +171,6 @@ def _cause(comparison: Comparison) -> str:
     if outside_ms / diff_ms > largest_ms / diff_ms:
         return f"The largest part lies outside the profiled kernels; {name} kernels {part}"
     return f"The largest part is in {name} kernels, which {part}"
-
-
-def _changes_by_category(comparison: Comparison) -> dict[str, float]:
-    """Fusing attention moves products out of `gemm`, which saves nothing. Only aligned groups can tell."""
-    rows = comparison.categories
-    fused_on_one_side = any(
-        row.category == "attention" and not (row.baseline_ms and row.candidate_ms) for row in rows
-    )
-    if fused_on_one_side:
-        rows = [row for row in comparison.groups if row.group != UNATTRIBUTED] or rows
-    changes: dict[str, float] = {}
-    for row in rows:
-        changes[row.category] = changes.get(row.category, 0.0) + row.diff_ms
-    return changes
 
 
 def _rounded_up(value: float) -> float:

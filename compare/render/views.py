@@ -1,12 +1,19 @@
 """How each kind of case is shown. A sweep subclasses View, as hundreds of cases need other plots and words."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.render import csv_files, terminal
 from compare.render.kernel_diff import kernels_shown
+
+
+class PageTable(NamedTuple):
+    title: str
+    headings: list[tuple[str, bool]]  # and whether the column holds numbers
+    rows: list[list[tuple[float | None, str]]]  # each cell's value for sorting, and its text
 
 
 class View:
@@ -23,6 +30,10 @@ class View:
 
     def findings(self, analysis: Analysis) -> list[str]:
         """This kind's own sentences, for the top of the page and of summary.md."""
+        return []
+
+    def page_tables(self, analysis: Analysis) -> list[PageTable]:
+        """This kind's own tables, which follow those sentences on the page."""
         return []
 
     def print(self, console: Console, analysis: Analysis) -> None:

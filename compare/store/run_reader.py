@@ -24,6 +24,18 @@ def is_run_folder(path: Path) -> bool:
     return os.path.isfile(path / INFO_FILE)  # noqa: PTH113 (Path.is_file raises on a forbidden folder)
 
 
+def runs_of_night(path: Path) -> list[Path]:
+    """The run folders directly inside it, less those that only measured a jump again."""
+    runs = sorted(filter(is_run_folder, path.glob("*"))) if not is_run_folder(path) else []
+    return [run for run in runs if "remeasures" not in read_info(run).tags]
+
+
+def entries_that_never_began(night: Path) -> list[Path]:
+    """Such an entry leaves only its log."""
+    logs = sorted(night.glob("[0-9][0-9]*-*.log"))
+    return [log for log in logs if not (is_run_folder(night / log.stem) or log.match("*-again-[0-9].log"))]
+
+
 def read_info(path: Path) -> RunInfo:
     file = path / INFO_FILE
     if not is_run_folder(path):

@@ -60,7 +60,7 @@ def render(tmp_path):
     """Saves the cases as a run, writes its outputs and returns its folder."""
 
     def write(results, command=("compare", "net", "--out", "run", "--resume", "-b", "a b"), planned=0):
-        settings = {"tolerance_pct": 1.0, "case_count": planned or len(results)}
+        settings = {"tolerance_pct": 1.0, "case_count": planned or len(results), "cases_hash": "x"}
         info = RunInfo(
             "id", "2026-01-02T03:04:05+00:00", list(command), {"cpu": "a CPU"}, {"lib": "9"}, settings
         )

@@ -2,7 +2,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from compare.records import Case, CaseResult
-from compare.render.summary_markdown import MAX_CHARACTERS, literal
+from compare.render.markdown import MAX_CHARACTERS, literal
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -61,3 +61,16 @@ def test_a_large_run_fits_a_comment(render, side):
         "utf-8"
     )
     assert len(summary) < MAX_CHARACTERS + 100 and "The rest is in `report.html`" in summary
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ("ort:fused: it ran", "`ort:fused`: it ran"),
+        ("Processor @ 2.60GHz", "Processor @ 2.60GHz"),
+        ("lowest (a*b), highest (c@d e@f).", "lowest (`a*b`), highest (`c@d` `e@f`)."),
+        ("rocBLAS(k>2048).", "`rocBLAS(k>2048)`."),
+    ],
+)
+def test_punctuation_stays_out_of_code(text, written):
+    assert literal(text) == written

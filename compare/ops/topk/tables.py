@@ -6,7 +6,7 @@ from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.analysis.sweeps import floor_multiple
 from compare.measure.spec import backend_name
 from compare.render.csv_files import Row
-from compare.render.summary_markdown import literal
+from compare.render.markdown import literal
 from compare.render.text import ratio, significant
 
 _PLAIN_BACKENDS = ("aiter", "torch", "triton")

@@ -9,12 +9,13 @@ function enhance(box) {
   let limit = FIRST_ROWS;
 
   function show() {
-    const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const patterns = patternsOf(filter.value);
     let matches = 0;
     for (const { body, text } of entries) {
-      body.hidden = !words.every((word) => text.includes(word)) || ++matches > limit;
+      body.hidden = !patterns.every((pattern) => pattern.test(text)) || ++matches > limit;
     }
-    box.querySelector("[role=status]").textContent = `${Math.min(matches, limit)} of ${entries.length} shown`;
+    box.querySelector("[role=status]").textContent =
+      matches ? `${Math.min(matches, limit)} of ${entries.length} shown` : "Nothing matches.";
     more.hidden = matches <= limit;
     more.textContent = `Show all ${matches}`;
   }
@@ -44,6 +45,7 @@ function enhance(box) {
     if (heading) sort(heading);
   });
   filter.addEventListener("input", show);
+  addEventListener("pageshow", () => setTimeout(show));  // after Back, the browser fills the box in again
   more.addEventListener("click", () => { limit = Infinity; show(); });
   box.querySelector(".controls").hidden = entries.length < 2;
   show();
@@ -52,7 +54,7 @@ function enhance(box) {
 // Cell by cell, so that no word is made of the end of one and the start of the next.
 function searchText(body) {
   return [...body.querySelectorAll("tr:not(.inner) > td, .member > .name, dd")]
-    .map((cell) => cell.textContent).join(" ").toLowerCase();
+    .map((cell) => cell.textContent).join(" ");
 }
 
 function expand(button) {
@@ -61,10 +63,31 @@ function expand(button) {
   for (const row of button.closest("tbody").querySelectorAll(".inner")) row.hidden = !open;
 }
 
+function groupBy(choice) {
+  for (const table of choice.closest(".groupings").querySelectorAll("[data-grouping]")) {
+    table.hidden = table.dataset.grouping !== choice.value;
+  }
+}
+
+function openCase(hash) {
+  const found = document.getElementById(hash.slice(1));
+  if (!found?.matches("details")) return;
+  found.open = true;
+  found.scrollIntoView();
+}
+
 document.querySelectorAll(".sortable").forEach(enhance);
+for (const choice of document.querySelectorAll(".groupings select")) {
+  choice.parentElement.hidden = false;
+  choice.addEventListener("change", () => groupBy(choice));
+  addEventListener("pageshow", () => setTimeout(groupBy, 0, choice));
+  groupBy(choice);
+}
+openCase(location.hash);
+addEventListener("hashchange", () => openCase(location.hash));
 document.addEventListener("click", (event) => {
   if (event.target.matches("figure img")) event.target.classList.toggle("zoomed");
   const target = event.target.closest(".expand, a[href^='#case-']");
-  if (target?.hash) document.querySelector(target.hash).open = true;
+  if (target?.hash) openCase(target.hash);
   else if (target) expand(target);
 });

@@ -3,14 +3,8 @@ const runs = JSON.parse(document.getElementById("runs").textContent);
 const filter = document.getElementById("filter");
 const tip = document.getElementById("tip");
 
-// A word that ends in a digit is a whole value, and one that starts with a name a whole name: k=1 is not topk=1024.
-function patternOf(word) {
-  const literal = word.replace(/[^\w]/g, (character) => `\\${character}`);
-  return new RegExp((/^(\d|\w+=)/.test(word) ? "(?<![\\d_]|[a-z](?!\\d))" : "") + literal + (/\d$/.test(word) ? "(?!\\d)" : ""), "i");
-}
-
 function applyFilter() {
-  const patterns = filter.value.split(/\s+/).filter(Boolean).map(patternOf);
+  const patterns = patternsOf(filter.value);
   for (const item of document.querySelectorAll("[data-name]")) {
     item.hidden = !patterns.every((pattern) => pattern.test(item.dataset.name));
   }
