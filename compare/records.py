@@ -24,6 +24,7 @@ LAUNCHER_FACT = "launched_from"
 METHOD_FACT, METHOD = "method", "2"
 REGIME_FACT = "regime"  # in a measurement's facts: "rested" or "sustained", where we paced a GPU
 CHECK_FACT = "check"  # in a measurement's facts
+TIME_WRONG_FACT = "time_wrong"  # there too: its time is wanted although its output is wrong
 UNCHECKED_FACT = "unchecked"  # there too: why its output was not checked
 GEMM_CATEGORIES: tuple[Category, ...] = ("gemm", "pack")
 

@@ -12,6 +12,7 @@ from compare.logs.kernel_sums import add_up
 from compare.records import (
     CORE_WAIT_FACT,
     GEMM_CATEGORIES,
+    TIME_WRONG_FACT,
     Case,
     CaseResult,
     Kernel,
@@ -44,11 +45,8 @@ class Summary:
     def wrong_time(self) -> Estimate | None:
         """Under --time-wrong. Kept out of `time`, so that nothing can rank it, chart it or store it as a good one."""
         measurement = self.measurement
-        return (
-            statistics.time_ms(measurement.rounds)
-            if measurement.status == "wrong" and measurement.rounds
-            else None
-        )
+        is_wanted = measurement.status == "wrong" and measurement.facts.get(TIME_WRONG_FACT)
+        return statistics.time_ms(measurement.rounds) if is_wanted and measurement.rounds else None
 
     @property
     def shown_time(self) -> Estimate | None:

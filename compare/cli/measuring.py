@@ -15,7 +15,7 @@ from compare.measure.spec import PRECISIONS
 
 if TYPE_CHECKING:
     from compare.analysis.results import Analysis
-    from compare.measure.run import BaseRun
+    from compare.measure.run import BaseRun, Options
     from compare.measure.workload import Workload
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -195,13 +195,10 @@ def run_tags(label: str | None, commit: str | None) -> dict[str, str]:
     return {name: value for name, value in (("label", label), ("commit", commit)) if value}
 
 
-def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
+def run_options(flags: SharedFlags) -> "Options":
     from compare.measure.run import Options
-    from compare.render.terminal import new_console, say
-    from compare.spread.placement import Placement
-    from compare.spread.planning import place_run
 
-    options = Options(
+    return Options(
         backends=flags["backends"],
         precisions=[name for name in PRECISIONS if flags.get(name)],
         out=flags["out"],
@@ -215,6 +212,14 @@ def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
         regime=flags.get("regime", "rested"),
         added_backends=flags.get("added_backends", ()),
     )
+
+
+def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
+    from compare.render.terminal import new_console, say
+    from compare.spread.placement import Placement
+    from compare.spread.planning import place_run
+
+    options = run_options(flags)
     placement = Placement(flags["mp"], flags["devices"] or (), flags["ray"])
     return place_run(workload, options, placement, lambda text: say(new_console(stderr=True), text, "dim"))
 

@@ -29,6 +29,7 @@ from compare.records import (
     METHOD,
     METHOD_FACT,
     REGIME_FACT,
+    TIME_WRONG_FACT,
     Case,
     CaseResult,
     Kernel,
@@ -106,8 +107,11 @@ class _Attempt:
             self._result.device = self._pool.sides[0].measurement.facts["device"]
             self._time_and_profile()
         self._pool.close()
-        for side in (side for side in self._sides if side.fault):
-            side.mark("wrong", side.fault)
+        for side in self._sides:
+            if side.fault:
+                side.mark("wrong", side.fault)
+            if self._engine.time_wrong and side.measurement.status == "wrong":
+                side.measurement.facts[TIME_WRONG_FACT] = True
         self._writer.commit(set_aside=self._contention.to_set_aside())
         return self._result
 

@@ -27,7 +27,9 @@ _LISTED_NOTES = 12
 
 def write_summary(analysis: Analysis, own_findings: Sequence[str], path: Path) -> None:
     command = shell_block(shortened(content.reproduction(analysis.info.command), 2 * LONGEST_PARAGRAPH))
-    write_whole(path, [comment(_blocks(analysis, own_findings), "The rest is in `report.html`.", [command])])
+    write_whole(
+        path, [comment(markdown_blocks(analysis, own_findings), "The rest is in `report.html`.", [command])]
+    )
 
 
 def largest_changes(comparison: Comparison, count: int) -> list[str]:
@@ -48,7 +50,7 @@ def largest_changes(comparison: Comparison, count: int) -> list[str]:
     return [table(headings, rows, range(1, 5))] if rows else []
 
 
-def _blocks(analysis: Analysis, own_findings: Sequence[str]) -> Iterator[str]:
+def markdown_blocks(analysis: Analysis, own_findings: Sequence[str]) -> Iterator[str]:
     yield f"### compare: {literal(content.title(analysis), LONGEST_CELL)}"
     if warning := content.unfinished(analysis):
         yield f"**{warning}**"

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from compare.worker.runner import Check
+
 Array = Any  # numpy's or torch's
 Buffers = Sequence[tuple[str, Array]]  # several of one name are forms of one input
 
@@ -15,7 +17,7 @@ class Snapshot:
     """The values that buffers hold when it is made."""
 
     def __init__(self, buffers: Buffers) -> None:
-        self._kept = [(name, bits, _copy(bits)) for name, array in buffers for bits in [_bits(array)]]
+        self._kept = [(name, bits, copy_of(bits)) for name, array in buffers for bits in [_bits(array)]]
 
     def changed(self) -> str:
         """The name of the first that holds other values now; empty if none does."""
@@ -46,6 +48,11 @@ def fresh_values(buffers: Buffers) -> Iterator[None]:
         old.restore()
 
 
+def changed_inputs(before: Snapshot) -> Check | None:
+    name = before.changed()
+    return Check(fault=f"it changed its input {name}") if name else None
+
+
 def are_same(array: Array, other: Array) -> bool:
     """Bit for bit."""
     bits, others = _bits(array), _bits(other)
@@ -55,11 +62,11 @@ def are_same(array: Array, other: Array) -> bool:
 def _bits(array: Array) -> Array:
     """The same memory as integers: NaN then equals itself, and PyTorch's count of a tensor's writes stays."""
     if isinstance(array, np.ndarray):
-        return array.view(f"i{array.itemsize}")
+        return array.view(f"i{min(array.itemsize, 8)}")
     import torch
 
     return array.data.view(getattr(torch, f"int{8 * min(array.itemsize, 8)}"))
 
 
-def _copy(array: Array) -> Array:
+def copy_of(array: Array) -> Array:
     return array.copy() if isinstance(array, np.ndarray) else array.clone()

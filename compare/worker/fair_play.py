@@ -4,17 +4,23 @@ import math
 import threading
 import time
 import warnings
+from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compare.errors import StepFailed
-from compare.worker.buffers import Buffers, Snapshot, are_same
+from compare.worker.buffers import Array, Buffers, Snapshot, are_same, changed_inputs, copy_of
 from compare.worker.gpu_torch import capture
+from compare.worker.judge import LOST
+from compare.worker.runner import Check, Runner
 
 Call = Callable[[], object]
 
+_ARRAYS = (torch.Tensor, np.ndarray)
 _THREADS_S = 1.0  # how long the threads that a call starts are waited for
 _HEAD_START_CYCLES = 2_000_000  # about a millisecond
 # A function remembers if it is this many times quicker on values that it has seen, in every one of the trials.
@@ -26,19 +32,101 @@ class Foul(Exception):
     """What makes a function wrong, whatever its output."""
 
 
+class WatchedRunner(Runner):
+    """Checks a function that it trusts with nothing, before timing and after."""
+
+    calls: list[Call]  # the first is checked
+    on_gpu: bool
+    as_made: Snapshot  # of its inputs, from before any call
+
+    @abstractmethod
+    def buffers(self) -> Buffers:
+        """The inputs that get fresh values."""
+
+    @abstractmethod
+    def judge_call(self, call: Call, is_fresh: bool) -> Check:
+        """`is_fresh`: the buffers hold what `write_fresh` wrote for seed 0."""
+
+    def write_fresh(self, old: Snapshot, seed: int) -> None:
+        old.write_fresh(seed)
+
+    def check(self) -> Check:
+        try:
+            self.run(0)  # compiles, tunes, and starts any threads that stay
+            check = self._watched(self.calls[0], is_fresh=False)
+            check = changed_inputs(self.as_made) or check
+            if self.timer == "graph" and not _is_lost(check) and _is_lost(self._on_fresh_values()):
+                # Found now, because a graph that holds none of the work cannot even be timed.
+                raise Foul("it remembers its answer, or works on another stream: a replay is wrong")
+            return check
+        except Foul as foul:
+            return Check(fault=str(foul))
+        finally:
+            self.as_made.restore()
+
+    def recheck(self) -> Check:
+        try:
+            check = changed_inputs(self.as_made) or self._on_fresh_values()
+            if self.timer != "graph" and not check.fault:
+                self._require_no_memory()
+        except Foul as foul:
+            return Check(fault=str(foul))
+        return check
+
+    def _on_fresh_values(self) -> Check:
+        """Through what is timed."""
+        call = captured(self.calls[0]) if self.timer == "graph" else self.calls[0]
+        old = Snapshot(self.buffers())
+        try:
+            self.write_fresh(old, 0)
+            return self._watched(call, is_fresh=True)
+        finally:
+            old.restore()
+
+    def _watched(self, call: Call, is_fresh: bool) -> Check:
+        before = Snapshot(self.buffers())
+        check = self.judge_call(partial(finished_output, call, self.on_gpu), is_fresh)
+        return changed_inputs(before) or check
+
+    def _require_no_memory(self) -> None:
+        """One that looks its answers up by the inputs' values is right on any. Only its time gives it away."""
+        old, fresh_s, seen_s = Snapshot(self.buffers()), math.inf, list[float]()
+        wait = torch.cuda.synchronize if self.on_gpu else lambda: None
+
+        def timed(seed: int) -> float:
+            self.write_fresh(old, seed)
+            wait()
+            started = time.perf_counter()
+            self.calls[0]()
+            wait()
+            return time.perf_counter() - started
+
+        try:
+            for trial in range(1, _TRIALS + 1):
+                fresh_s = min(fresh_s, timed(trial))
+                seen_s.append(timed(trial))
+                if trial > 1 and fresh_s < _REMEMBERED * min(seen_s):
+                    return
+        finally:
+            old.restore()
+        raise Foul(
+            f"it remembers its answers: it is {fresh_s / min(seen_s):.1f} times slower on values that are new"
+        )
+
+
 def finished_output(call: Call, on_gpu: bool) -> object:
     """A copy of what the call returns, as it is at the moment when a timer would stop."""
     threads = set(threading.enumerate())
     if on_gpu:  # so that the copy is queued right behind the call, and not as late as Python is
         torch.cuda._sleep(_HEAD_START_CYCLES)
     returned = call()
-    at_once = tree_map_only(torch.Tensor, torch.clone, returned)
+    at_once = tree_map_only(_ARRAYS, copy_of, returned)
     deadline = time.perf_counter() + _THREADS_S
     for thread in set(threading.enumerate()) - threads:
         thread.join(max(deadline - time.perf_counter(), 0))
     if on_gpu:
         torch.cuda.synchronize()
-    if not all(map(are_same, _tensors(returned), _tensors(at_once))):
+    if not all(map(are_same, _arrays(returned), _arrays(at_once))):
         raise Foul(_LEFT_RUNNING)
     return at_once
 
@@ -66,31 +154,9 @@ def captured(call: Call) -> Call:
     return replay
 
 
-def require_no_memory(call: Call, inputs: Buffers, on_gpu: bool) -> None:
-    """One that looks its answers up by the inputs' values is right on any of them. Only its time gives it away."""
-    old, fresh_s, seen_s = Snapshot(inputs), math.inf, list[float]()
-
-    def timed(seed: int) -> float:
-        old.write_fresh(seed)
-        wait()
-        started = time.perf_counter()
-        call()
-        wait()
-        return time.perf_counter() - started
-
-    wait = torch.cuda.synchronize if on_gpu else lambda: None
-    try:
-        for trial in range(1, _TRIALS + 1):
-            fresh_s = min(fresh_s, timed(trial))
-            seen_s.append(timed(trial))
-            if trial > 1 and fresh_s < _REMEMBERED * min(seen_s):
-                return
-    finally:
-        old.restore()
-    raise Foul(
-        f"it remembers its answers: it is {fresh_s / min(seen_s):.1f} times slower on values that are new"
-    )
+def _is_lost(check: Check) -> bool:
+    return bool(check.fault) or (check.rel_error or 0) > LOST
 
 
-def _tensors(returned: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(returned) if isinstance(leaf, torch.Tensor)]
+def _arrays(returned: object) -> list[Array]:
+    return [leaf for leaf in tree_leaves(returned) if isinstance(leaf, _ARRAYS)]

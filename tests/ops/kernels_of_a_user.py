@@ -93,3 +93,11 @@ def returns_nothing(a, b):
 
 def returns_numpy(a, b):
     return (a @ b).cpu().numpy()
+
+
+def attention(q, k, v, *, causal):
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def conv(x, w, *, bias, stride, padding, dilation, groups):
+    return torch.conv2d(x, w, bias, stride, padding, dilation, groups)

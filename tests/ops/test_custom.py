@@ -9,6 +9,8 @@ import torch
 from compare.devices.machine import Machine
 from compare.errors import InputError
 from compare.measure.registry import choose_backends
+from compare.ops.attention.problem import AttentionProblem
+from compare.ops.conv.problem import ConvProblem
 from compare.ops.gemm.problem import GemmProblem
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.registry import OPS, workload_of
@@ -26,6 +28,8 @@ PROBLEMS = {
     "gemm": replace(GEMM, epilogue="bias"),
     "moe": MoeProblem(6, 32, 16, 4, 2, "fp32"),
     "topk": TopkProblem(5, 100, 7, largest=False),
+    "attention": AttentionProblem(2, 4, 4, 6, 6, 8, causal=True),
+    "conv": ConvProblem(2, 4, 6, 7, stride=2, groups=2, bias=True),
 }
 
 

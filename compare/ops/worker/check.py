@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from compare.ops.worker.arrays import Array, Arrays
-from compare.worker.buffers import Snapshot
 from compare.worker.judge import judge, merged
 from compare.worker.runner import Check
 
@@ -61,8 +60,3 @@ def unwritten(arrays: Arrays, output: Array) -> Check | None:
     if not count:
         return None
     return Check(fault=f"{count:,} of its {total:,} outputs were never written, or are not finite")
-
-
-def changed_inputs(before: Snapshot) -> Check | None:
-    name = before.changed()
-    return Check(fault=f"it changed its input {name}") if name else None

@@ -12,21 +12,19 @@ from typing import Any, ClassVar
 import torch
 
 from compare.errors import InputError, unknown
-from compare.ops.worker.check import changed_inputs
 from compare.ops.worker.operands import Operands
 from compare.ops.worker.runner import Call, CustomConfig, Problem
 from compare.ops.worker.torch_device import TorchRunner
 from compare.plugins import resolve
-from compare.worker import fair_play
-from compare.worker.buffers import Snapshot, fresh_values
-from compare.worker.judge import LOST
+from compare.worker.buffers import Buffers, Snapshot
+from compare.worker.fair_play import WatchedRunner
 from compare.worker.runner import Check
 
 _MODULE = "compare_custom"
 
 
-class CustomRunner(TorchRunner[Problem]):
-    """It trusts the function with nothing, and has a worker to itself."""
+class CustomRunner(WatchedRunner, TorchRunner[Problem]):
+    """It has a worker to itself."""
 
     config: CustomConfig
     allocates = True
@@ -35,13 +33,13 @@ class CustomRunner(TorchRunner[Problem]):
 
     def __init__(self, config: CustomConfig) -> None:
         super().__init__(config)
-        self.timer = config["timer"]
+        self.timer, self.on_gpu = config["timer"], config["on_gpu"]
         self._function = _function_in(config["file"], config["function"])
 
     def make_operands(self) -> Operands:
         operands = resolve(self.config["operands"])(self.arrays, self.problem, self.copies)
         given = operands.arguments(0).items()
-        self._as_made = Snapshot([(name, each) for name, each in given if isinstance(each, torch.Tensor)])
+        self.as_made = Snapshot([(name, each) for name, each in given if isinstance(each, torch.Tensor)])
         return operands
 
     def call(self, copy: int) -> Call:
@@ -72,49 +70,21 @@ class CustomRunner(TorchRunner[Problem]):
     def check(self) -> Check:
         if self._has_spoiled_operands:
             return Check(fault="it changed its inputs while an earlier case was timed")
-        try:
-            self.run(0)  # compiles, tunes, and starts any threads that stay
-            check = self._watched(self.calls[0], self.operands)
-            check = changed_inputs(self._as_made) or check
-            if self.timer == "graph" and not _is_lost(check) and _is_lost(self._on_fresh_values()):
-                # Found now, because a graph that holds none of the work cannot even be timed.
-                raise fair_play.Foul("it remembers its answer, or works on another stream: a replay is wrong")
-            return check
-        except fair_play.Foul as foul:
-            return Check(fault=str(foul))
-        finally:
-            self._as_made.restore()
+        return super().check()
 
     def recheck(self) -> Check:
-        if changed := changed_inputs(self._as_made):
-            CustomRunner._has_spoiled_operands = True
-            return changed
-        try:
-            check = self._on_fresh_values()
-            if self.timer != "graph" and not check.fault:
-                fair_play.require_no_memory(self.calls[0], self.buffers(), self.arrays.on_gpu)
-        except fair_play.Foul as foul:
-            return Check(fault=str(foul))
-        return check
+        CustomRunner._has_spoiled_operands |= bool(self.as_made.changed())
+        return super().recheck()
 
-    def _on_fresh_values(self) -> Check:
-        """Through what is timed."""
-        call = fair_play.captured(self.calls[0]) if self.timer == "graph" else self.calls[0]
-        with fresh_values(self.buffers()):
-            return self._watched(call, self.operands.anew())
+    def buffers(self) -> Buffers:
+        return self.operands.buffers()
 
-    def _watched(self, call: Call, operands: Operands) -> Check:
-        before = Snapshot(self.buffers())
-        check = self.judged(partial(fair_play.finished_output, call, self.arrays.on_gpu), operands)
-        return changed_inputs(before) or check
+    def judge_call(self, call: Call, is_fresh: bool) -> Check:
+        return self.judged(call, self.operands.anew() if is_fresh else self.operands)
 
     def close(self) -> None:
-        vars(self).pop("_as_made", None)
+        vars(self).pop("as_made", None)
         super().close()
-
-
-def _is_lost(check: Check) -> bool:
-    return bool(check.fault) or (check.rel_error or 0) > LOST
 
 
 @cache

@@ -8,11 +8,11 @@ from typing import Any, Generic, TypedDict, TypeVar
 from compare.errors import InputError
 from compare.ops.problem import OpProblem
 from compare.ops.worker.arrays import Array, Arrays
-from compare.ops.worker.check import changed_inputs, unlike, unwritten
+from compare.ops.worker.check import unlike, unwritten
 from compare.ops.worker.operands import Operands
 from compare.plugins import entry_of, resolve
 from compare.records import Cell, Json
-from compare.worker.buffers import Buffers, Snapshot, fresh_values
+from compare.worker.buffers import Buffers, Snapshot, changed_inputs, fresh_values
 from compare.worker.runner import Check, Description, Runner, TimerName
 
 Problem = TypeVar("Problem", bound=OpProblem)

@@ -1,0 +1,1 @@
+"""Races functions and modules that are in a Python session's memory."""

@@ -1,0 +1,1 @@
+"""The side of a race that imports PyTorch."""
