@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+from compare.accuracy.view import AccuracyView
 from compare.analysis.results import Analysis, analyse
+from compare.choose.view import ChoiceView
 from compare.diff.view import LogView
 from compare.ops.registry import OPS, workload_of
+from compare.records import VIEW_FACT
 from compare.render.csv_files import write_csv
 from compare.render.report_page import write_report_page
 from compare.render.summary_markdown import write_summary
@@ -13,11 +16,16 @@ from compare.render.views import View
 from compare.store.run_folder import read_run
 from compare.tuning.view import TuningView
 
-_VIEWS: dict[str, type[View]] = {"log": LogView, "tune": TuningView}
+_VIEWS: dict[str, type[View]] = {
+    "log": LogView,
+    "tune": TuningView,
+    "accuracy": AccuracyView,
+    "choice": ChoiceView,
+}
 
 
 def view_of(analysis: Analysis) -> View:
-    kind = analysis.cases[0].result.case.kind if analysis.cases else ""
+    kind = next((case.result.facts.get(VIEW_FACT, case.result.case.kind) for case in analysis.cases), "")
     return workload_of(kind).view() if kind in OPS else _VIEWS.get(kind, View)()
 
 

@@ -22,6 +22,7 @@ GPU_FACT = "gpu_state"
 LAUNCHER_FACT = "launched_from"
 # In a case's facts. Raise METHOD with each change of ours that moves times or errors: the history then starts anew.
 METHOD_FACT, METHOD = "method", "2"
+VIEW_FACT = "view"  # in a case's facts: how it is shown, if not as its kind is
 REGIME_FACT = "regime"  # in a measurement's facts: "rested" or "sustained", where we paced a GPU
 CHECK_FACT = "check"  # in a measurement's facts
 TIME_WRONG_FACT = "time_wrong"  # there too: its time is wanted although its output is wrong

@@ -17,6 +17,8 @@ from compare.plugins import resolve
 # But for the ops, each is `command` in compare.cli.<name>.
 COMMANDS = {
     "model": "Compare back ends on a whole model.",
+    "accuracy": "Find the layers that cost accuracy, and the cheapest fix.",
+    "choose": "Find the fastest way to run a model within limits.",
     **{name: op.summary for name, op in OPS.items()},
     "tune": "Search MoE or GEMM solutions and record the winners.",
     "diff": "Compare saved logs, profiles or run folders.",

@@ -214,12 +214,12 @@ def run_options(flags: SharedFlags) -> "Options":
     )
 
 
-def plan_run(workload: "Workload[Any]", flags: SharedFlags) -> "BaseRun":
+def plan_run(workload: "Workload[Any]", flags: SharedFlags, options: "Options | None" = None) -> "BaseRun":
     from compare.render.terminal import new_console, say
     from compare.spread.placement import Placement
     from compare.spread.planning import place_run
 
-    options = run_options(flags)
+    options = options or run_options(flags)
     placement = Placement(flags["mp"], flags["devices"] or (), flags["ray"])
     return place_run(workload, options, placement, lambda text: say(new_console(stderr=True), text, "dim"))
 
@@ -269,13 +269,19 @@ def conclude(
     gates: GateFlags | None = None,
 ) -> int:
     """Write and show the outputs of a run folder, and return the exit status. `gates` has all gates' flags."""
+    return exit_status(
+        show(folder), gates or {"fail_slower": fail_slower, "require_decision": require_decision}
+    )
+
+
+def show(folder: Path) -> "Analysis":
     from compare.outputs import view_of, write_outputs
     from compare.render.terminal import new_console, say
 
     analysis = write_outputs(folder)
     say(new_console(stderr=True), f"Results are in {folder}", "dim")
     view_of(analysis).print(new_console(), analysis)
-    return exit_status(analysis, gates or {"fail_slower": fail_slower, "require_decision": require_decision})
+    return analysis
 
 
 def exit_status(analysis: "Analysis", flags: GateFlags) -> int:

@@ -53,6 +53,25 @@ class Shipment:
     notes: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class SearchOptions:
+    """What `compare choose` tries. Each is a change to a `-b` flag: `[:preset][,key=value]...`."""
+
+    starts: Sequence[str] = ("",)  # all are tried; the first is the back end as it comes
+    refinements: Sequence[
+        Sequence[str]
+    ] = ()  # tried on the starts that come near the best; each lists alternatives
+
+
+def fewer_threads(machine: Machine) -> list[str]:
+    counts = {machine.cores // 2, machine.cores // 4, 1} - {0, machine.cores}
+    return [f",threads={count}" for count in sorted(counts, reverse=True)]
+
+
+def in_precisions(*precisions: str, keys: str = "") -> list[str]:
+    return [f"{keys},precision={precision}" for precision in precisions]
+
+
 class Backend(ABC, Generic[Problem]):
     """Turns a spec and a workload's problem into a Job."""
 
@@ -69,6 +88,10 @@ class Backend(ABC, Generic[Problem]):
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
         """The `-b` flags of the default comparison of a model, where this back end is the machine's best."""
         return []
+
+    def search_options(self, spec: Spec, machine: Machine) -> SearchOptions:
+        """For a model. Whatever the user's `spec` sets stays as it is."""
+        return SearchOptions(refinements=[[f":{preset}" for preset in self.presets[1:]]])
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         """Raise InputError for what cannot work on this machine. Runs before any long work."""

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -47,27 +47,19 @@ _MOST_LIMIT = 0.65  # under which an output that is no better than zeros still f
 _LOADED = 0.2  # the share of a case's progress bar that loading and checking take
 
 
+@dataclass
 class Engine:
-    def __init__(
-        self,
-        workload: Workload[Any],
-        backends: Sequence[ChosenBackend],
-        context: Context,
-        budget_s: float,
-        tolerance_pct: float,
-        regime: str = Rested.regime,
-        patience_s: float = 0.0,
-        time_wrong: bool = False,
-    ) -> None:
-        """`patience_s` is how long timing may go on past the budget, while an interval is too wide to be of use."""
-        self.regime = regime
-        self.patience_s = patience_s
-        self.time_wrong = time_wrong
-        self.workload = workload
-        self.backends = backends
-        self.context = context
-        self.budget_s = budget_s
-        self.tolerance_pct = tolerance_pct
+    workload: Workload[Any]
+    backends: Sequence[ChosenBackend]
+    context: Context
+    budget_s: float
+    tolerance_pct: float
+    regime: str = Rested.regime
+    patience_s: float = (
+        0.0  # how long timing may go on past the budget, while an interval is too wide to be of use
+    )
+    time_wrong: bool = False
+    screens: bool = False  # one process a side and no profile: enough for a search to drop a clear loser
 
     def new_result(self, case: Case, measurements: list[Measurement]) -> CaseResult:
         """Named after the baseline's device, until a runner gives its own name for it."""
@@ -102,7 +94,8 @@ class _Attempt:
 
     def run(self) -> CaseResult:
         self._plan_jobs()
-        self._pool.start(schedule.planned_processes(self._engine.budget_s), self._check_and_warm_up)
+        processes = 1 if self._engine.screens else schedule.planned_processes(self._engine.budget_s)
+        self._pool.start(processes, self._check_and_warm_up)
         if self._pool.sides:
             self._result.device = self._pool.sides[0].measurement.facts["device"]
             self._time_and_profile()
@@ -169,6 +162,7 @@ class _Attempt:
         # Each launch of an external program is a new process already.
         self._each_round_is_a_process = all(side.is_external for side in sides)
         fresh = self._workload.fresh_processes and not (self._each_round_is_a_process or pool.taking_turns)
+        fresh &= not self._engine.screens
         self._each_round_is_a_process |= pool.taking_turns
         if pool.in_one_process and not any(side.is_external for side in sides):
             self._result.design = "shared"
@@ -193,9 +187,10 @@ class _Attempt:
                 rounds = self._time(plan, process, rounds)
             if self._workload.fresh_processes and not pool.taking_turns:
                 self._read_costs(process)
-                if process == 0:
+                if process == 0 and not self._engine.screens:
                     self._sample_sustained()
-            self._profile(plan, process)
+            if not self._engine.screens:
+                self._profile(plan, process)
             if not self._needs_another_process(plan, process + 1, fresh, time.perf_counter() - started):
                 break
         self._record_disturbances(gpus)

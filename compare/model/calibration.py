@@ -28,6 +28,14 @@ class Calibration:
     def facts(self) -> Json:
         return {"calibration_samples": self.samples, "unseen_samples": self.unseen_samples}
 
+    def held_out(self) -> str:
+        """What the figures of a search's result come from."""
+        if self.is_generated:
+            return "held-out generated inputs (--inputs or --text gives real ones)"
+        if not self.unseen_samples:
+            return "the very samples that guided the search (give --inputs or --text two batches or more)"
+        return f"{self.unseen_samples:,} held-out samples"
+
     def note(self) -> str:
         if self.is_generated:
             return (

@@ -4,7 +4,7 @@ import json
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -122,16 +122,25 @@ class OpenedModel(Model):
 
     def references(self, case: Case, context: Context) -> References:
         files = self._input_files(case, context)
-        names = _batch_names(files)
-        key = {
-            "model": self.reference_key(context),
-            "inputs": files.hashes,
-            "every_row": self.checks_every_row,
-        }
+        return self._references([files / name for name in _batch_names(files)], files.hashes, case, context)
+
+    def searched_references(self, case: Case, context: Context) -> References:
+        """A search is guided by the batches that calibrate, which leaves the others to judge what it finds."""
+        calibration = self.calibration(case, context)
+        if calibration.is_generated:
+            found = self._references(calibration.batches, calibration.hash, case, context)
+            return replace(found, checks=[{**check, "name": "data"} for check in found.checks])
+        whole = self.references(case, context)
+        return replace(whole, checks=[whole.checks[index] for index in calibration.taken] or whole.checks)
+
+    def _references(
+        self, batches: Sequence[Path], content: object, case: Case, context: Context
+    ) -> References:
+        key = {"model": self.reference_key(context), "inputs": content, "every_row": self.checks_every_row}
 
         def build(folder: Path) -> None:
             about = self.write_references(
-                [(str(files / name), str(folder / name)) for name in names], context
+                [(str(batch), str(folder / batch.name)) for batch in batches], context
             )
             (folder / _ABOUT).write_text(json.dumps(about))
 
@@ -140,13 +149,13 @@ class OpenedModel(Model):
         size = self.sizes(case).batch or 1
         total = self.data.samples(size) if self.data else size
         checks = []
-        for index, name in enumerate(names):
+        for index, batch in enumerate(batches):
             first = index * size if self.data else 0
             check = OutputCheck(
                 name="timed" if index == 0 else "data" if self.data else "padded",
-                inputs=str(files / name),
-                reference=str(entry / name),
-                rows=about["rows"].get(name),
+                inputs=str(batch),
+                reference=str(entry / batch.name),
+                rows=about["rows"].get(batch.name),
                 first_row=first,
                 samples=min(size, total - first),
             )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from compare import cache
 from compare.errors import Unsupported
@@ -15,6 +16,9 @@ from compare.model.signature import Signature
 from compare.records import Case, Cell, Json
 from compare.worker.model_check import OutputCheck, OutputPair
 from compare.worker.model_runner import ModelConfig
+
+# A search is guided by some samples, and what it finds is judged on the others.
+JudgedOn = Literal["all", "searched", "held-out"]
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,7 @@ class ModelProblem:
     find_calibration: Callable[[], Calibration] | None = None
     # An empty folder, for a side that a search checks once and never profiles. Its files then stay out of the cache.
     scratch: Path | None = None
+    judged_on: JudgedOn = "all"
 
     def built(self, kind: str, key: Json, build: Callable[[Path], object]) -> cache.Entry:
         """As cache.cached, for a file that is derived for this side."""
@@ -132,7 +137,8 @@ class ModelProblem:
     def runner_config(self, calibrated: bool = False) -> ModelConfig:
         """The part of a job's config that ModelRunner reads. `calibrated` keeps those batches out of the error."""
         checks = list(self.checks)
-        for index in self.calibration.taken if calibrated and checks else ():
+        leaves_out = self.judged_on == "held-out" or (calibrated and self.judged_on == "all")
+        for index in self.calibration.taken if leaves_out and checks else ():
             checks[index] = {**checks[index], "calibrated_on": True}
         return ModelConfig(
             precision=self.precision,

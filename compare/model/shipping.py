@@ -6,11 +6,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compare import privacy
+from compare.errors import StepFailed, Unsupported
 from compare.measure.context import Context
 from compare.measure.registry import ChosenBackend
 from compare.model.problem import ModelProblem
 
 SHIP_FOLDER, ONNX_FILE = "ship", "model.onnx"
+
+
+def try_to_ship(
+    side: ChosenBackend, problem: ModelProblem, context: Context, run_folder: Path, findings: Sequence[str]
+) -> str:
+    """Says what became of it. A failure here must not cost the search that came before."""
+    try:
+        write_ship(side, problem, context, run_folder, findings)
+    except (Unsupported, StepFailed) as error:
+        return f"There is no {SHIP_FOLDER}/: {error}."
+    return f"It is in {SHIP_FOLDER}/."
 
 
 def write_ship(

@@ -28,7 +28,7 @@ from compare.model.language_model import model_of
 from compare.model.opened_model import OpenedModel
 from compare.model.output_pairs import pair_outputs, require_outputs
 from compare.model.phases import Step
-from compare.model.problem import ModelOptions, ModelProblem, References
+from compare.model.problem import JudgedOn, ModelOptions, ModelProblem, References
 from compare.model.signature import Shapes
 from compare.model.substitute import Substitute
 from compare.model.transformers_model import TransformersModel
@@ -60,6 +60,7 @@ class ModelWorkload(Workload[ModelProblem]):
     }
     fresh_processes = True
     judge_against_baseline = True
+    judged_on: JudgedOn = "all"
 
     def __init__(
         self,
@@ -134,7 +135,9 @@ class ModelWorkload(Workload[ModelProblem]):
             run_files.add(_TOKENIZER, folder, tokenizer_files(folder))
 
     def default_backends(self, machine: Machine) -> list[str]:
-        has_program = self.model.has_program
+        return self.best_sides(machine, self.model.has_program)
+
+    def best_sides(self, machine: Machine, has_program: bool) -> list[str]:
         backends = {name: backend_for(name, self.backends) for name in self.backends}
         offers = [
             side for backend in backends.values() if (side := backend.default_sides(machine, has_program))
@@ -207,7 +210,8 @@ class ModelWorkload(Workload[ModelProblem]):
         own, model = self._own_model(case), self._model_of(case, spec)
         inputs = own.inputs(case, context)
         backend = backend_for(spec.name, known_backends(self.kind, self.backends))
-        references = own.references(case, context) if spec.check and backend.checks_outputs else References()
+        find = own.searched_references if self.judged_on == "searched" else own.references
+        references = find(case, context) if spec.check and backend.checks_outputs else References()
         checks, names = references.checks, references.names
         if spec.model is not None:
             substitute = self._substitutes[own][spec.model]
@@ -220,7 +224,9 @@ class ModelWorkload(Workload[ModelProblem]):
         pairs = pair_outputs(references.names, names, wanted, references.random)
         precision = self.side_precision(case, spec)
         calibration = partial(self._calibration, case, spec, context)
-        problem = ModelProblem(model, case, precision, inputs, checks, pairs, len(names), calibration)
+        problem = ModelProblem(
+            model, case, precision, inputs, checks, pairs, len(names), calibration, None, self.judged_on
+        )
         self._problems[spec.label] = problem
         return problem
 

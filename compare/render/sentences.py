@@ -40,6 +40,19 @@ def conclusion(comparison: Comparison, budget_s: float | None = None) -> str:
     return " ".join(part for part in parts if part)
 
 
+def speed_text(comparison: Comparison) -> str:
+    """For two sides that were timed: a phrase that follows "is"."""
+    assert comparison.speedup
+    relation = {"faster": "faster than", "slower": "slower than", "same": "as fast as"}.get(
+        comparison.verdict, "not shown to differ from"
+    )
+    doubt = f", but {comparison.doubt}" * bool(comparison.doubt)
+    return (
+        f"{relation} {comparison.baseline.backend}: {ratio(comparison.speedup.value)} the speed "
+        f"(95% interval {ratio_range(comparison.speedup)}){doubt}"
+    )
+
+
 def lacks_repeats(comparison: Comparison) -> bool:
     """Whether saved logs of the same work give a ratio, but hold too few runs for a verdict."""
     return (

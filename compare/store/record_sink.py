@@ -34,6 +34,13 @@ class RecordSink(ABC):
         writer.commit()
 
 
+class Discard(RecordSink):
+    """For a measurement that only guides a search."""
+
+    def append(self, records: list[Json], durable: bool = False) -> None:
+        """Keeps nothing."""
+
+
 class CaseWriter:
     """Appends one attempt's records as they are taken."""
 

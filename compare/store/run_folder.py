@@ -40,7 +40,7 @@ DEFAULT_PARENT = Path("compare-runs")
 _OUTPUT_FILES = (
     INFO_FILE, RECORDS_FILE, "summary.csv", "diff.csv", "kernels.csv", "kernel_diff.csv", "report.html",
     "summary.md", "kernel_diff_expanded.csv", "search.csv", "topk.md", "topk_plain.csv", "rule.json",
-    "prediction.csv", "metrics.csv", "choices.csv", "ship",
+    "prediction.csv", "metrics.csv", "choices.csv", "accuracy.csv", "ship", "repro", "search",
 )  # fmt: skip
 
 

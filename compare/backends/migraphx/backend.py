@@ -11,13 +11,13 @@ from compare.backends.migraphx import shipping
 from compare.backends.migraphx.argument_files import argument_paths, choose_fills, write_arguments
 from compare.backends.migraphx.driver_backend import DriverBackend, Source
 from compare.backends.migraphx.sides import default_sides
-from compare.backends.migraphx.switches import precision_flags
+from compare.backends.migraphx.switches import precision_flags, tuning_switches
 from compare.backends.migraphx.worker import model_tasks
 from compare.backends.migraphx.worker.c_api import ProgramFile
 from compare.backends.migraphx.worker.commands import Commands
 from compare.devices.machine import Machine
 from compare.errors import Unsupported
-from compare.measure.backend import Job, Shipment
+from compare.measure.backend import Job, SearchOptions, Shipment, in_precisions
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, one_of
 from compare.model import keep_float
@@ -44,6 +44,12 @@ class MigraphxBackend(DriverBackend[ModelProblem]):
 
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
         return default_sides(machine, with_ck=("rocblas", "ck", "default"))
+
+    def search_options(self, spec: Spec, machine: Machine) -> SearchOptions:
+        switches = [
+            "".join(f",env.{name}={value}" for name, value in each.items()) for each in tuning_switches()
+        ]
+        return SearchOptions(in_precisions("fp32", "fp16", "int8"), [switches])
 
     def job(self, spec: Spec, problem: ModelProblem, context: Context) -> Job:
         self.require_provider(spec, context)

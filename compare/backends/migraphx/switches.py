@@ -55,3 +55,21 @@ def precision_flags(precision: str, version: Version) -> list[str]:
     if version < since:
         raise Unsupported(f"this driver has no {flags[-1]}: that needs MIGraphX {since[0]}.{since[1]}")
     return flags
+
+
+def tuning_switches() -> list[dict[str, str]]:
+    """Those that MIGraphX's own search tries, alone and in the combinations that act on each other."""
+    nhwc, ck, no_mlir, pooling, as_dot = (
+        {f"MIGRAPHX_{name}": "1"}
+        for name in (
+            "ENABLE_NHWC",
+            "ENABLE_CK",
+            "DISABLE_MLIR",
+            "ENABLE_MIOPEN_POOLING",
+            "ENABLE_REWRITE_DOT",
+        )
+    )
+    rocblas = {"MIGRAPHX_SET_GEMM_PROVIDER": "rocblas"} | ONLY_ROCBLAS
+    all_mlir = {"MIGRAPHX_MLIR_USE_SPECIFIC_OPS": "convolution,dot,fused,attention"}
+    alone = [nhwc, rocblas, ck, no_mlir, all_mlir, pooling, as_dot]
+    return [*alone, ck | no_mlir, rocblas | no_mlir, ck | all_mlir, nhwc | pooling, nhwc | rocblas | as_dot]

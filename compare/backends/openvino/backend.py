@@ -8,7 +8,7 @@ from compare.backends.openvino.worker.library import REPORTING_MODULES
 from compare.backends.openvino.worker.runner import OpenvinoConfig, OpenvinoRunner, properties_of
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
-from compare.measure.backend import Backend, Job, Shipment
+from compare.measure.backend import Backend, Job, SearchOptions, Shipment, fewer_threads, in_precisions
 from compare.measure.context import Context
 from compare.measure.spec import KeyParser, Spec, nonempty, thread_count, threads_of
 from compare.model import keep_float
@@ -49,6 +49,9 @@ class OpenvinoBackend(Backend[ModelProblem]):
         "option.": nonempty,
         **keep_float.KEYS,
     }
+
+    def search_options(self, spec: Spec, machine: Machine) -> SearchOptions:
+        return SearchOptions(in_precisions("fp32", "bf16", "int8"), [fewer_threads(machine)])
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         for name in map(str.upper, spec.prefixed("option.")):

@@ -29,10 +29,19 @@ from compare.errors import InputError, StepFailed, Unsupported
 from compare.files.scratch import ScratchFolder
 from compare.logs.ort_errors import cause_of
 from compare.logs.ort_profile import GPU_PROVIDERS, provider_word
-from compare.measure.backend import Backend, Job, Shipment
+from compare.measure.backend import Backend, Job, SearchOptions, Shipment, fewer_threads, in_precisions
 from compare.measure.context import Context
 from compare.measure.interpreters import require
-from compare.measure.spec import KeyParser, Spec, nonempty, on_off, one_of, thread_count, threads_of
+from compare.measure.spec import (
+    KeyParser,
+    Spec,
+    given_keys,
+    nonempty,
+    on_off,
+    one_of,
+    thread_count,
+    threads_of,
+)
 from compare.model import keep_float
 from compare.model.lowering import RECIPE, announce_conversion, is_calibrated, plan_lowering, record_lowering
 from compare.model.problem import ModelFile, ModelProblem
@@ -73,6 +82,15 @@ class OrtBackend(Backend[ModelProblem]):
             return ["ort,provider=migraphx"]  # it is given the same graph under both presets
         provider = ",provider=cuda" if machine.has_nvidia_gpu and _has_provider("cuda") else ""
         return [f"ort:unfused{provider}", f"ort:fused{provider}"]
+
+    def search_options(self, spec: Spec, machine: Machine) -> SearchOptions:
+        best = dict(given_keys(self.default_sides(machine, False)[0])).get("provider", "cpu")
+        provider = spec.options.get("provider", best)
+        keys = f",provider={provider}" * (provider != "cpu")
+        if provider in GPU_PROVIDERS:
+            return SearchOptions(in_precisions("fp32", "fp16", "int8", keys=keys), [[":unfused"]])
+        starts = [*in_precisions("fp32", "int8", keys=keys), f"{keys},precision=int8,int8=static"]
+        return SearchOptions(starts, [[":unfused"], fewer_threads(machine)])
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         settings = settings_of(spec)

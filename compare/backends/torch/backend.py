@@ -4,13 +4,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from compare.backends.torch import shipping
 from compare.backends.torch.worker.config import TorchConfig
 from compare.cache import file_hash
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
-from compare.measure.backend import Backend, Job, torch_may_use_gpu
+from compare.measure.backend import (
+    Backend,
+    Job,
+    SearchOptions,
+    Shipment,
+    fewer_threads,
+    in_precisions,
+    torch_may_use_gpu,
+)
 from compare.measure.context import Context
-from compare.measure.interpreters import require
+from compare.measure.interpreters import lacking, require
 from compare.measure.spec import (
     KeyParser,
     Spec,
@@ -60,6 +69,20 @@ class TorchBackend(Backend[ModelProblem]):
     def default_sides(self, machine: Machine, has_program: bool) -> list[str]:
         sides = ["torch:vendor", "torch:triton", "torch:triton,max-k=2048"]
         return sides if machine.torch_has_gpu and has_program else []
+
+    def search_options(self, spec: Spec, machine: Machine) -> SearchOptions:
+        if not self.uses_gpu(spec, machine):
+            return SearchOptions(
+                in_precisions("fp32", "bf16", "int8"), [[":compile"], fewer_threads(machine)]
+            )
+        ours = [] if lacking(["triton"]) else in_precisions("fp16", "int8", keys=":triton")
+        return SearchOptions(
+            [*in_precisions("fp32", "fp16", "bf16", "int8"), *ours], [[":compile", ",fuse=on"]]
+        )
+
+    def ship(self, spec: Spec, problem: ModelProblem, context: Context, folder: Path) -> Shipment:
+        job = self.job(spec, problem, context)
+        return shipping.write(job, problem.inputs, self.uses_gpu(spec, context.machine), folder)
 
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         options = spec.options

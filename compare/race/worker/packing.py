@@ -7,7 +7,7 @@ import sys
 from io import BytesIO
 from pathlib import Path
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import torch
@@ -44,13 +44,15 @@ class _Pickler(cloudpickle.Pickler):
             build, *rest = value.__reduce__()
             return functools.partial(build, dynamic=value._dynamic), *rest
         if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-            return _load_script, (value.save_to_buffer(),)
+            return _load_script, (cast(Any, value).save_to_buffer(),)
         if isinstance(value, torch.nn.Module) and (compiled := vars(value).get("_compiled_call_impl")):
-            build, arguments, state, *_ = value.__reduce_ex__(_PROTOCOL)  # type: ignore[str-unpack]
+            build, arguments, state, *_ = cast(Any, value).__reduce_ex__(_PROTOCOL)
             return build, arguments, state | {"_compiled_call_impl": compiled}
         if kind == "JITFunction":
             options = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
-            build = functools.partial(type(value), **{name: getattr(value, name) for name in options})
+            build = functools.partial(
+                cast(Any, type(value)), **{name: getattr(value, name) for name in options}
+            )
             return build, (value.fn,)
         if isinstance(value, _LRU_CACHE) and (value.__module__ == "__main__" or "<" in value.__qualname__):
             return _cached, (value.__wrapped__, value.cache_parameters())

@@ -25,7 +25,7 @@ def as_arguments(inputs: object) -> Arguments:
 
 def buffers_of(arguments: Arguments) -> Buffers:
     positional, named = arguments
-    found = []
+    found: list[tuple[str, Array]] = []
     for name, value in [*enumerate(positional), *named.items()]:
         for path, leaf in _leaves(value):
             if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided:

@@ -1,0 +1,1 @@
+"""`compare accuracy`: which nodes cost accuracy, what each saves, and the cheapest fix."""

@@ -1,0 +1,1 @@
+"""What helpers do to ONNX files for `compare accuracy`."""

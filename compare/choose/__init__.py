@@ -1,0 +1,1 @@
+"""`compare choose`: the search for what to ship."""
