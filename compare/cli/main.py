@@ -82,10 +82,10 @@ def cli() -> None:
     """
 
 
-def main(root: click.Command = cli) -> NoReturn:
+def main(root: click.Command | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, _interrupt)
     is_legacy = len(sys.argv) > 1 and sys.argv[1] in _LEGACY_FLAGS
-    command = resolve("compare.cli.legacy:command") if is_legacy else root
+    command = resolve("compare.cli.legacy:command") if is_legacy else root or cli
     name = os.path.basename(sys.argv[0])  # noqa: PTH119
     try:
         status = command.main(prog_name=name if name == "perf-compare" else "compare", standalone_mode=False)

@@ -22,11 +22,13 @@ class OpFlags(SharedFlags):
 
 
 class FromModelFlags(OpFlags):
-    from_model: str | None
+    """An op has those that its `model_reader` can use."""
+
+    from_model: NotRequired[str | None]
     phases: NotRequired[tuple[str, ...]]
     contexts: NotRequired[list[int]]
-    dims: dict[str, int]
-    input_shapes: dict[str, list[int]]
+    dims: NotRequired[dict[str, int]]
+    input_shapes: NotRequired[dict[str, list[int]]]
 
 
 def from_model_flags(has_phases: bool) -> Decorator:

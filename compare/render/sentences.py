@@ -91,8 +91,8 @@ def profile_warning(summary: Summary) -> str:
     if summary.time is None or max(total_ms / _DISTORTED_PROFILE, largest_ms) <= summary.time.value:
         return ""
     return (
-        f"its kernel times add up to {ratio(total_ms / summary.time.value)} its time: they come from rounds "
-        "of their own, which profiling or other work on the machine slowed, or they overlap"
+        f"its kernel times ({duration(total_ms)}) add up to {ratio(total_ms / summary.time.value)} its time: they "
+        "come from rounds of their own, which profiling or other work on the machine slowed, or they overlap"
     )
 
 

@@ -210,6 +210,12 @@ def test_every_key_of_a_config_is_declared():
 
 
 def test_generic_code_tests_no_back_ends_name():
-    # The last two write other programs' files, whose columns are named after back ends.
-    own = ("compare.backends.", "compare.render.legacy_files:", "compare.ops.topk.tables:")
+    # An op's own runners know their libraries. The last two write other programs' files,
+    # whose columns are named after back ends.
+    own = (
+        "compare.backends.",
+        "compare.ops.moe.worker.",
+        "compare.render.legacy_files:",
+        "compare.ops.topk.tables:",
+    )
     assert [fault for fault in faults_of(name_tests) if not fault.startswith(own)] == []

@@ -110,7 +110,7 @@ def test_the_conclusion_gives_winner_size_sureness_cause_and_error():
     assert conclusion(comparison) == (
         "b is faster than a: 1.25x the speed (95% interval 1.22x to 1.28x, from 6 rounds in 3 processes a side). "
         "The largest part is in GEMM kernels, which take 2.00 ms less (the whole difference is 2.00 ms). "
-        "Output error: 2.0e-03, against 2.0e-03 for the baseline."
+        "The check passed. Output error: 2.0e-03, against 2.0e-03 for the baseline."
     )
 
 

@@ -156,7 +156,7 @@ def test_files_of_many_runs_are_summed_up_and_drawn_on_one_page(cli, read_csv, t
     (tmp_path / "a.log").write_text(log(1.0))
     (tmp_path / "b.log").write_text(log(2.0))
     shown = cli("diff", "a.log", "b.log", "--out", "out").stdout
-    assert "first 3 of 30 cases" in shown and "batch=30" in shown and len(shown.splitlines()) < 50
+    assert "3 worst of 30 cases" in shown and "batch=30" in shown and len(shown.splitlines()) < 50
     assert [path.name for path in (tmp_path / "out").glob("*.png")] == ["latency.png"]
     assert len(read_csv(tmp_path / "out/diff.csv")) == 30
 

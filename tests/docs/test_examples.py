@@ -125,7 +125,7 @@ def test_op_sweeps_that_need_only_a_cpu_list_their_cases(pages, read_markdown, c
         for arguments in commands(read_markdown(page))
         if arguments[0] in OPS
         and not NEEDS_MORE_THAN_A_CPU.intersection(arguments)
-        and not any(word.isupper() or word.endswith((".csv", ".json")) for word in arguments)
+        and not any(word.isupper() or word.endswith((".csv", ".json", ".log")) for word in arguments)
     }
     assert {arguments[0] for arguments in sweeps} == set(OPS)
     for arguments in sorted(sweeps):

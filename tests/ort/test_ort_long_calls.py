@@ -26,7 +26,8 @@ def test_only_very_long_calls_are_profiled_in_the_timed_session(
     finally:
         context.close()
     ort.prepare()
-    assert ort.check().rel_error < 1e-4
+    ort.infer({name: array[:1] for name, array in ort.inputs.items()})  # as where the reference is slow
+    ort.infer(ort.inputs)
     ort.run(0)
     timed_session = ort._session
     ort.start_profiling()

@@ -32,7 +32,7 @@ COMMANDS = {
 }
 # What a new run takes from the clock or the machine.
 UNSTEADY_COLUMNS = ("host", "rounds", "processes", "roofline_pct", "bound", "floor_ms", "floor_multiple")
-UNSTEADY_LINE = re.compile(r"^(Measuring this device|Other work was using|Waiting for)")
+UNSTEADY_LINE = re.compile(r"^(Measuring this device|Other work was using|Waiting for|\d+% )")
 
 
 @pytest.mark.parametrize("name", COMMANDS)

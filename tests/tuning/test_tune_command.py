@@ -228,7 +228,9 @@ def test_the_default_time_out_leaves_room_for_a_first_build(
 ):
     limits, start = set(), Worker.__init__
     monkeypatch.setattr("scripted_solutions.SolutionsProvider.first_build_s", build_s)
-    monkeypatch.setattr(Worker, "__init__", lambda *given: limits.add(given[2]) or start(*given))
+    monkeypatch.setattr(
+        Worker, "__init__", lambda *given, **named: limits.add(given[2]) or start(*given, **named)
+    )
     tune_scripted("ms1", *flags)
     assert limits == {limit_s}
 

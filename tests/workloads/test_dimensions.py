@@ -7,6 +7,7 @@ from compare.errors import InputError
 from compare.model.dimensions import Experts, dimensions_of, read_dimensions
 from compare.model.phases import Step
 from compare.model.problem import ModelOptions
+from compare.ops.from_model import ModelQuery
 from compare.ops.gemm.model_gemms import model_shapes
 
 MIXTRAL = {
@@ -37,7 +38,9 @@ def test_the_linear_layers_are_those_that_transformers_builds(model_type):
 
 def test_gemms_of_both_phases_come_from_a_config_as_windows_saves_it(tmp_path):
     (tmp_path / "mixtral.json").write_text(json.dumps(MIXTRAL), encoding="utf-16")
-    shapes = model_shapes(str(tmp_path / "mixtral.json"), [4], ModelOptions(), 1, print, contexts=[512])
+    shapes = model_shapes(
+        ModelQuery(str(tmp_path / "mixtral.json"), [4], ModelOptions(), 1, print, contexts=[512])
+    )
     plain = [(s["m"], s["n"], s["k"], s["count"]) for s in shapes if not s.get("is_rewritten")]
     layers = [(4096, 4096, 64), (1024, 4096, 64), (8, 4096, 32)]
     head = (4, 32000, 4096, 1)

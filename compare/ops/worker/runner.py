@@ -83,7 +83,7 @@ class OpRunner(Runner, Generic[Problem]):
 
     def prepare(self) -> None:
         call_bytes = self.problem.least_bytes
-        self.copies = self.arrays.copies_for(call_bytes)
+        self.description.columns["copies"] = self.copies = self.arrays.copies_for(call_bytes)
         self.operands = self.make_operands()
         self.copies, spanned_bytes = self.operands.rotation or (self.copies, self.copies * call_bytes)
         self.cache = "rotated" if spanned_bytes > self.arrays.cache_bytes else "warm"
