@@ -34,7 +34,8 @@ def _isolated_environment(tmp_path_factory):
         patch.setattr("compare.measure.run.PATIENCE_S", 0.0)  # in this process, noise must not add rounds
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each process would compile compare again
         patch.setenv("COMPARE_LOCKS", str(tmp_path_factory.mktemp("locks")))  # no waiting for real runs
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(TESTS), str(TESTS.parent)]))
+        given = filter(None, [os.environ.get("PYTHONPATH")])
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(TESTS), str(TESTS.parent), *given]))
         yield
 
 

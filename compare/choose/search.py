@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from compare.accuracy.limits import Limits
 from compare.analysis.results import Comparison, analyse_case
-from compare.choose.heats import FINAL, MIXED_FACT, MIXING, PLAYOFF, TRIAL, Heat
+from compare.choose.heats import CUT_SHORT_FACT, FINAL, MIXED_FACT, MIXING, PLAYOFF, TRIAL, Heat
 from compare.choose.space import Space, complexity, precision_of
 from compare.choose.trials import Trial
 from compare.records import CaseResult
@@ -59,9 +59,12 @@ class Search:
         results = self._measure(heats) if heats else []
         for heat, result in zip(heats, results, strict=True):
             for config, side in zip(heat.configs, result.measurements, strict=True):
+                trial = Trial.of(side, heat.stage, self._limits)
+                if side.status == "timeout" and result.facts.get(CUT_SHORT_FACT):
+                    trial = replace(trial, objection="--time-limit stopped it")
                 # A playoff that ran out of time says nothing against them.
                 if heat.stage != PLAYOFF or side.status not in ("skipped", "timeout"):
-                    self.trials[config] = Trial.of(side, heat.stage, self._limits)
+                    self.trials[config] = trial
         return results
 
     def _try(self, configs: Iterable[str]) -> None:

@@ -16,6 +16,7 @@ from compare.worker.messages import Arguments, Reply
 from compare.worker.serve import Requests
 
 WorkerKey = tuple[Hashable, ...]
+SHARED_LOG = "providers"
 
 
 class Context:
@@ -39,10 +40,11 @@ class Context:
         self._workers: dict[WorkerKey, Worker] = {}
 
     def task(
-        self, function: Callable[Arguments, Reply], spec: Spec | None = None
+        self, function: Callable[Arguments, Reply], spec: Spec | None = None, in_shared_worker: bool = False
     ) -> Callable[Arguments, Reply]:
         """`function`, to be run in a helper process as `call` does, with its types checked. It takes keywords only."""
-        return cast(Callable[Arguments, Reply], partial(self.call, entry_of(function), spec))
+        call = self._call_in_shared_worker if in_shared_worker else self.call
+        return cast(Callable[Arguments, Reply], partial(call, entry_of(function), spec))
 
     def call(self, entry: str, spec: Spec | None = None, /, **arguments: Any) -> Any:
         """Run the function `entry` in a helper process, under the interpreter and environment of `spec`.
@@ -51,6 +53,9 @@ class Context:
         """
         worker = self.worker(("helper", environment_of(spec)), "prepare", spec)
         return worker.ask(Requests.call, entry, arguments)
+
+    def _call_in_shared_worker(self, entry: str, spec: Spec | None, /, **arguments: Any) -> Any:
+        return self.worker(shared_key(spec), SHARED_LOG, spec).ask(Requests.call, entry, arguments)
 
     def worker(self, key: WorkerKey, log_name: str, spec: Spec | None) -> Worker:
         """The live worker known by `key`, started if there is none."""
@@ -104,6 +109,11 @@ def close_all(workers: Iterable[Worker]) -> None:
         worker.kill()
     for worker in ending:
         worker.close()
+
+
+def shared_key(spec: Spec | None, owner: str | None = None) -> WorkerKey:
+    """Of the long-lived worker that an op's sides share, or that the side labelled `owner` has to itself."""
+    return "shared", environment_of(spec), owner
 
 
 def environment_of(spec: Spec | None) -> tuple[str | None, tuple[tuple[str, str], ...]]:

@@ -218,7 +218,7 @@ class _Attempt:
                 )
                 continue
             with side.guarded(), self._pool.turn(side):
-                readings = Readings(**vars(side.ask(Requests.costs)))
+                readings = Readings(**vars(side.ask(Requests.costs, process == 0)))
                 if self._device_of(side).kind != "cpu":
                     readings = replace(readings, peak_bytes=self._device_bytes(side))
                 add_samples(side.measurement, (process, 0), readings)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from compare.files import memory
-from compare.measure.context import Context, WorkerKey, close_all, environment_of
+from compare.measure.context import SHARED_LOG, Context, WorkerKey, close_all, shared_key
 from compare.measure.side import Side, SideMethod
 from compare.measure.worker_process import Worker
 from compare.worker.serve import Requests
@@ -141,7 +141,7 @@ class WorkerPool:
         if not self._shared:
             worker = self._context.worker(("side", spec.label, process), spec.label, spec)
         else:
-            worker = self._context.worker(worker_key(side), "providers", spec)
+            worker = self._context.worker(worker_key(side), SHARED_LOG, spec)
             side.shares_worker = [worker_key(other) for other in self.sides].count(worker_key(side)) > 1
         side.worker = self._loaded[side, process] = worker
         side.send(Requests.load, side.job.runner, side.job.config)
@@ -182,4 +182,4 @@ class WorkerPool:
 
 def worker_key(side: Side) -> WorkerKey:
     """Sides with the same key share a long-lived worker."""
-    return "shared", environment_of(side.spec), side.spec.label if side.job.own_worker else None
+    return shared_key(side.spec, side.spec.label if side.job.own_worker else None)

@@ -77,7 +77,8 @@ def _load(spec: Spec, on_gpu: bool, precision: str | None, context: Context) -> 
         context.say(f"Measuring this device's {precision or 'memory'} ceilings.")
         side = replace(spec, options={"device": "gpu" if on_gpu else "cpu", "threads": threads})
         probes = list(_probes(side, on_gpu, precision, context)) if precision else []
-        measure = context.task(ceiling_probes.measure, spec)
+        # On a GPU the sweep's own worker spares a second import of PyTorch, and keeps the compiled kernels.
+        measure = context.task(ceiling_probes.measure, spec, in_shared_worker=on_gpu)
         measured = measure(on_gpu=on_gpu, threads=threads, precision=precision, probes=probes)
         if measured.pop("disturbed"):
             raise _Disturbed(measured)

@@ -128,12 +128,20 @@ def _unit_sized(
     output: np.ndarray, reference: np.ndarray, counted: np.ndarray, scale: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Zero where not counted, and small enough to be squared. fp32 halves the time that a large output takes."""
-    exact = np.result_type(reference.dtype, np.float32 if reference.size > 1 << 16 else np.float64)
-    given, wanted = (np.where(counted, array, 0).astype(exact, copy=False) for array in (output, reference))
+    given, wanted = (_counted_values(array, counted, reference) for array in (output, reference))
     if scale is None:
-        scale = abs(wanted).max() or np.ones((), exact)
-    with np.errstate(over="ignore"):
-        return (given / scale).clip(-1e12, 1e12), wanted / scale
+        scale = max(wanted.max(), -wanted.min()) or np.ones((), wanted.dtype)
+    with np.errstate(over="ignore"):  # in place, since fresh memory costs more than the arithmetic
+        given /= scale
+        wanted /= scale
+    return given.clip(-1e12, 1e12, out=given), wanted
+
+
+def _counted_values(array: np.ndarray, counted: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    exact = np.result_type(reference.dtype, np.float32 if reference.size > 1 << 16 else np.float64)
+    values = np.zeros(array.shape, exact)
+    np.copyto(values, array, "unsafe", counted)
+    return values
 
 
 def _are_fractions(values: np.ndarray) -> bool:
@@ -156,13 +164,15 @@ def _rescaled(
     output: np.ndarray, reference: np.ndarray, counted: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Views in which large values cannot hide small ones: the view's name, the output and the reference."""
-    sizes = abs(_unit_sized(reference, reference, counted, np.ones((), np.float32))[1])
+    sizes = _counted_values(reference, counted, reference)
+    np.abs(sizes, out=sizes)
     sample = sizes.ravel()[:: sizes.size // (1 << 16) | 1]
     if not sizes.any():
         return
     usual = float(np.median(sample[sample > 0])) if sample.any() else float(sizes.max())
     large = sizes > max(_UNLIKE * usual, min(1.0, float(sizes.max()) / _UNLIKE**2))
-    squares = np.square(sizes / sizes.max())
+    squares = sizes / sizes.max()
+    squares *= squares
     if squares[large].sum() > squares.sum() / 2:
         yield "without its largest values", *_unit_sized(output, reference, counted & ~large)
         yield "in its largest values", *_unit_sized(output, reference, large, sizes.clip(usual))

@@ -76,6 +76,7 @@ class Runner(ABC):
     graph_per_round = False
     stream: Any = None  # the `gpu_timers.GpuStream` on which `run` queues its work, unless that is PyTorch's
     first_call_s: float | None = None  # set by `time_first_call`
+    first_call_builds = False  # it compiles or tunes whatever `build_caches` lack
 
     def __init__(self, config: Any) -> None:
         """Load what is needed. Runs beside other runners' constructors, so it must measure nothing.
@@ -95,7 +96,7 @@ class Runner(ABC):
         """Until the device has done what `run` queued."""
 
     def time_first_call(self) -> None:
-        """For a `prepare` that has to make a call, other than to compile or tune."""
+        """For a `prepare` that has to make a call."""
         started = time.perf_counter()
         self.run(0)
         self.wait()

@@ -68,7 +68,8 @@ class Requests(Service):
         is_cold = not any(folder.is_dir() and any(folder.iterdir()) for folder in runner.build_caches())
         started = unhindered_s()
         runner.prepare()
-        prepared_s = max(unhindered_s() - started - (runner.first_call_s or 0), 0)
+        plain_call_s = 0 if runner.first_call_builds else runner.first_call_s or 0
+        prepared_s = max(unhindered_s() - started - plain_call_s, 0)
         costs.cold_build_s = (costs.cold_build_s or 0) + prepared_s if is_cold else None
         self._timers[label] = timer_for(runner)
         return Prepared(runner.device_name(), runner.timer, runner.cache)
@@ -98,11 +99,12 @@ class Requests(Service):
             timer.call_s = call_s
         return WarmedUp(timer.call_s, runner.device_memory())
 
-    def costs(self, label: str) -> Costs:
-        """They are the side's only in a process that runs nothing else."""
-        costs = self._costs[label]
+    def costs(self, label: str, is_first_process: bool) -> Costs:
+        """They are the side's only in a process that runs nothing else. The first fills the caches for the others."""
+        costs, runner = self._costs[label], self._runners[label]
+        first_call_s = None if runner.first_call_builds and is_first_process else runner.first_call_s
         peak_bytes = max(costs.peak_bytes or 0, peak_resident_bytes())
-        return replace(costs, first_call_s=self._runners[label].first_call_s, peak_bytes=peak_bytes)
+        return replace(costs, first_call_s=first_call_s, peak_bytes=peak_bytes)
 
     def round(self, label: str, seconds: float) -> list[float]:
         gc.disable()

@@ -153,7 +153,7 @@ def test_defaults_on_a_gpu(quant_type, precision):
 def test_a_captured_graph_follows_new_routes(tokens):
     runner = prepared(MoeProblem(tokens, 512, 256, 16, 2))
     operands, ids = runner.operands, runner.operands.ids[0].flip(0)
-    call = runner.call(runner.solutions()[0], ids)
+    call = runner.layer_call(runner.solutions()[0], ids)
     graph = capture(lambda _: call(), 1)
     assert operands.judge(operands.out).rel_error > 0.5
     ids.copy_(operands.ids[0])

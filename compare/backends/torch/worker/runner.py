@@ -59,10 +59,8 @@ class TorchRunner(ModelRunner):
 
     def prepare(self) -> None:
         # Tuning and compiling cannot be done under capture, and must not pass for the time of a call.
-        if self.build_caches():
-            self.run(0)
-            self.wait()
-        elif self._on_gpu:
+        self.first_call_builds = bool(self.build_caches())
+        if self.first_call_builds or self._on_gpu:
             self.time_first_call()
 
     def build_caches(self) -> list[Path]:

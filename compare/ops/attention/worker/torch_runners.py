@@ -23,7 +23,13 @@ _SWITCHES = {
     "cudnn": cuda.enable_cudnn_sdp,
     "math": cuda.enable_math_sdp,
 }
-_REFUSALS = ("No available kernel", "No viable backend", "No execution plans", "No valid execution plans")
+_REFUSALS = (
+    "No available kernel",
+    "No viable backend",
+    "No execution plans",
+    "No valid execution plans",
+    "Invalid backend",
+)
 _NO_REASONS = ("not used because", "runtime disabled")
 
 
