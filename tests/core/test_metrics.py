@@ -73,7 +73,7 @@ def test_only_a_build_from_empty_caches_is_cold(tmp_path):
         worker = Requests(print)
         worker.load("side", f"{__name__}:Compiling", tmp_path)
         worker.prepare("side")
-        builds.append(worker.costs("side").cold_build_s)
+        builds.append(worker.costs("side", True).cold_build_s)
     assert 0 < builds[0] < math.inf
     assert builds[1] is None
 

@@ -77,7 +77,7 @@ class TorchBackend(Backend[ModelProblem]):
             )
         ours = [] if lacking(["triton"]) else in_precisions("fp16", "int8", keys=":triton")
         return SearchOptions(
-            [*in_precisions("fp32", "fp16", "bf16", "int8"), *ours], [[":compile", ",fuse=on"]]
+            [*in_precisions("fp32", "fp16", "bf16", "int8"), *ours], [[":compile", ":vendor,fuse=on"]]
         )
 
     def ship(self, spec: Spec, problem: ModelProblem, context: Context, folder: Path) -> Shipment:
