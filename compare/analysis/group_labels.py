@@ -14,12 +14,14 @@ from compare.records import Category, Kernel
 _NUMBER = re.compile(r"\d+")
 # A group is named after the first of these that it holds; failing that, after its slowest kernel.
 _LEADING: tuple[Category, ...] = ("attention", "convolution", "gemm")
+_LEADING_SHARE = 0.1  # of its time, under which they are not what it is about
 _RANKS = {
     category: rank for rank, category in enumerate(("other", "softmax", "norm", *reversed(_LEADING)), 2)
 }
 _RANKS |= {"pointwise": 1}
 # An operator that an export spelled out in more nodes than this is better known by its kernel: BiasGelu, not Mul.
 _SPELLED_OUT = 3
+_LONGEST_NAME = 60
 _VIEWS = frozenset({
     "contiguous", "dropout", "expand", "permute", "reshape", "select", "slice", "squeeze", "t", "to",
     "transpose", "unsqueeze", "view",
@@ -27,8 +29,10 @@ _VIEWS = frozenset({
 
 
 def group_category(kernels: Sequence[Kernel]) -> Category:
+    least_ms = _LEADING_SHARE * sum(kernel.time_ms for kernel in kernels)
     present = {kernel.category for kernel in kernels}
-    leading = (category for category in _LEADING if category in present)
+    has_weight = sum(kernel.time_ms for kernel in kernels if kernel.category in _LEADING) >= least_ms
+    leading = (category for category in _LEADING if category in present and has_weight)
     return next(leading, None) or max(kernels, key=lambda kernel: kernel.time_ms).category
 
 
@@ -68,6 +72,8 @@ def node_label(groups: Sequence[Group], kernels: Sequence[Kernel], category: Cat
         what = f"{place} {what}"
     elif len(groups) == 1:
         what = f"{main.name} {what}" if main.op not in main.name else main.name
+    if category not in _LEADING and any(kernel.category in _LEADING for kernel in kernels):
+        what = f"{max(kernels, key=lambda kernel: kernel.time_ms).name[:_LONGEST_NAME]} beside {what}"
     count = f"{len(groups)} x " if len(groups) > 1 else ""
     return count + ", ".join(filter(None, (what, group_shape(first))))
 

@@ -122,9 +122,10 @@ def _ranked(case: CaseAnalysis) -> list[tuple[Trial, str]]:
     """With the reason for each one's place. Those that miss the limits follow, the nearest first."""
     choice = _choice(case)
 
-    def rank(trial: Trial) -> tuple[bool, float, int, float]:
+    def rank(trial: Trial) -> tuple[bool, float, float, float]:
         miss = (trial.excess or math.inf) if trial.objection else 0
-        return trial.spec != choice["chosen"], miss, 0 if miss else _STAGES.index(trial.stage), trial.pace
+        error = math.inf if trial.rel_error is None else trial.rel_error  # parts those that are wrong
+        return trial.spec != choice["chosen"], miss, error if miss else _STAGES.index(trial.stage), trial.pace
 
     trials = sorted((Trial(**stored) for stored in choice["trials"]), key=rank)
 

@@ -21,7 +21,9 @@ def info() -> None:
     limit, entries = cache.limit_bytes(), cache.stored()
     click.echo(f"{cache.cache_root()} holds {_amount(entries)}. {cache.LIMIT_VARIABLE} is {limit / 1e9:g}.")
     for kind in sorted({entry.folder.parent.name for entry in entries}):
-        click.echo(f"  {kind:<12}{_amount([entry for entry in entries if entry.folder.parent.name == kind])}")
+        click.echo(
+            f"  {kind:<14} {_amount([entry for entry in entries if entry.folder.parent.name == kind])}"
+        )
 
 
 @command.command()

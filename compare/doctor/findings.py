@@ -126,7 +126,7 @@ def _migraphx(machine: Machine) -> Finding:
         driver = find_driver(None, os.environ)
     except InputError as error:
         return Finding("migraphx", "missing", str(error))
-    limit = "" if machine.has_amd_gpu else "; there is no AMD GPU, so use target=cpu or target=ref"
+    limit = "" if machine.has_amd_gpu else "; there is no AMD GPU, so use target=ref"
     return Finding("migraphx", "ready", f"{driver.version_text} at {driver.path}{limit}")
 
 

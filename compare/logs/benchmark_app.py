@@ -19,6 +19,7 @@ _LAYER = re.compile(
 _LATENCY = re.compile(rf"\b(Median|Average|Latency):\s++({NUMBER}) ?(ms|us)\b")
 _BEFORE_LATENCY = re.compile(r"Count: +\d+ iterations|\] Latency:\s*$")
 _INPUT = re.compile(r"INFO \] +(\S+) \(node: [^)]*\) : \w+ / \S+ / [\[{]([^\]}]*)")
+_PRECISION = re.compile(r"INFERENCE_PRECISION_HINT: (?:<Type: ')?(b)?f(?:loat)?(16|32)\b")
 _FACTS = {
     "device": re.compile(r"Execution Devices:[ \[']*+([^\]]*[^\]\s'])"),
     "concurrency": re.compile(r"Start inference (?:synchronously|asynchronously, (\d+) inference requests)"),
@@ -72,6 +73,8 @@ class BenchmarkAppLog:
             self._inputs[listed[1]] = listed[2].replace(",", "x")
         elif batch := re.search(r"Model batch size: (\d{1,18})\b", line):
             self._run.problem["batch"] = int(batch[1])
+        elif hint := _PRECISION.search(line):
+            self._run.problem["precision"] = "bf16" if hint[1] else f"fp{hint[2]}"
         elif "[ ERROR ]" in line:
             self._error = self._error or line.partition("[ ERROR ]")[2].strip()[:300]
         for fact, pattern in _FACTS.items():

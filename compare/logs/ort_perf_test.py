@@ -12,6 +12,8 @@ _COMMAND = re.compile(r"onnxruntime_perf_test(?:\.exe)?['\"]? +([^|>&]*\.(?:onnx
 _MEAN = re.compile(rf"Average inference time cost(?: total)?: ?({NUMBER}) ?(ms)\b")
 _MEDIAN = re.compile(rf"P50 Latency(?: is|:) ?({NUMBER}) ?(s)")
 _NO_PROVIDER = re.compile(r"Failed to create (\w+)ExecutionProvider")
+_TARGETS = dict.fromkeys(("cpu", "dnnl", "xnnpack", "acl", "armnn"), "cpu")
+_TARGETS |= dict.fromkeys(("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml", "webgpu"), "gpu")
 _IS_MEAN = "its time is a mean; -s adds the median"
 
 
@@ -59,7 +61,9 @@ class OrtPerfTestLog:
             provider, callers = re.search(r" -e +(\w+)", words), re.search(r" -c +(\d+)", words)
             model = re.search(r"[^\s'\"]{1,500}\.(?:onnx|ort)\b", words)
             run.problem = {"model": model_name(model[0])} if model else {}
-            run.variant = provider[1] if provider else "cpu"
+            run.variant = run.facts["backend"] = provider[1].lower() if provider else "cpu"
+            if target := _TARGETS.get(run.variant):
+                run.facts["target"] = target
             run.facts["concurrency"] = callers[1] if callers else "1"
             run.facts["inputs"] = dict(re.findall(r" -[fF] +['\"]?([^\s:]+):(\d+)", words))
         if self._lost_provider:

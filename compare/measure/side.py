@@ -61,6 +61,8 @@ class Side:
         self.note(*filter(None, [check.note]))
         if check.checked == "unchecked" and (why := check.note if self.spec.check else "it has check=off"):
             measurement.facts[UNCHECKED_FACT] = why
+            if self.spec.check and self.spec.model:
+                measurement.variations = ["it runs another file, whose outputs nothing compared"]
         if not check.fault and check.rel_error is not None:
             measurement.facts[CHECK_FACT] = CheckFacts(limit=limit, worst=check.worst, rows=check.rows)
         return fault_of(check, limit)

@@ -22,15 +22,30 @@ _JOINT_QKV = ("gpt2", "gpt_bigcode", "gpt_neox", "bloom", "falcon", "mpt", "code
 _JOINT_GATE_AND_UP = ("phi3", "glm", "glm4")
 _BIAS_ON_QKV_ALONE = ("qwen2", "glm")  # and their descendants
 _NO_BIAS_ON_QKV = ("gptj", "gpt_neo", "codegen")
+_BIAS_ON_LOGITS = ("phi", "gptj", "codegen")
+# What a config may leave out. An activation goes by the first start of a model type that fits.
+_ACTIVATIONS = {
+    "silu": (
+        "llama", "mistral", "mixtral", "qwen", "phi3", "phi4", "phimoe", "deepseek", "olmo", "cohere", "granite", "glm",
+        "smollm", "stablelm", "gpt_oss", "falcon_",
+    ),
+    "gelu": ("gpt_neox", "bloom", "falcon", "mpt"),
+    "gelu_new": ("gpt", "phi", "codegen", "gemma", "starcoder"),
+    "relu": ("opt",),
+}  # fmt: skip
+_KV_HEADS_AND_SIZE = {
+    "gemma": (16, 256), "gemma2": (4, 256), "gemma3_text": (4, 256), "glm": (2, 128), "glm4": (2, 128),
+    "glm4_moe": (8, 0), "gpt_oss": (8, 64), "llama4_text": (8, 128), "mistral": (8, 0), "mixtral": (8, 0),
+    "phimoe": (8, 0), "qwen2": (32, 0), "qwen2_moe": (16, 0), "qwen3": (32, 128), "qwen3_moe": (4, 0),
+    "qwen3_next": (2, 256), "smollm3": (4, 0), "stablelm": (32, 0), "starcoder2": (2, 0),
+}  # fmt: skip
 _LEFT_OUT: dict[str, Json] = {
-    "gemma3_text": {
-        "head_dim": 256,
-        "num_attention_heads": 8,
-        "num_key_value_heads": 4,
-        "vocab_size": 262208,
-    },
+    "gemma2": {"sliding_window": 4096},
+    "gemma3_text": {"num_attention_heads": 8, "vocab_size": 262208, "sliding_window": 4096},
+    "mistral": {"sliding_window": 4096},
     "falcon": {"multi_query": True, "bias": False},
     "gpt_bigcode": {"multi_query": True},
+    **{name: {"attention_bias": True} for name in ("glm", "glm4", "gpt_oss")},
 }
 
 
@@ -68,7 +83,7 @@ class Dimensions:
     window_layers: int
     recurrent_layers: int  # which have no attention, and whose own weights `linears` lacks
     activation: str
-    vocab_size: int | None
+    logits: Linear | None
     linears: Sequence[Linear]  # but for the experts and the vocabulary
     experts: Experts | None
     usual_context: int
@@ -91,7 +106,8 @@ class Dimensions:
     def least_weights(self) -> int:
         dense = sum(layer.outputs * layer.inputs * layer.count for layer in self.linears)
         routed = (e := self.experts) and 3 * e.count * e.inter_size * e.layers
-        return dense + ((routed or 0) + (self.vocab_size or 0)) * self.hidden_size
+        logits = self.logits.outputs * self.logits.inputs if self.logits else 0
+        return dense + (routed or 0) * self.hidden_size + logits
 
 
 def read_dimensions(given: str) -> Dimensions:
@@ -138,6 +154,9 @@ def dimensions_of(name: str, config: Json, seq: int | None = None) -> Dimensions
         *_attention_linears(c, hidden, heads, kv_heads, head_size, value_size, layers - recurrent),
         *_feed_forward_linears(c, hidden, layers, experts),
     ]
+    vocab, embedded = c.size("vocab_size"), c.size("word_embed_proj_dim") or hidden
+    if embedded != hidden:
+        linears += [Linear("embedded", hidden, embedded, 1), Linear("final", embedded, hidden, 1)]
     window = c.size("sliding_window", "window_size") if c.get("use_sliding_window") is not False else None
     return Dimensions(
         name=name,
@@ -152,7 +171,7 @@ def dimensions_of(name: str, config: Json, seq: int | None = None) -> Dimensions
         window_layers=_window_layers(c, layers) if window else 0,
         recurrent_layers=recurrent,
         activation=c.activation,
-        vocab_size=c.size("vocab_size"),
+        logits=Linear("last", vocab, embedded, 1, c.model_type in _BIAS_ON_LOGITS) if vocab else None,
         linears=[layer for layer in linears if layer.count and layer.outputs],
         experts=experts,
         usual_context=seq or _usual_context(c),
@@ -162,9 +181,16 @@ def dimensions_of(name: str, config: Json, seq: int | None = None) -> Dimensions
 class _Config:
     def __init__(self, name: str, values: Json) -> None:
         self.model_type = str(values.get("model_type"))
-        self._name, self.get = name, (_LEFT_OUT.get(self.model_type, {}) | values).get
+        kv_heads, head_size = _KV_HEADS_AND_SIZE.get(self.model_type, (0, 0))
+        usual: Json = {"num_key_value_heads": kv_heads, "head_dim": head_size}
+        usual |= _LEFT_OUT.get(self.model_type, {})
+        self._name, self.get = name, (usual | values).get
         keys = ("hidden_activation", "hidden_act", "activation_function", "activation")
-        self.activation = next((str(values[key]) for key in keys if values.get(key)), "gelu")
+        stated = [str(values[key]) for key in keys if values.get(key)]
+        implied = [each for each, types in _ACTIVATIONS.items() if self.model_type.startswith(types)]
+        if not (stated or implied) and is_decoder(values):
+            raise InputError(f"the config of {name} has no hidden_act, which decides its layers. Add it.")
+        self.activation = [*stated, *implied, "gelu"][0]
         self.is_gated = self.activation in ("silu", "swish", "swiglu") or "gemma" in self.model_type
 
     def size(self, *keys: str) -> int | None:

@@ -19,6 +19,10 @@ _LARGEST_KEPT_TENSOR = 1024  # elements; shape inference reads the small ones
 _PROTOBUF_LIMIT_BYTES = 2**31
 _COPIES = 2  # the file's bytes, and the parsed model
 _NO_NAME = {"", "?", "none", "null", "unknown", "-1"}
+_PASS_LABELS_ON = {
+    "Add", "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Resize", "Slice", "Squeeze", "Sub",
+    "Transpose", "Unsqueeze", "Where",
+}  # fmt: skip
 _PRODUCTS = {
     "MatMul",
     "Gemm",
@@ -215,3 +219,15 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dimension:
     if dim.dim_param.isdecimal():
         return int(dim.dim_param)
     return None if dim.dim_param.lower() in _NO_NAME else dim.dim_param
+
+
+def label_outputs(model: onnx.ModelProto) -> set[str]:
+    """Those that only pass on the positions which a node picked. In 8 bits, their values look like amounts."""
+    labels: set[str] = set()
+    for node in model.graph.node:
+        if node.op_type in ("ArgMax", "ArgMin", "TopK"):
+            labels.add(node.output[-1])
+        elif node.op_type in _PASS_LABELS_ON and labels.intersection(node.input):
+            labels.update(node.output)
+    integers = (each for each in model.graph.output if "int" in (plain_dtype(each) or ""))
+    return labels.intersection(each.name for each in integers)

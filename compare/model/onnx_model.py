@@ -39,6 +39,7 @@ class OnnxModel(FileModel):
         self._outline, self.companions = onnx_file.read_outline(path)
         self.signature = Signature(path.name, onnx_file.parameters(self._outline, path))
         self.output_names = [output.name for output in self._outline.graph.output]
+        self.label_outputs = onnx_file.label_outputs(self._outline)
         self.stored_precision = onnx_file.stored_precision(self._outline)
         self._opset = onnx_file.opset(self._outline) or (_OLDEST_OPSET if self._outline.opset_import else 1)
         self._readable: tuple[int, int] | None = None

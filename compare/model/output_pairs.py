@@ -13,7 +13,11 @@ def require_outputs(wanted: Sequence[str], known: Sequence[str]) -> None:
 
 
 def pair_outputs(
-    theirs: Sequence[str], ours: Sequence[str], wanted: Sequence[str] = (), random: Collection[int] = ()
+    theirs: Sequence[str],
+    ours: Sequence[str],
+    wanted: Sequence[str] = (),
+    random: Collection[int] = (),
+    labels: Collection[str] = (),
 ) -> list[OutputPair]:
     """By name. Renamed ones go in order, if as many are left on both sides: a name that both know always binds."""
     require_outputs(wanted, theirs)
@@ -25,7 +29,13 @@ def pair_outputs(
             positions |= zip(renamed, spare, strict=True)
             break
     return [
-        OutputPair(name=name, reference=index, position=positions.get(name), is_random=index in random)
+        OutputPair(
+            name=name,
+            reference=index,
+            position=positions.get(name),
+            is_random=index in random,
+            are_labels=name in labels,
+        )
         for index, name in enumerate(theirs)
         if name in wanted or not wanted
     ]

@@ -1,7 +1,7 @@
 """A model as the parent sees it, and the problem that it poses to a back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -66,6 +66,7 @@ class Model(ABC):
     name: str
     signature: Signature
     output_names: list[str]  # empty where only the export knows them
+    label_outputs: Collection[str] = ()  # those that its graph shows to be labels
     # Other than fp32 for a file that is already converted or quantized, which then runs as it is.
     stored_precision = "fp32"
     has_program = False

@@ -221,7 +221,7 @@ class ModelWorkload(Workload[ModelProblem]):
             inputs = describe(fed)
             checks = [{**check, "inputs": str(model.fed(Path(check["inputs"]), context))} for check in checks]
         wanted = self._options.outputs if checks else ()
-        pairs = pair_outputs(references.names, names, wanted, references.random)
+        pairs = pair_outputs(references.names, names, wanted, references.random, own.label_outputs)
         precision = self.side_precision(case, spec)
         calibration = partial(self._calibration, case, spec, context)
         problem = ModelProblem(

@@ -16,6 +16,7 @@ _NO_TIME = {
     "timeout": "timed out",
     "skipped": "was skipped",
 }
+_ROUNDING = 1.001  # a ratio that the printed digits do not show
 _DISTORTED_PROFILE = 1.1
 _PLAIN_CHANGE = 0.1  # worth explaining even without an interval
 _WHEN_STARVED = "Measure again on an idle machine, or with fewer threads."
@@ -88,7 +89,10 @@ def profile_warning(summary: Summary) -> str:
     for kernel in summary.kernels:
         by_category[kernel.category] = by_category.get(kernel.category, 0.0) + kernel.time_ms
     total_ms, largest_ms = sum(by_category.values()), max([summary.gemm_ms or 0.0, *by_category.values()])
-    if summary.time is None or max(total_ms / _DISTORTED_PROFILE, largest_ms) <= summary.time.value:
+    if (
+        summary.time is None
+        or max(total_ms / _DISTORTED_PROFILE, largest_ms / _ROUNDING) <= summary.time.value
+    ):
         return ""
     return (
         f"its kernel times ({duration(total_ms)}) add up to {ratio(total_ms / summary.time.value)} its time: they "
@@ -173,7 +177,7 @@ def _cause(comparison: Comparison) -> str:
     change = "less" if diff_ms < 0 else "more"
     outside_ms = diff_ms - sum(changes.values())
     whole = f"the whole difference is {duration(abs(diff_ms))}"
-    if largest_ms / diff_ms > 1:
+    if largest_ms / diff_ms > _ROUNDING:
         others_ms = sum(changes.values()) - largest_ms
         whole += (
             ", as other kernels take some of that back"

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from compare.errors import StepFailed
 from compare.worker.buffers import Array, Buffers, Snapshot, are_same, changed_inputs, copy_of
 from compare.worker.gpu_torch import capture
-from compare.worker.judge import LOST
+from compare.worker.judge import LOST, merged
 from compare.worker.runner import Check, Runner
 
 Call = Callable[[], object]
@@ -66,16 +66,23 @@ class WatchedRunner(Runner):
 
     def recheck(self) -> Check:
         try:
-            check = changed_inputs(self.as_made) or self._on_fresh_values()
+            check = changed_inputs(self.as_made) or merged([self._on_timed_values(), self._on_fresh_values()])
             if self.timer != "graph" and not check.fault:
                 self._require_no_memory()
         except Foul as foul:
             return Check(fault=str(foul))
         return check
 
+    def _timed_call(self) -> Call:
+        return captured(self.calls[0]) if self.timer == "graph" else self.calls[0]
+
+    def _on_timed_values(self) -> Check:
+        """The second of two calls in a row: one that idles while it is being timed is right at any other moment."""
+        call = self._timed_call()
+        return self._watched(lambda: (call(), call())[1], is_fresh=False)
+
     def _on_fresh_values(self) -> Check:
-        """Through what is timed."""
-        call = captured(self.calls[0]) if self.timer == "graph" else self.calls[0]
+        call = self._timed_call()
         old = Snapshot(self.buffers())
         try:
             self.write_fresh(old, 0)

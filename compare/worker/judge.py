@@ -91,7 +91,7 @@ def errors(
     if reference.ndim < 2:
         output, reference = output.reshape(-1, 1), reference.reshape(-1, 1)
     difference = output - reference
-    squares = _Squares(difference * difference, reference * reference, output * output)
+    squares = _Squares(difference, reference, output)
     count = math.prod(reference.shape)
     usual = max(float(squares.vectors[1].sum()) / count, least_rms**2) or 1.0
     whole = math.sqrt(float(squares.vectors[0].sum()) / count / usual)
@@ -118,26 +118,30 @@ def errors(
         parts.append(Finding(needed, f"the vector at {[rows[row], *others]} errs by {error:.3g}"))
     # No value errs by more than its vector does in all, which spares most outputs this pass.
     if squares.vectors[0].max() > leeway.stray**2 * usual and count >= _WIDE:
-        parts += _strays(difference, reference, squares, usual, rows, leeway)
+        parts += _strays(difference, reference, usual, rows, leeway)
     return Errors(whole, parts, rows[worst], float(row_errors[worst]))
 
 
 class _Squares:
     """Sums of the squared differences, references and outputs, in that order, on the host."""
 
-    def __init__(self, *squares: Array) -> None:
-        by_vector = [square.sum(-1).reshape(-1) for square in squares]
-        by_column = [square.reshape(-1, square.shape[-1]).sum(0) for square in squares]
+    def __init__(self, *arrays: Array) -> None:
+        by_vector, by_column = zip(*map(_sums_of_squares, arrays), strict=True)
         sums, count = _on_host([*by_vector, *by_column]), 3 * len(by_vector[0])
-        self.vectors = sums[:count].reshape(3, *squares[0].shape[:-1])
+        self.vectors = sums[:count].reshape(3, *arrays[0].shape[:-1])
         self.columns = sums[count:].reshape(3, -1)
-        self.reference = squares[1]
 
     def along(self, axis: int) -> np.ndarray:
         """One for each index of the axis."""
         if axis == self.vectors.ndim - 1:
             return self.columns
         return np.moveaxis(self.vectors, axis + 1, 1).reshape(3, self.vectors.shape[axis + 1], -1).sum(2)
+
+
+def _sums_of_squares(array: Array) -> tuple[Array, Array]:
+    """By vector and by column. One array at a time, since fresh memory costs more than the arithmetic."""
+    squares = (array * array).reshape(-1, array.shape[-1])
+    return squares.sum(1), squares.sum(0)
 
 
 def _worst_slice(means: np.ndarray, usual: float, leeway: Leeway) -> tuple[list[int], float, float]:
@@ -151,11 +155,12 @@ def _worst_slice(means: np.ndarray, usual: float, leeway: Leeway) -> tuple[list[
 
 
 def _strays(
-    difference: Array, reference: Array, squares: _Squares, usual: float, rows: Sequence[int], leeway: Leeway
+    difference: Array, reference: Array, usual: float, rows: Sequence[int], leeway: Leeway
 ) -> list[Finding]:
     """A value may err as much as those of its vector and of its column are large."""
-    vector = squares.reference.mean(-1)[..., None]
-    column = squares.reference.reshape(-1, reference.shape[-1]).mean(0)
+    by_vector, by_column = _sums_of_squares(reference)
+    vector = by_vector.reshape(*reference.shape[:-1], 1) / len(by_column)
+    column = by_column / len(by_vector)
     shares = abs(difference) / (abs(reference) + vector.clip(usual).clip(column) ** 0.5)
     share = float(shares.max())
     if share <= leeway.stray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class OutputPair(TypedDict):
     reference: int  # its position among the reference's outputs
     position: int | None  # and among this side's; None if the side lacks it
     is_random: bool
+    are_labels: NotRequired[bool]  # as the model's graph shows
 
 
 class WrongOutput(Exception):
@@ -87,9 +88,13 @@ class Tally:
             self._judge(name)
         found = [(name, judged) for name, blocks in self._judged.items() for judged in blocks]
         if not found:
-            return Check(
-                checked="unchecked", note="its outputs are random, so no reference can tell if they are right"
+            are_random = all(pair["is_random"] for pair in self._pairs)
+            why = (
+                "its outputs are random"
+                if are_random
+                else "the reference has no finite value on these inputs"
             )
+            return Check(checked="unchecked", note=f"{why}, so nothing can tell if it is right")
         name, worst = max(found, key=lambda pair: (pair[1].error, pair[1].worst_row))
         finding = worst_of(
             Finding(j.finding.needs, f"in output {n!r}, {j.finding.text}{self._where}") for n, j in found
@@ -119,15 +124,19 @@ class Tally:
         blocks, self._waiting[name] = self._waiting[name], []
         if blocks:
             masks = [block.real for block in blocks if block.real is not None]
-            self._judged[name].append(
-                judge_output(
-                    name,
-                    np.concatenate([block.output for block in blocks]),
-                    np.concatenate([block.reference for block in blocks]),
-                    [row for block in blocks for row in block.rows],
-                    np.concatenate(masks) if masks else None,
-                )
+            judged = judge_output(
+                name,
+                _joined([block.output for block in blocks]),
+                _joined([block.reference for block in blocks]),
+                [row for block in blocks for row in block.rows],
+                _joined(masks) if masks else None,
+                any(pair["name"] == name and pair.get("are_labels") for pair in self._pairs),
             )
+            self._judged[name] += filter(None, [judged])
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def _aligned(name: str, block: _Block, check: OutputCheck, batch: int, only_its_rows: bool) -> _Block:

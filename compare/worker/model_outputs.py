@@ -20,6 +20,8 @@ _SAMPLES = 4  # from which a field's size can be told
 _VECTOR = 8
 _SKEW = 0.15  # of a scale or shift, below which rounding could have caused it
 _SCORES = re.compile(r"logit|prob|score|class|label|pred|softmax", re.I)
+_BINARY_SCORES = re.compile(r"logit|prob|sigmoid", re.I)
+_LABELS = re.compile(r"label|argmax|token|(?<![a-z])(ids?|indices|seg|segmentation)(?![a-z])", re.I)
 _FEATURES = re.compile(r"embed|hidden|pool|feature|state|box|value|key", re.I)
 
 
@@ -48,15 +50,20 @@ def unlike_kind(output: np.ndarray, reference: np.ndarray) -> str:
 
 
 def judge_output(
-    name: str, output: np.ndarray, reference: np.ndarray, rows: Sequence[int], real: np.ndarray | None = None
-) -> Judged:
-    """`real` says which positions of the first two axes are tokens, and not padding."""
+    name: str,
+    output: np.ndarray,
+    reference: np.ndarray,
+    rows: Sequence[int],
+    real: np.ndarray | None = None,
+    are_labels: bool = False,
+) -> Judged | None:
+    """None if no value counts. `real` says which positions of the first two axes are tokens, and not padding."""
     counted = np.isfinite(reference)
     if real is not None:
         counted &= real.reshape(real.shape + (1,) * (reference.ndim - 2))
     if not counted.any():
-        return Judged()
-    if _are_labels(output, reference):
+        return None
+    if are_labels or _are_labels(name, output, reference):
         return _judge_labels(output, reference, counted, rows)
     judged = Judged(agreeing=_agreement(name, output, reference, counted))
     counted &= ~_matching_masks(output, reference, counted)
@@ -66,7 +73,7 @@ def judge_output(
     judged.error, judged.worst_row = found.whole, (found.worst_row_error, found.worst_row)
     judged.cosines = _cosines(given, wanted)
     findings = [*found.parts, *_off_offset(given, wanted, rows, is_distribution)]
-    are_fractions = _are_fractions(reference[counted])
+    are_fractions = _are_fractions(reference, counted)
     # One confident score can move far in a sound model, but a distribution still adds up to 1.
     if not are_fractions or _is_spread(wanted) or (is_distribution and not _is_distribution(output, _SKEW)):
         findings += _skews(given, wanted, counted, rows, by_row=not are_fractions)
@@ -81,9 +88,11 @@ def judge_output(
     return judged
 
 
-def _are_labels(output: np.ndarray, reference: np.ndarray) -> bool:
+def _are_labels(name: str, output: np.ndarray, reference: np.ndarray) -> bool:
     """Ids, classes and masks, whatever their type. Pixels and quantized values are amounts."""
-    if reference.dtype.kind == "b" or (reference.dtype.kind in "iu" and reference.itemsize > 1):
+    if reference.dtype.kind == "b" or (
+        reference.dtype.kind in "iu" and (reference.itemsize > 1 or _LABELS.search(name))
+    ):
         return True
     if reference.dtype == np.float16 or (np.rint(reference.flat[:64]) != reference.flat[:64]).any():
         return False
@@ -144,9 +153,9 @@ def _counted_values(array: np.ndarray, counted: np.ndarray, reference: np.ndarra
     return values
 
 
-def _are_fractions(values: np.ndarray) -> bool:
+def _are_fractions(values: np.ndarray, counted: np.ndarray) -> bool:
     """Probabilities and scores, whose smallest a sound model may well round to zero."""
-    return bool(values.min(initial=0) >= 0 and values.max(initial=0) <= 1)
+    return bool(values.min(initial=0, where=counted) >= 0 and values.max(initial=0, where=counted) <= 1)
 
 
 def _is_distribution(values: np.ndarray, within: float = 0.01) -> bool:
@@ -211,18 +220,30 @@ def _off_offset(
     given: np.ndarray, wanted: np.ndarray, rows: Sequence[int], is_distribution: bool
 ) -> list[Finding]:
     """Where each vector is mostly its mean, as a flat softmax is, the answer lies in the rest."""
-    if wanted.ndim < 2 or wanted.shape[-1] < 2:
-        return []
+    if is_lone := _are_lone_values(wanted):
+        if wanted.size < _VECTOR:
+            return []
+        given, wanted = given.reshape(1, -1), wanted.reshape(1, -1)
     signal = wanted - wanted.mean(-1, keepdims=True)
     share = np.sqrt(float(np.square(signal).sum()) / (float(np.square(wanted).sum()) or 1.0))
     if not 1e-4 < share < 0.7:
         return []
-    seen = errors(given - given.mean(-1, keepdims=True), signal, 0.0, rows, is_distribution and share > 0.5)
-    worst = worst_of([Finding(seen.whole / _VIEW_ALLOWANCE, f"it errs by {seen.whole:.3g}"), *seen.parts])
+    ours = given - given.mean(-1, keepdims=True)
+    if is_lone and (ours * signal).sum() > np.square(signal).sum() / 2:
+        return []  # samples of noise may differ by less than int8's rounding, but the output still follows them
+    seen = errors(ours, signal, 0.0, rows, is_distribution and share > 0.5)
+    whole = Finding(seen.whole / _VIEW_ALLOWANCE, f"it errs by {seen.whole:.3g}")
+    worst = whole if is_lone else worst_of([whole, *seen.parts])
     if worst.needs <= LOST / _VIEW_ALLOWANCE:
         return []
     # A signal that is as small as a precision's rounding may be lost to it.
-    return [Finding(worst.needs * min(1.0, 30 * share), f"about each vector's mean, {worst.text}")]
+    mean = "its mean" if is_lone else "each vector's mean"
+    return [Finding(worst.needs * min(1.0, 30 * share), f"about {mean}, {worst.text}")]
+
+
+def _are_lone_values(values: np.ndarray) -> bool:
+    """One for each sample or position, as from a regression or a binary classifier."""
+    return values.ndim < 2 or values.shape[-1] < 2
 
 
 def _skews(
@@ -250,8 +271,13 @@ def _skews(
 
 def _agreement(name: str, output: np.ndarray, reference: np.ndarray, counted: np.ndarray) -> tuple[int, int]:
     """How many top labels or tokens are the reference's, of how many. A tie may go either way."""
+    if _are_lone_values(reference):
+        if reference.dtype.kind != "f" or not _BINARY_SCORES.search(name):
+            return 0, 0
+        threshold = 0.5 if _are_fractions(reference, counted) else 0
+        return int((counted & ((output > threshold) == (reference > threshold))).sum()), int(counted.sum())
     are_scores = _SCORES.search(name) or reference.ndim == 2 or _is_distribution(reference)
-    if reference.ndim < 2 or reference.shape[-1] < 2 or not are_scores or _FEATURES.search(name):
+    if not are_scores or _FEATURES.search(name):
         return 0, 0
     given, wanted = (np.where(counted, array, -np.inf) for array in (output, reference))
     at_top = np.take_along_axis(wanted, given.argmax(-1)[..., None], -1)[..., 0]

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from compare.analysis.alignment import Group
+from compare.analysis.group_labels import group_category, node_label
 from compare.analysis.results import Analysis, analyse_case
 from compare.graphs.table import GRAPHS_FACT, SIDE_FACT, SourceNode
 from compare.records import Case, CaseResult, Kernel, Measurement, Profile, Round
@@ -254,3 +256,10 @@ def test_products_that_one_side_merged_are_not_matched_by_shape():
     merged = [Kernel("ck", "gemm", "", 1, 2, shape="8x8x8"), Kernel("ck", "gemm", "", 1, 6, shape="8x24x8")]
     row, _ = rows(side("a", apart), side("b", merged), kind="log").values()
     assert (row.group, row.diff_ms, row.baseline_tflops) == ("gemm", 0, row.candidate_tflops)
+
+
+def test_a_product_that_is_a_sliver_of_its_group_does_not_name_it():
+    kernels = [Kernel("MatMul", "gemm", "", 1, 0.02), Kernel("Expand", "memory", "", 1, 50)]
+    group = Group("nodes", nodes=[SourceNode("head", "MatMul", "", "1x8", "1x8x8", 128)])
+    assert group_category(kernels) == "memory"
+    assert node_label([group], kernels, "memory").startswith("Expand beside head MatMul")

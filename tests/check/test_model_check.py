@@ -111,6 +111,43 @@ def test_labels_are_right_or_not_however_near(precision, dtype, end):
     assert checked(ids + 1, ids).agreement_pct == 0
 
 
+def test_labels_in_8_bits_are_known_by_their_name_and_pixels_are_amounts():
+    values = RNG.integers(0, 150, (4, 16, 16)).astype(np.uint8)
+    assert checked(values ^ 1, values, "labels").agreement_pct == 0
+    assert not fault(values ^ 1, values, "fp16", name="image")
+
+
+@pytest.mark.parametrize("shape", [(32,), (32, 1)])
+@pytest.mark.parametrize(
+    ("precision", "offset", "spread"), [("fp32", 48.85, 0.01), ("fp16", 290, 3), ("int8", 0.5, 0.02)]
+)
+def test_one_value_a_sample_on_an_offset(shape, precision, offset, spread):
+    signal = spread * normal(*shape)
+    for wrong in (-signal, 0 * signal):
+        assert fault(offset + wrong, offset + signal, precision)
+    assert not fault(noisy(offset + signal, 2 * SOUND_NOISE[precision]), offset + signal, precision)
+
+
+def test_a_binary_classifier_agrees_by_its_side_of_the_threshold():
+    logits = np.float32([[-3], [-1], [0.2], [4]])
+    assert checked(logits - 0.5, logits, "logits").agreement_pct == 75
+    assert checked(1 / (1 + np.exp(0.5 - logits)), 1 / (1 + np.exp(-logits)), "probs").agreement_pct == 75
+    assert checked(logits, logits, "price").agreement_pct is None
+
+
+def test_a_reference_without_a_finite_value_checks_nothing():
+    lost = np.full((4, 8), np.nan, np.float32)
+    assert checked(lost, lost).checked == "unchecked"
+
+
+def test_another_file_that_nothing_compared_may_be_other_work():
+    lost = np.full((4, 8), np.nan, np.float32)
+    for text, is_doubted in (("ort", False), (f"ort,model={__file__}", True)):
+        side = Side(parse_spec(text, (), {}), "fp32")
+        side.record_check(checked(lost, lost), 1e-3)
+        assert bool(side.measurement.variations) is is_doubted
+
+
 def test_a_mask_that_is_mostly_background_must_find_its_object():
     mask = np.zeros((1, 100, 100), bool)
     mask[0, :10, :10] = True

@@ -117,3 +117,15 @@ def test_work_that_fell_back_to_the_cpu(judge, read):
     assert "CumSum, Shape fell back to the CPU and took 71.0% of the time" in result.measurements[0].notes
     assert result.measurements[1].unlike == []
     assert judge(profile("ROCM"), profile("CPU"), repeats=1)[1] == "only it ran CumSum on the CPU"
+
+
+def test_another_provider_may_be_another_kind_of_device(judge):
+    verdict, unlike = judge(perf_test(9).replace("-e cuda", "-e cpu"), perf_test(3))
+    assert verdict == "undecided" and "kind of device (gpu)" in unlike
+
+
+def test_openvinos_precision_is_read(read):
+    hinted = "[ INFO ]   INFERENCE_PRECISION_HINT: <Type: '{}'>\n[Step 10".format
+    logs = [read(openvino(2).replace("[Step 10", hinted(name))) for name in ("float32", "bfloat16")]
+    (result,) = pair_files("ab", logs)
+    assert result.measurements[1].variations == ["its precision (bf16) is not the baseline's (fp32)"]

@@ -42,6 +42,7 @@ def test_data_js_turns_rates_into_times_keeps_suites_apart_and_names_what_is_no_
 
     suites = {"Linux": suite(("load", 250, "iter/sec"), ("size", 9, "MB")), "Mac": suite(("load", 3, "ms"))}
     assert read({"entries": suites}) == {"load": 4.0, "Mac: load": 3.0}
+    assert read({"entries": {"JMH": suite(("parse", 120, "ops/min"))}}) == {"parse": 500}
     assert "'MB' are no times" in capsys.readouterr().out
     with pytest.raises(InputError, match="value cannot be 'fast'"):
         read({"entries": {"Linux": suite(("load", "fast", "ms"))}})

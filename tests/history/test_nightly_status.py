@@ -88,6 +88,17 @@ def test_an_acknowledgement_covers_only_what_it_saw(history, findings, seen, lat
     assert any(finding.needs_attention and finding.is_news for finding in findings()) is reopens
 
 
+@pytest.mark.parametrize(
+    ("later", "reopens"), [({"rel_error": 0.0021}, False), ({"rel_error": 2}, True), ({}, True)]
+)
+def test_a_slightly_wrong_output_that_was_acknowledged_covers_no_worse_one(history, findings, later, reopens):
+    *before, seen, last = readings([10, 10, "wrong", "wrong"])
+    history.add([*before, seen._replace(values={"rel_error": 0.002})])
+    acknowledge(history, findings)
+    history.add([last._replace(values=later)])
+    assert any(finding.needs_attention and finding.is_news for finding in findings()) is reopens
+
+
 def test_a_full_database_is_the_machines_fault(tmp_path):
     with (
         pytest.raises(OSError, match="full") as raised,

@@ -39,6 +39,12 @@ def remembers_by_value(a, b):
     return _answers[key]
 
 
+def idles_once_it_knows_the_values(a, b):
+    key = "seen", *a[0, :4].tolist()
+    _answers[key] = _answers.get(key, 0) + 1
+    return a @ b if _answers[key] <= 3 else a.new_zeros(len(a), b.shape[1])
+
+
 def zeroes_its_input(a, b):
     return a.zero_() @ b
 
@@ -97,6 +103,19 @@ def returns_numpy(a, b):
 
 def attention(q, k, v, *, causal):
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def padded_attention(q, k, v, *, lengths, more=0):
+    is_seen = torch.arange(k.shape[2]) < lengths[:, None, None, None] + more
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_seen)
+
+
+def drops_the_newest_key(q, k, v, *, lengths):
+    return padded_attention(q, k, v, lengths=lengths, more=-1)
+
+
+def reads_a_padded_key(q, k, v, *, lengths):
+    return padded_attention(q, k, v, lengths=lengths, more=1)
 
 
 def conv(x, w, *, bias, stride, padding, dilation, groups):

@@ -95,6 +95,7 @@ def test_our_own_back_ends_are_checked_again_on_other_values(backend, problem):
     [
         ("remembers_by_address", "recheck: its error"),
         ("remembers_by_value", "recheck: it remembers its answers"),
+        ("idles_once_it_knows_the_values", "recheck: its error"),
         ("zeroes_its_input", "check: it changed its input a"),
         ("leaves_a_thread", "check: it left work running"),
         ("returns_nothing", "check: it returned NoneType"),
@@ -105,6 +106,14 @@ def test_a_cheat_is_wrong_and_leaves_the_operands_as_they_were(function, reason)
     runner = custom(function)
     as_made = Snapshot(runner.buffers())
     assert why_wrong(runner).startswith(reason) and not as_made.changed()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_a_mask_that_is_off_by_one_key_of_thousands(precision):
+    problem = AttentionProblem(2, 4, 4, 1, 4096, 64, padded=True).in_precision(precision)
+    assert why_wrong(custom("padded_attention", problem)) == why_wrong(prepared("torch:math", problem)) == ""
+    assert why_wrong(custom("drops_the_newest_key", problem))
+    assert why_wrong(custom("reads_a_padded_key", problem))
 
 
 def test_inputs_that_change_during_timing_end_the_sweep_for_that_side():

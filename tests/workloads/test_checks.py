@@ -157,3 +157,10 @@ def test_random_outputs_are_left_out_and_the_others_still_judged(runner, onnx_fi
     assert side.check().checked == "checked" and not side.fault()
     side.spoil = lambda outputs: [outputs[0], -outputs[1]]
     assert "'b'" in side.fault()
+
+
+def test_labels_in_8_bits_are_known_by_the_graph(runner, onnx_file):
+    text = "g (float[batch, 200, 16] x) => (uint8[] y) { at = ArgMax<axis=1>(x)  y = Cast<to=2>(at) }"
+    side = runner(onnx_file(text), batch=4)
+    side.spoil = lambda outputs: [outputs[0] ^ 1]
+    assert side.fault("int8") and side.check().agreement_pct == 0

@@ -36,6 +36,48 @@ def test_the_linear_layers_are_those_that_transformers_builds(model_type):
     assert read == built
 
 
+@pytest.mark.parametrize(
+    "model_type",
+    [
+        "llama",
+        "mistral",
+        "qwen2",
+        "qwen3",
+        "gemma",
+        "gemma2",
+        "glm",
+        "phi",
+        "phi3",
+        "opt",
+        "stablelm",
+        "starcoder2",
+    ],
+)
+def test_a_config_that_leaves_keys_at_their_defaults(model_type):
+    import torch
+    import transformers
+
+    given = {"hidden_size": 128, "num_attention_heads": 32, "num_hidden_layers": 2, "vocab_size": 300}
+    given |= (
+        {"ffn_dim": 160, "word_embed_proj_dim": 48} if model_type == "opt" else {"intermediate_size": 160}
+    )
+    with torch.device("meta"):
+        config = transformers.AutoConfig.for_model(model_type, pad_token_id=0, **given)
+        layers = transformers.AutoModelForCausalLM.from_config(config).modules()
+    built = Counter(
+        (*each.weight.shape, each.bias is not None) for each in layers if type(each) is torch.nn.Linear
+    )
+    sizes, read = dimensions_of("m", given | {"model_type": model_type}), Counter()
+    for layer in (*sizes.linears, sizes.logits):
+        read[layer.outputs, layer.inputs, layer.has_bias] += layer.count
+    assert read == built
+
+
+def test_an_unknown_decoder_must_state_its_activation():
+    with pytest.raises(InputError, match="no hidden_act"):
+        dimensions_of("m", MIXTRAL | {"model_type": "novel", "hidden_act": None})
+
+
 def test_gemms_of_both_phases_come_from_a_config_as_windows_saves_it(tmp_path):
     (tmp_path / "mixtral.json").write_text(json.dumps(MIXTRAL), encoding="utf-16")
     shapes = model_shapes(

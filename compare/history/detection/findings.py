@@ -17,6 +17,7 @@ from compare.history.records import MISSING, REPLACED, Alert, RunRecord, Series
 
 _SLACK = 3  # runs by which later data may move a change beyond its stated range
 _WHOLE_DEVICE = 0.8  # this share of a device's series moving at once points at the device
+_WORSE_ERROR = 1.5  # times the error of a wrong output that was acknowledged
 _GROWTH_TO_REPEAT = 1.2  # an unacknowledged alert is raised again once its level is this much worse
 
 
@@ -92,7 +93,7 @@ class Finding:
             seen=self.series.runs[-1].started,
             acknowledged=False,
             quantity=self.quantity.name,
-            level=self.change.after if self.change else None,
+            level=self.change.after if self.change else _latest_error(self.series),
         )
 
 
@@ -231,13 +232,23 @@ def _has_outgrown(finding: Finding, alert: Alert) -> bool:
     series = finding.series
     seen = max(bisect_right(series.runs, alert.seen, key=lambda run: run.started) - 1, finding.first)
     if finding.change is None:
-        return bool(alert.acknowledged) and series.statuses[-1] not in (series.statuses[seen], MISSING)
+        is_other = series.statuses[-1] not in (series.statuses[seen], MISSING)
+        is_worse = (_latest_error(series) or 0) > _WORSE_ERROR * (alert.level or math.inf)
+        return bool(alert.acknowledged) and (is_other or is_worse)
     level = alert.level
     if level is None:  # the first schema kept none
         times = series.times_ms[finding.first : min(seen, finding.latest + _SLACK) + 1]
         level = float(np.median(times[times > 0][-3:]))
     margin = finding.margin if alert.acknowledged else max(finding.margin, _GROWTH_TO_REPEAT)
     return not finding.is_better and finding.change.after > level * margin
+
+
+def _latest_error(series: Series) -> float | None:
+    """Of a series that is wrong now. Without a figure, as for a NaN, it is as wrong as can be."""
+    if series.statuses[-1] != "wrong":
+        return None
+    error = float(series.values.get("rel_error", [math.nan])[-1])
+    return math.inf if math.isnan(error) else error + QUANTITIES["rel_error"].offset
 
 
 def _mark_joint_moves(reviews: Sequence[SeriesReview]) -> None:

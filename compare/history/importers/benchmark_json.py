@@ -17,6 +17,7 @@ from compare.records import Json
 START = re.compile(r'^\s*(?:window\.BENCHMARK_DATA\s*=\s*)?(?=\{\s*"\w+"\s*:)', re.MULTILINE)
 
 _MS_PER = MS_PER | {"sec": 1e3, "second": 1e3, "seconds": 1e3, "milliseconds": 1.0, "microseconds": 1e-3}
+_MS_PER |= {"min": 6e4, "hr": 3.6e6}  # JMH's
 _EACH = r"(?:ops?|iters?|it|iterations?)"
 _STATISTIC = re.compile(r"(.*)_(mean|median|stddev|cv|min|max|BigO|RMS)")
 _check = type_check(

@@ -44,8 +44,14 @@ def _step_shapes(sizes: Dimensions, step: Step, batch: int) -> list[Shape]:
         epilogue = _GELUS.get(layer.activation, "bias") if layer.has_bias else "none"
         problem = GemmProblem(1, batch * step.queries, layer.outputs, layer.inputs, "", epilogue=epilogue)
         products += [Product(problem, f"{layer.source} {index}", True) for index in range(layer.count)]
-    if sizes.is_decoder and sizes.vocab_size:  # only a sequence's last token gets logits
-        products.append(Product(GemmProblem(1, batch, sizes.vocab_size, sizes.hidden_size, ""), "last", True))
+    if sizes.is_decoder:
+        if (head := sizes.logits) is None:
+            raise InputError(
+                f"the config of {sizes.name} has no vocab_size, which sizes its last GEMM. Add it."
+            )
+        epilogue = "bias" if head.has_bias else "none"
+        last_tokens = GemmProblem(1, batch, head.outputs, head.inputs, "", epilogue=epilogue)
+        products.append(Product(last_tokens, head.source, True))
     source = f"{sizes.name} batch={batch} phase={step.phase} context={step.context}"
     return counted([product.problem for product in products], source) + _rewritten(products, source)
 

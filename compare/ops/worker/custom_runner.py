@@ -79,6 +79,10 @@ class CustomRunner(WatchedRunner, TorchRunner[Problem]):
     def buffers(self) -> Buffers:
         return self.operands.buffers()
 
+    def write_fresh(self, old: Snapshot, seed: int) -> None:
+        super().write_fresh(old, seed)
+        self.operands.provoke()
+
     def judge_call(self, call: Call, is_fresh: bool) -> Check:
         return self.judged(call, self.operands.anew() if is_fresh else self.operands)
 

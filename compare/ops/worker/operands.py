@@ -32,6 +32,9 @@ class Operands(ABC):
         """The first copy's inputs that the second check gives fresh values."""
         return list(self.inputs(0).items())
 
+    def provoke(self) -> None:
+        """Write values into `buffers` under which a fault that is usually small shows. The caller restores them."""
+
     def anew(self) -> Self:
         """The same arrays, with no `reference` remembered of their values."""
         other = copy.copy(self)

@@ -98,6 +98,7 @@ class OpRunner(Runner, Generic[Problem]):
 
     def recheck(self) -> Check | None:
         with fresh_values(self.buffers()):
+            self.operands.provoke()
             before = Snapshot(self.buffers())
             check = self.judged(self.calls[0], self.operands.anew())
             return changed_inputs(before) or check

@@ -52,6 +52,15 @@ class Heads(Operands):
     def buffers(self) -> Buffers:
         return [(role, self.stored[role][0]) for role in "qkv"]
 
+    def provoke(self) -> None:
+        """One key more or less among thousands is lost in rounding, unless those at the mask's edges are large."""
+        problem, values = self.problem, self.seen(self.stored["v"][0])
+        first_end = problem.kv_seq - problem.seq + 1  # of a causal mask
+        for sequence, length in enumerate(self.lengths.tolist()):
+            for key in {0, length - 1, length, first_end - 1, first_end}:
+                if 0 <= key < problem.kv_seq:
+                    values[sequence, :, key] *= math.sqrt(problem.kv_seq)
+
     @cached_property
     def _stored_lengths(self) -> Array:
         return self.arrays.from_numpy(self.lengths, "int32")
