@@ -22,6 +22,7 @@ _LOST_ALLOWANCE = 1.5
 _ROW_ALLOWANCE, _NARROW_ROW_ALLOWANCE = 2, 5
 _NARROW, _WIDE = 8, 32
 _STANDS_OUT = 10  # times the error of the median slice
+_TAIL = 2  # times as many slices are half lost as lost
 _DEAD = 0.25  # the least error of a part that is all zeros, for it not to be one that was near zero anyway
 
 
@@ -151,7 +152,14 @@ def _worst_slice(means: np.ndarray, usual: float, leeway: Leeway) -> tuple[list[
     index = np.unravel_index(found.argmax(), found.shape)
     error = float(found[index])
     is_lost = error > max(LOST, _STANDS_OUT * float(np.median(found[sizes > 0])) if sizes.any() else 0)
+    is_lost = is_lost and not _is_end_of_a_tail(found)
     return list(map(int, index)), error, error / (_LOST_ALLOWANCE if is_lost else leeway.slice)
+
+
+def _is_end_of_a_tail(found: np.ndarray) -> bool:
+    """Behind a tanh or a sigmoid, most values are saturated and exact, and a few err much. A fault leaves a gap."""
+    lost, half_lost = (int((found > least).sum()) for least in (LOST, LOST / 2))
+    return float(found.max()) < 2 * LOST and half_lost > _TAIL * lost
 
 
 def _strays(

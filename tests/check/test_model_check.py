@@ -91,6 +91,21 @@ def test_a_softmax_whose_ranking_is_reversed(spread):
     assert not fault(softmax(logits + 0.012 * normal(8, 10)), softmax(logits), "int8")
 
 
+@pytest.mark.parametrize("rows", [8, 16])
+def test_the_few_unsaturated_columns_behind_a_tanh_are_no_fault(rows):
+    """As BERT's pooler in int8. Without such a tail, a column that is as far off is one."""
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        before = 6 * rng.standard_normal(768, np.float32) + 0.5 * rng.standard_normal((rows, 768), np.float32)
+        reference = np.tanh(before)
+        sound = np.tanh(before + 0.7 * rng.standard_normal(before.shape, np.float32))
+        assert not fault(sound, reference, "int8")
+    for dead in (1, 150):
+        spoiled = noisy(reference, 0.012)
+        spoiled[:, abs(reference).mean(0).argsort()[-dead:]] = 0
+        assert "of axis 1" in fault(spoiled, reference, "int8")
+
+
 def test_flipped_labels_lower_the_agreement_and_are_not_wrong_in_int8():
     logits = 6 * np.eye(10, dtype=np.float32)[RNG.integers(0, 10, 64)] + normal(64, 10)
     flipped = logits.copy()
