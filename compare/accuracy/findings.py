@@ -13,6 +13,7 @@ FACT = "accuracy"
 class NodeRow(TypedDict):
     node: str
     op: str
+    module: str  # that it came from, where the export says
     error_alone: float | None  # None if the output is then wrong under any limit
     group_size: int  # of the nodes that were lowered together for that error
     saved_ms: float
@@ -59,11 +60,12 @@ def sentences(case: CaseAnalysis) -> list[str]:
 def _worst_node(found: Findings) -> str:
     worst, precision = found["nodes"][0], found["precision"]
     others = f" and {worst['group_size'] - 1:,} more" * (worst["group_size"] > 1)
+    what = " in ".join(filter(None, (worst["op"], worst["module"])))
+    cause = f" Cause: {worst['cause']}." * bool(worst["cause"])
     return (
-        f"With all {len(found['nodes']):,} nodes in {precision}, {_error(found['whole_error'])}. The most harmful is "
-        f"{worst['node']} ({worst['op']}){others}: lowered alone, {_error(worst['error_alone'])}."
-        + f" Cause: {worst['cause']}."
-        * bool(worst["cause"])
+        f"With all {len(found['nodes']):,} nodes in {precision}, {_error(found['whole_error'])} on the searched "
+        f"samples. The most harmful is {worst['node']} ({what}){others}: "
+        f"lowered alone, {_error(worst['error_alone'])}.{cause}"
     )
 
 

@@ -14,7 +14,7 @@ from compare.render.trade_off import Point, print_table, write_plot
 from compare.render.views import PageTable, View
 
 FILE = "accuracy.csv"
-_COLUMNS = ("node", "op", "error_alone", "saved_ms", "keep_float", "group_size", "cause")
+_COLUMNS = ("node", "op", "error_alone", "saved_ms", "keep_float", "group_size", "cause", "module")
 _PRINTED_NODES = 12
 
 
@@ -57,7 +57,7 @@ class AccuracyView(View):
                 (min(_error(row), 1e300), _error_text(row)),
                 (row["saved_ms"], signed_duration(row["saved_ms"]).removeprefix("+")),
                 (None, "yes" if row["keep_float"] else "no"),
-                (None, row["op"]),
+                (None, " in ".join(filter(None, (row["op"], row["module"])))),
                 (None, row["cause"]),
             ]
             for row in _nodes(analysis)

@@ -109,6 +109,7 @@ class AccuracyWorkload(ModelWorkload):
             NodeRow(
                 node=node,
                 op=study.graph[node].op,
+                module=study.graph[node].scope,
                 error_alone=group.error if math.isfinite(group.error) else None,
                 group_size=len(group.nodes),
                 saved_ms=saved_ms[node],

@@ -106,6 +106,8 @@ def sentence(case: CaseAnalysis) -> str:
     tie = ""
     if rival := choice["level_with"]:
         tie = f" It cannot be told from {shortened(rival, _LONGEST_SPEC)}, and is at least as simple."
+    if doubt := next((comparison.doubt for comparison in case.comparisons if comparison.doubt), ""):
+        tie += f" In the final, {doubt}, so a faster one may have been missed."
     return f"{', '.join(parts)}.{tie}{hurried} {choice['shipped']}".strip()
 
 

@@ -38,9 +38,10 @@ class Calibration:
 
     def note(self) -> str:
         if self.is_generated:
-            return (
-                f"calibrated on {self.samples:,} other generated samples (--inputs or --text gives real ones)"
+            which = (
+                f"{self.samples:,} other generated samples" if self.unseen_samples else "the generated inputs"
             )
+            return f"calibrated on {which}, so its error says little (--inputs or --text gives real ones)"
         if not self.unseen_samples:
             return (
                 "calibrated on the only batch, which flatters its error "

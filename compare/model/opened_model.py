@@ -162,13 +162,14 @@ class OpenedModel(Model):
             checks.append(check)
         return References(checks, about["names"], about["random"])
 
-    def calibration(self, case: Case, context: Context) -> Calibration:
+    def calibration(self, case: Case, context: Context, for_search: bool = True) -> Calibration:
+        """Only a search gets generated samples of its own: other noise may lack a rare token that sets a range."""
         files, size = self._input_files(case, context), self.sizes(case).batch or 1
         batches = [files / name for name in _batch_names(files)]
         if self.data:
             return from_data(batches, size, self.data.samples(size))
-        if self.has_examples:
-            return Calibration(batches, size, 0)
+        if self.has_examples or not for_search:
+            return Calibration(batches, size, 0, is_generated=not self.has_examples)
         count = max(math.ceil(_CALIBRATION_SAMPLES / size), 2)
 
         def build(folder: Path) -> None:

@@ -255,7 +255,7 @@ class ModelWorkload(Workload[ModelProblem]):
 
     def _calibration(self, case: Case, spec: Spec, context: Context) -> Calibration:
         own, model = self._own_model(case), self._model_of(case, spec)
-        found = own.calibration(case, context)
+        found = own.calibration(case, context, for_search=self.judged_on != "all")
         found = found if spec.model is None else self._substitutes[own][spec.model].calibration(found)
         return replace(found, batches=[model.fed(batch, context) for batch in found.batches])
 

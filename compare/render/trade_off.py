@@ -13,7 +13,7 @@ from compare.render.text import printable, shortened
 from compare.render.views import PageTable
 
 _NAMED_POINTS = 8
-_LONGEST_CELL = 72
+_LONGEST_CELL = 160
 
 
 class Point(NamedTuple):

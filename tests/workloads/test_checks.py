@@ -164,3 +164,10 @@ def test_labels_in_8_bits_are_known_by_the_graph(runner, onnx_file):
     side = runner(onnx_file(text), batch=4)
     side.spoil = lambda outputs: [outputs[0] ^ 1]
     assert side.fault("int8") and side.check().agreement_pct == 0
+
+
+def test_generated_inputs_calibrate_themselves_but_a_search_holds_them_out(plan, context, onnx_file):
+    workload, case = plan(onnx_file(CLASSIFIER, w=WEIGHTS), specs=[spec("ort")], batch=4)
+    for workload.judged_on, is_among in (("all", True), ("held-out", False)):
+        problem = workload.problem(case, spec("ort"), context)
+        assert (problem.inputs.path in problem.calibration.batches) is is_among
