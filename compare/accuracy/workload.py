@@ -76,6 +76,8 @@ class AccuracyWorkload(ModelWorkload):
         last = result.measurements[-1]
         self.limits.require_labels(last)
         found["objection"] = self.limits.objection(last) or self.limits.objection(result.measurements[0])
+        if found["nodes"] and all(row["keep_float"] for row in found["nodes"]):
+            found["objection"] = found["objection"] or f"none is left in {precision}"
         found["is_wrong"] |= not found["nodes"] and last.status == "wrong"
         result.facts |= {VIEW_FACT: findings.FACT, findings.FACT: found}
         run_folder = context.logs.parent
