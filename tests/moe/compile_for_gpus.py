@@ -11,6 +11,7 @@ from compare.ops.moe.worker import triton_moe
 from compare.ops.moe.worker.triton_solutions import Solution, solutions
 
 TARGETS = {"hopper": GPUTarget("cuda", 90, 32), "gfx942": GPUTarget("hip", "gfx942", 64)}
+TARGETS |= {arch: GPUTarget("hip", arch, 32) for arch in ("gfx1100", "gfx1201")}
 
 
 class AbsentGpu:
@@ -36,7 +37,16 @@ class Compiling(triton_moe.FusedMoe):
 if __name__ == "__main__":
     triton.runtime.driver.set_active(AbsentGpu())
     for problem in (
-        MoeProblem(2, 256, 128, 4, 2, quant_type="int4_w4a16", activation="gelu", weight_first=True),
+        MoeProblem(
+            2,
+            256,
+            128,
+            4,
+            4 if sys.argv[1] == "gfx1201" else 2,
+            quant_type="int4_w4a16",
+            activation="gelu",
+            weight_first=True,
+        ),
         MoeProblem(20, 256, 128, 4, 2, quant_type="int8_w8a8_block", gate_only=True),
     ):
         per_byte, dtype = (2, torch.uint8) if problem.quant.weights == "int4" else (1, torch.int8)
@@ -48,6 +58,9 @@ if __name__ == "__main__":
             )
             for n, k in problem.matrices
         ]
-        x, weights = torch.zeros(problem.tokens, 256, dtype=torch.bfloat16), torch.ones(problem.tokens, 2)
+        x, weights = (
+            torch.zeros(problem.tokens, 256, dtype=torch.bfloat16),
+            torch.ones(problem.tokens, problem.topk),
+        )
         solution = Solution.parse(solutions(problem, sys.argv[1] == "hopper")[0])
         Compiling(problem, *experts, solution)(x, weights.int(), weights, x)

@@ -116,7 +116,7 @@ def test_the_space_is_small_and_separable(quant_type, is_hopper):
         assert parts == {(a, up, down) for a, up, _ in parts for b, _, down in parts if a == b}
 
 
-@pytest.mark.parametrize("target", ["hopper", "gfx942"])
+@pytest.mark.parametrize("target", ["hopper", "gfx942", "gfx1100", "gfx1201"])
 def test_it_compiles(target):
     command = [sys.executable, Path(__file__).with_name("compile_for_gpus.py"), target]
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)

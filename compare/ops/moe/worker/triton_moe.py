@@ -128,11 +128,14 @@ class FusedMoe:
         is_aligned = inputs * self.w1.values.element_size() % 16 == 0 and step <= 256
         has_engine = device_traits(self._device).has_copy_engine
         is_nvidia = self._device.type == "cuda" and not torch.version.hip
+        least_search = (
+            1 if is_nvidia else 16
+        )  # RDNA's compiler gives the routes the layout of a 16 x 16 product
         return triton_products.Form(
             first=first, outputs=outputs, inputs=inputs, experts=problem.experts, topk=problem.topk, gated=gated,
             activation=problem.activation, weighted=first == problem.weight_first, planes=planes,
             scale_n=problem.q_size_n or 1, scale_k=problem.q_size_k, block_scaled=problem.quant.scaling == "block",
-            search=0 if solution.sorts else triton.next_power_of_2(problem.topk),
+            search=0 if solution.sorts else max(triton.next_power_of_2(problem.topk), least_search),
             rows=solution.rows, columns=tile.n, step=step, unroll=max(1, min(tile.k, inputs) // step),
             stages=tile.stages, swap=tile.swap, halves=tile.halves, ptx=is_nvidia and problem.precision != "fp32",
             descriptor=tile.descriptor and has_engine and is_aligned and planes == 1,

@@ -26,7 +26,7 @@ class Form:
     scale_n: int  # the outputs that share a weight scale
     scale_k: int  # and the inputs; 0: all of them
     block_scaled: bool  # the activations have a scale for each scale_k inputs too, not one for the row
-    search: int  # 0: routes are sorted. Or else topk, rounded up to a power of two
+    search: int  # 0: routes are sorted. Or else a power of two, from topk up
     rows: int
     columns: int  # rows of weights in a tile, the gate's and the up projection's together
     step: int  # inputs in one product
