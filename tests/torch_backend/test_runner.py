@@ -19,6 +19,7 @@ from compare.model.program_model import ProgramModel
 
 DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {
     "graph": True,
+    "autotune": False,
     "checks": [],
     "keep_float": [],
 }

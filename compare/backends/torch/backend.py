@@ -47,6 +47,7 @@ _PRESETS_OF_KEY = {
     "gelu": ("vendor", "triton"),
     "max-k": ("triton",),
     "rule": ("triton",),
+    "mode": ("compile",),
 }
 
 
@@ -60,6 +61,7 @@ class TorchBackend(Backend[ModelProblem]):
         "rule": existing_file,
         "gelu": one_of("tanh", "exact"),
         "blas": one_of("rocblas", "hipblaslt", "ck", "cublas", "cublaslt"),
+        "mode": one_of("default", "max-autotune"),
         "graph": on_off,
         "device": one_of("cpu", "gpu"),
         "threads": thread_count,
@@ -134,6 +136,7 @@ class TorchBackend(Backend[ModelProblem]):
             "triton_is_candidate": rule is not None and _triton_is_candidate(rule),
             "gelu": options.get("gelu"),
             "blas": options.get("blas"),
+            "autotune": options.get("mode") == "max-autotune",
             "threads": threads_of(spec, context.machine),
             "keep_float": keep_float.kept_nodes(spec, problem, context, "program"),
         }

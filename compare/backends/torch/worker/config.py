@@ -17,5 +17,6 @@ class TorchConfig(ModelConfig):
     triton_is_candidate: bool  # in the rule
     gelu: str | None
     blas: str | None
+    autotune: bool  # of torch.compile
     threads: int | None
     keep_float: list[str]  # nodes of the program

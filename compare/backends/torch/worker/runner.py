@@ -52,7 +52,10 @@ class TorchRunner(ModelRunner):
             self._module, self._outcome = self._build()
         self._forward: Callable[..., Any] = self._module
         if self._preset == "compile":
-            self._forward = torch.compile(self._module, dynamic=False)
+            mode = (
+                "max-autotune-no-cudagraphs" if config["autotune"] else None
+            )  # the timer captures its own graph
+            self._forward = torch.compile(self._module, dynamic=False, mode=mode)
         self._tensors = self._to_device(self.inputs)
         self._profiler: CpuProfiler | GpuProfiler | None = None
         self._gemm_ms: Counter[str] = Counter()
