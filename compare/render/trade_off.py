@@ -47,6 +47,8 @@ def write_plot(
     limit: float | None = None,
 ) -> list[Path]:
     """The first of `kinds` stands out. The first points are numbered, since their names would overlap."""
+    from matplotlib.ticker import LogFormatter
+
     from compare.render import figures  # matplotlib takes half a second to load
 
     if not points:
@@ -71,6 +73,8 @@ def write_plot(
         if limit:
             axes.axhline(limit, color=figures.BASELINE_COLOUR, linestyle="--", label="--max-error")
         axes.set(yscale="log", xlabel=gain, ylabel="relative error", title=figures.label(title, 70, 1))
+        axes.yaxis.set_major_formatter("{x:g}")  # the default ones write math, which figures leave unparsed
+        axes.yaxis.set_minor_formatter(LogFormatter())
         axes.grid(True)
         drawing.legend(loc="outside lower left", ncols=4)
     return [path]
