@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import psutil
 
+from compare.devices.repeating import repeating
 from compare.devices.sensors import POWER, ClockReading, Sensors
 from compare.records import Json
 
@@ -26,7 +26,7 @@ class GpuWatch:
     def watching(self, own_pids: Callable[[], Collection[int]]) -> Iterator[None]:
         """Clocks are read on a thread, since between two rounds the GPU may already have recovered."""
         self._look_for_others(own_pids())
-        with _repeating(self._read_clock):
+        with repeating(self._read_clock, _EVERY_S):
             yield
         self._read_clock()
         self._look_for_others(own_pids())
@@ -74,25 +74,8 @@ class GpuWatch:
 def power_readings(sensors: Sensors | None) -> Iterator[list[float]]:
     """Watts, taken while the block runs."""
     watts: list[float] = []
-    with _repeating(lambda: watts.extend(filter(None, [sensors.power_w() if sensors else None]))):
+    with repeating(lambda: watts.extend(filter(None, [sensors.power_w() if sensors else None])), _EVERY_S):
         yield watts
-
-
-@contextlib.contextmanager
-def _repeating(read: Callable[[], None]) -> Iterator[None]:
-    over = threading.Event()
-
-    def repeat() -> None:
-        while not over.wait(_EVERY_S):
-            read()
-
-    reader = threading.Thread(target=repeat, daemon=True)
-    reader.start()
-    try:
-        yield
-    finally:
-        over.set()
-        reader.join()
 
 
 def _has_open(pid: int, file: str) -> bool:

@@ -2,18 +2,16 @@
 
 from collections import Counter
 
-from rich.console import Console
-
 from compare.analysis.results import Analysis, CaseAnalysis, Summary
 from compare.render import csv_files
 from compare.render.sweep_view import SweepView
-from compare.render.terminal import say
 
 _NAMED, _NAME_LENGTH = 3, 70
 
 
 class KernelView(SweepView):
     has_scatter = False
+    prints_findings = True
 
     def summary_row(self, case: CaseAnalysis, summary: Summary) -> csv_files.Row:
         return super().summary_row(case, summary) | {"kernel": kernel_of(summary)}
@@ -27,12 +25,6 @@ class KernelView(SweepView):
             if counts:
                 sentences.append(f"{side[0].backend} ran {', '.join([*named, *others])}.")
         return sentences
-
-    def print(self, console: Console, analysis: Analysis) -> None:
-        super().print(console, analysis)
-        console.print()
-        for sentence in self.findings(analysis):
-            say(console, sentence)
 
 
 def kernel_of(summary: Summary) -> str | None:

@@ -26,6 +26,7 @@ _VERDICTS = ("faster", "slower", "same", "undecided")
 
 class SweepView(View):
     has_scatter = True  # of a sweep that has three axes
+    prints_findings = False  # at the end, where `print_group` has not said them
 
     def __init__(self, axes: Sequence[str] = (), variants: Sequence[str] = ()) -> None:
         self.axes = axes  # the case's columns for a heat map's rows, columns and panels; fewer will do
@@ -81,6 +82,10 @@ class SweepView(View):
             for line in tally_lines(precision, comparisons):
                 say(console, line)
             self.print_group(console, analysis, comparisons)
+        if self.prints_findings:
+            console.print()
+            for sentence in self.findings(analysis):
+                say(console, sentence)
 
     def print_group(self, console: Console, analysis: Analysis, comparisons: list[Comparison]) -> None:
         """What a kind of op adds about one candidate in one precision."""

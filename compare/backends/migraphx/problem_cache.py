@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import json
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from compare import cache
+from compare.devices.repeating import repeating
 from compare.files.whole import write_whole
 from compare.records import Json
 
@@ -50,22 +50,15 @@ def winners(file: Path) -> dict[str, object]:
 @contextlib.contextmanager
 def reporting(step: str, file: Path | None, say: Callable[[str], None]) -> Iterator[None]:
     """Says now and then how far a long compile has come."""
-    done, started = threading.Event(), time.monotonic()
-    known = len(winners(file)) if file else 0
+    started, known = time.monotonic(), len(winners(file)) if file else 0
 
     def report() -> None:
-        while not done.wait(REPORT_EVERY_S):
-            found = len(winners(file)) - known if file else 0
-            spent = timedelta(seconds=round(time.monotonic() - started))
-            say(f"{step}: {spent} so far" + (f"; kernels tuned and kept: {found}" if found > 0 else ""))
+        found = len(winners(file)) - known if file else 0
+        spent = timedelta(seconds=round(time.monotonic() - started))
+        say(f"{step}: {spent} so far" + (f"; kernels tuned and kept: {found}" if found > 0 else ""))
 
-    reporter = threading.Thread(target=report, daemon=True)
-    reporter.start()
-    try:
+    with repeating(report, REPORT_EVERY_S):
         yield
-    finally:
-        done.set()
-        reporter.join()
 
 
 def _write(path: Path, sources: list[Path]) -> None:

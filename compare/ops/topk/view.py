@@ -3,8 +3,6 @@
 from pathlib import Path
 from statistics import median
 
-from rich.console import Console
-
 from compare.analysis.results import Analysis
 from compare.analysis.sweeps import floor_multiple
 from compare.files.whole import write_whole
@@ -12,12 +10,12 @@ from compare.ops.topk import tables
 from compare.ops.topk.problem import GPU_ROWS
 from compare.render.csv_files import write_csv
 from compare.render.sweep_view import SweepView
-from compare.render.terminal import say
 from compare.render.text import significant
 
 
 class TopkView(SweepView):
     has_scatter = False
+    prints_findings = True
 
     def write_files(self, analysis: Analysis, folder: Path) -> list[Path]:
         write_csv(folder / "topk_plain.csv", [], tables.plain_rows(analysis))
@@ -38,9 +36,3 @@ class TopkView(SweepView):
                 f"On a CPU the default is {rows} rows, not a GPU's {GPU_ROWS}. --rows sets another."
             )
         return sentences
-
-    def print(self, console: Console, analysis: Analysis) -> None:
-        super().print(console, analysis)
-        console.print()
-        for sentence in self.findings(analysis):
-            say(console, sentence)

@@ -21,11 +21,7 @@ function enhance(box) {
   }
 
   function sort(heading) {
-    const numeric = heading.classList.contains("number");
-    const was = heading.getAttribute("aria-sort");
-    const descending = was ? was === "ascending" : numeric;
-    for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
-    heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+    const { numeric, descending } = markSorted(heading);
     const collator = new Intl.Collator(undefined, { numeric: true });
     for (const entry of entries) {
       const cell = entry.body.rows[0].cells[heading.cellIndex];

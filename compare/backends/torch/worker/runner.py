@@ -52,9 +52,8 @@ class TorchRunner(ModelRunner):
             self._module, self._outcome = self._build()
         self._forward: Callable[..., Any] = self._module
         if self._preset == "compile":
-            mode = (
-                "max-autotune-no-cudagraphs" if config["autotune"] else None
-            )  # the timer captures its own graph
+            # The timer captures its own graph.
+            mode = "max-autotune-no-cudagraphs" if config["autotune"] else None
             self._forward = torch.compile(self._module, dynamic=False, mode=mode)
         self._tensors = self._to_device(self.inputs)
         self._profiler: CpuProfiler | GpuProfiler | None = None

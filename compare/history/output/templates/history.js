@@ -18,11 +18,7 @@ filter.addEventListener("input", applyFilter);
 addEventListener("pageshow", () => setTimeout(applyFilter));  // after Back, the browser fills the box in again
 
 function sortBy(heading) {
-  const numeric = heading.classList.contains("number");
-  const was = heading.getAttribute("aria-sort");
-  const descending = was ? was === "ascending" : numeric;
-  for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
-  heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+  const { numeric, descending } = markSorted(heading);
   const body = heading.closest("table").tBodies[0];
   const collator = new Intl.Collator(undefined, { numeric: true });
   const order = (a, b) => (numeric ? a.dataset.value - b.dataset.value : collator.compare(a.textContent, b.textContent));

@@ -128,9 +128,8 @@ class FusedMoe:
         is_aligned = inputs * self.w1.values.element_size() % 16 == 0 and step <= 256
         has_engine = device_traits(self._device).has_copy_engine
         is_nvidia = self._device.type == "cuda" and not torch.version.hip
-        least_search = (
-            1 if is_nvidia else 16
-        )  # RDNA's compiler gives the routes the layout of a 16 x 16 product
+        # RDNA's compiler gives the routes the layout of a 16 x 16 product.
+        least_search = 1 if is_nvidia else 16
         return triton_products.Form(
             first=first, outputs=outputs, inputs=inputs, experts=problem.experts, topk=problem.topk, gated=gated,
             activation=problem.activation, weighted=first == problem.weight_first, planes=planes,
