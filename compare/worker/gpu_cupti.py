@@ -11,12 +11,12 @@ from functools import cache
 from pathlib import Path
 
 from compare.errors import StepFailed
-from compare.worker.gpu_events import DeviceEvent
+from compare.worker.gpu_events import DeviceEvent, own_times_ms
 
 _COPY, _FILL, _DRIVER_CALL, _RUNTIME_CALL, _KERNEL = 1, 2, 4, 5, 10
-# The start of each kind of record, which CUDA 12 and 13 share: start, end, correlation id and a kernel's name.
-_KERNEL_RECORD = struct.Struct("=16xQQ60xI8xQ")
-_MEMORY_RECORD = struct.Struct("=16xQQ12xI")
+# The start of each kind of record, which CUDA 12 and 13 share: start, end, stream, correlation id and a kernel's name.
+_KERNEL_RECORD = struct.Struct("=16xQQ16xI40xI8xQ")
+_MEMORY_RECORD = struct.Struct("=16xQQ8xII")
 _CALL_RECORD = struct.Struct("=8xQQ8xI")
 _COPY_NAMES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD"}  # by the byte after a record's kind
 _BUFFER_BYTES = 4 << 20
@@ -36,7 +36,7 @@ class _Tracer:
     def __init__(self) -> None:
         self._library = _load()
         self._lent: dict[int, ctypes.Array[c_uint64]] = {}
-        self._ran: list[tuple[int, int, int, str]] = []
+        self._ran: list[tuple[int, int, int, int, str]] = []
         self._launched_ns: dict[int, int] = {}
         self._callbacks = (
             CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))(self._lend),
@@ -60,12 +60,12 @@ class _Tracer:
             self._library.cuptiActivityFlushAll(_FLUSH_ALL)
         dropped = c_size_t()
         self._call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
-        if dropped.value or any(not 0 < start <= end for start, end, _, _ in self._ran):
+        if dropped.value or any(not 0 < start <= end for start, end, *_ in self._ran):
             raise StepFailed("CUPTI lost some of its records")
-        offset_ns = self._clock_offset_ns()
+        offset_ns, ran = self._clock_offset_ns(), sorted(self._ran)
         return [
-            DeviceEvent(name, (end - start) / 1e6, launched_ns=self._launched_ns.get(call, 0) + offset_ns)
-            for start, end, call, name in sorted(self._ran)
+            DeviceEvent(name, time_ms, launched_ns=self._launched_ns.get(call, 0) + offset_ns)
+            for (*_, call, name), time_ms in zip(ran, own_times_ms(each[:3] for each in ran), strict=True)
         ]
 
     def _clock_offset_ns(self) -> int:
@@ -93,13 +93,12 @@ class _Tracer:
 
         kind, direction = struct.unpack("=IB", ctypes.string_at(record, 5))
         if kind == _KERNEL:
-            start, end, call, name = fields(_KERNEL_RECORD)
-            self._ran.append((start, end, call, demangled(ctypes.string_at(name))))
+            start, end, stream, call, name = fields(_KERNEL_RECORD)
+            self._ran.append((start, end, stream, call, demangled(ctypes.string_at(name))))
         elif kind in (_COPY, _FILL):
-            start, end, call = fields(_MEMORY_RECORD)
-            self._ran.append(
-                (start, end, call, _COPY_NAMES.get(direction, "Memcpy") if kind == _COPY else "Memset")
-            )
+            start, end, stream, call = fields(_MEMORY_RECORD)
+            title = _COPY_NAMES.get(direction, "Memcpy") if kind == _COPY else "Memset"
+            self._ran.append((start, end, stream, call, title))
         elif kind in (_DRIVER_CALL, _RUNTIME_CALL):
             start, end, call = fields(_CALL_RECORD)
             self._launched_ns[call] = (start + end) // 2

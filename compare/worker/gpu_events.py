@@ -16,6 +16,18 @@ class DeviceEvent:
     launched_ns: int = 0  # by the host's wall clock, where the tracer tells
 
 
+def own_times_ms(spans: Iterable[tuple[int, int, int]]) -> list[float]:
+    """Of events in the order of their starts, each a start, an end and a stream.
+
+    A kernel may be started while the one before it on its stream still runs, and waits for it. That is not its time.
+    """
+    times, ends = [], defaultdict[int, int](int)
+    for start_ns, end_ns, stream in spans:
+        times.append(max(end_ns - max(start_ns, ends[stream]), 0) / 1e6)
+        ends[stream] = max(ends[stream], end_ns)
+    return times
+
+
 def tied_by_order(
     launches: Sequence[DeviceEvent], events: Sequence[DeviceEvent], calls: int
 ) -> list[DeviceEvent]:

@@ -7,7 +7,7 @@ from torch.autograd import DeviceType, profiler
 
 from compare.records import Kernel
 from compare.worker import gpu_cupti
-from compare.worker.gpu_events import DeviceEvent, mean_kernels
+from compare.worker.gpu_events import DeviceEvent, mean_kernels, own_times_ms
 
 RANGE_PREFIX = "compare::"
 
@@ -27,16 +27,16 @@ def device_events(work: Callable[[], object], scopes: bool = False) -> list[Devi
     on_device = sorted((e for e in events if e.device_type() == DeviceType.CUDA), key=lambda e: e.start_ns())
     # The profiler repeats each scope on the device's timeline, from its first kernel to its last.
     spans = [e for e in on_device if e.name().startswith(RANGE_PREFIX)]
+    ran = [e for e in on_device if not e.is_user_annotation() and not e.name().startswith(RANGE_PREFIX)]
+    times_ms = own_times_ms((e.start_ns(), e.end_ns(), e.device_resource_id()) for e in ran)
     found, position = [], 0
-    for event in (
-        e for e in on_device if not e.is_user_annotation() and not e.name().startswith(RANGE_PREFIX)
-    ):
-        middle = event.start_ns() + event.duration_ns() // 2
+    for event, time_ms in zip(ran, times_ms, strict=True):
+        middle = event.end_ns() - round(time_ms * 1e6 / 2)
         while position < len(spans) and spans[position].end_ns() < middle:
             position += 1
         is_inside = position < len(spans) and spans[position].start_ns() <= middle
         name = spans[position].name().removeprefix(RANGE_PREFIX) if is_inside else ""
-        found.append(DeviceEvent(event.name(), event.duration_ns() / 1e6, name))
+        found.append(DeviceEvent(event.name(), time_ms, name))
     return found
 
 
