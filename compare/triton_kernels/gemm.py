@@ -1,19 +1,26 @@
 """Our GEMM: launches the template with the tiles that were tuned for the problem. Worker side."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from compare.errors import Unsupported
+from compare.triton_kernels import chaining
 from compare.triton_kernels import gemm_template as triton_kernel
 from compare.triton_kernels import gemm_tiles as triton_tiles
 from compare.triton_kernels import tuner as triton_tuning
 from compare.triton_kernels.gemm_tiles import Tiles
+from compare.triton_kernels.launch import Launch
 from compare.triton_kernels.tuner import device_traits
 
 _ALIGNMENT = 16  # bytes, which the copy engine needs of every address and stride
+_TRIED = 5  # tiles on a first call; on the default grid, all the others together gain 1% more
+_TEAM_INPUTS = (torch.float16, torch.bfloat16, torch.int8, torch.float8_e4m3fn)
+_TEAM_OUTPUTS = (torch.float16, torch.bfloat16, torch.float32, torch.int32)
 
 
 @dataclass(frozen=True)
@@ -42,12 +49,43 @@ class GemmCall:
             and all(map(_is_aligned, matrices))
         )
 
+    @property
+    def can_use_teams(self) -> bool:
+        a, b = self.a, self.b
+        is_linear = self.sizes[0] == 1 and not _is_column_major(a) and _is_column_major(b)
+        has_types = a.dtype in _TEAM_INPUTS and self.out.dtype in _TEAM_OUTPUTS
+        return (
+            device_traits(a.device).has_teams
+            and is_linear
+            and has_types
+            and _is_aligned(a)
+            and _is_aligned(b)
+        )
+
+    def refusal(self, tiles: Tiles) -> str:
+        """Why these tiles cannot run the call, or nothing."""
+        if tiles.teams and not self.can_use_teams:
+            return f"{tiles} needs Hopper, Triton 3.6 or 3.7, no batch, and aligned 8- or 16-bit operands in layout nt"
+        if tiles.descriptors and not (tiles.teams or self.can_use_descriptors):
+            return f"{tiles} needs a GPU with TMA, aligned operands and no batch"
+        return ""
+
+    def tiles_named(self, name: str | None) -> Tiles:
+        """Without a name, the fastest."""
+        if name is None:
+            return _TUNER.best(self)
+        if name not in triton_tiles.BY_NAME:
+            raise Unsupported(f"{name!r} is no id of ours. They look like {next(iter(triton_tiles.BY_NAME))}")
+        if refusal := self.refusal(triton_tiles.BY_NAME[name]):
+            raise Unsupported(refusal)
+        return triton_tiles.BY_NAME[name]
+
     def key(self) -> str:
         layout = "".join("c" if _is_column_major(matrix) else "r" for matrix in (self.a, self.b))
         epilogue = ["scale"] * (self.a_scale is not None or self.b_scale is not None) + ["bias"] * (
             self.bias is not None
         )
-        path = "aligned" if self.can_use_descriptors else "any"
+        path = "aligned" if self.can_use_descriptors else "teams" if self.can_use_teams else "any"
         words = [
             "x".join(map(str, self.sizes)),
             self.a.dtype,
@@ -59,12 +97,16 @@ class GemmCall:
         ]
         return " ".join(str(word).removeprefix("torch.") for word in words if word)
 
-    def candidates(self) -> list[Tiles]:
-        batch, m, n, _ = self.sizes
+    def candidates(self, thorough: bool = False) -> list[Tiles]:
+        batch, m, n, k = self.sizes
         multiprocessors = device_traits(self.a.device).multiprocessors
         # fp32 does not use the matrix units, and the large tiles would spill it out of the registers.
         descriptors = self.can_use_descriptors and self.a.dtype != torch.float32
-        return triton_tiles.candidates(batch, m, n, multiprocessors, descriptors)
+        of_template = triton_tiles.candidates(batch, m, n, multiprocessors, descriptors)
+        if not self.can_use_teams:
+            return of_template
+        ranked = triton_tiles.ranked(m, n, k * self.a.element_size(), multiprocessors, descriptors)
+        return list(dict.fromkeys([*ranked[: 2 * _TRIED], *of_template])) if thorough else ranked[:_TRIED]
 
     def on_copies(self) -> "GemmCall":
         return replace(self, a=self.a.clone(), b=self.b.clone(), out=torch.empty_like(self.out))
@@ -72,8 +114,15 @@ class GemmCall:
     def bytes_moved(self) -> int:
         return self.a.nbytes + self.b.nbytes + self.out.nbytes
 
-    def launch(self, tiles: Tiles, compile_only: bool = False) -> None:
+    def launch(self, tiles: Tiles) -> None:
+        self.bound(tiles)()
+
+    def bound(self, tiles: Tiles) -> Launch:
         a, b, out = self.a, self.b, self.out
+        if tiles.teams:
+            from compare.triton_kernels import gemm_teams_launch
+
+            return gemm_teams_launch.bind(self, tiles, pointer_stores=not _is_aligned(out))
         batch, m, n, k = self.sizes
         device = device_traits(a.device)
         block_k = tiles.k_bytes // a.element_size()
@@ -81,20 +130,18 @@ class GemmCall:
         programs = tiles.count(m, n)
         if tiles.resident:
             programs = min(programs, tiles.resident * device.multiprocessors)
-        triton_kernel.triton_gemm.run(
+        return Launch(
+            triton_kernel.triton_gemm, (programs, batch, 1),
             _descriptor(a, tiles.m, block_k) if tiles.descriptors else a,
             _descriptor(b, block_k, tiles.n) if tiles.descriptors else b,
             _descriptor(out, tiles.m, tiles.n // (1 + tiles.halves)) if tma_stores else out,
             self.bias, self.a_scale, self.b_scale, m, n, k,
             *_strides(a), *_strides(b), *_strides(out)[:2],
-            BLOCK_M=tiles.m, BLOCK_N=tiles.n, BLOCK_K=block_k,
-            ACCUMULATOR=tl.int32 if a.dtype == torch.int8 else tl.float32,
-            ACTIVATION=self.activation, HARDWARE_TANH=device.has_hardware_tanh and out.element_size() < 4,
-            TMA_LOADS=tiles.descriptors, TMA_STORES=tma_stores,
-            A_COLUMN_MAJOR=_is_column_major(a), B_COLUMN_MAJOR=_is_column_major(b),
-            PERSISTENT=tiles.resident > 0, HALVES=tiles.halves, BATCHED=batch > 1,
-            WIDE=max(map(_span, (a, b, out))) >= 2**30,
-            num_warps=tiles.warps, num_stages=tiles.stages, grid=(programs, batch), warmup=compile_only,
+            tiles.m, tiles.n, block_k, tl.int32 if a.dtype == torch.int8 else tl.float32,
+            self.activation, device.has_hardware_tanh and out.element_size() < 4,
+            tiles.descriptors, tma_stores, _is_column_major(a), _is_column_major(b),
+            tiles.resident > 0, tiles.halves, batch > 1, max(map(_span, (a, b, out))) >= 2**30, device.chains,
+            num_warps=tiles.warps, num_stages=tiles.stages, **chaining.options(device.chains),
         )  # fmt: skip
 
 
@@ -106,15 +153,17 @@ def gemm(
     activation: str | None = None,
     a_scale: torch.Tensor | None = None,
     b_scale: torch.Tensor | None = None,
+    tiles: str | None = None,
 ) -> torch.Tensor:
     """out = activation((a @ b) * a_scale * b_scale + bias), summed in fp32, or int32 for int8.
 
     `a` is [M, K] or [B, M, K] and `b` is [K, N] or [B, K, N], with any strides; column-major `b` is fastest.
     `out` is row-major. The scales are fp32, one for each row of `a` and each column of `b`. `activation` is
     "relu", "gelu" or "gelu_tanh". The first call on a problem tunes it; later ones can be captured in a graph.
+    `tiles` names the tiles to use in place of tuning.
     """
     call = _checked(GemmCall(a, b, out, bias, activation, a_scale, b_scale))
-    call.launch(_TUNER.best(call))
+    call.launch(call.tiles_named(tiles))
     return out
 
 
@@ -124,7 +173,7 @@ def chosen_config(*args: Any, **kwargs: Any) -> str:
 
 
 _TUNER = triton_tuning.Tuner[Tiles](
-    "gemm", [triton_kernel, triton_tiles], (*triton_tiles.HOPPER, *triton_tiles.PORTABLE)
+    "gemm", sorted(Path(__file__).parent.glob("gemm_t*.py")), list(triton_tiles.BY_NAME.values())
 )
 
 

@@ -7,6 +7,8 @@ GPU that Triton supports, ROCm included, and for any strides, sizes and batch.
 import triton
 import triton.language as tl
 
+from compare.triton_kernels.chaining import follow
+
 
 @triton.jit
 def activate(x: tl.tensor, ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr) -> tl.tensor:
@@ -92,7 +94,7 @@ def _multiply_add(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _tile_origin(tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor) -> tuple:
+def tile_origin(tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor) -> tuple:
     """Eight rows of tiles are walked together, so that their columns of b stay in the cache."""
     group = tiles_n * 8
     first_m, within = tile // group * 8, tile % group
@@ -111,7 +113,9 @@ def triton_gemm(
     ACCUMULATOR: tl.constexpr, ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr,
     TMA_LOADS: tl.constexpr, TMA_STORES: tl.constexpr, A_COLUMN_MAJOR: tl.constexpr, B_COLUMN_MAJOR: tl.constexpr,
     PERSISTENT: tl.constexpr, HALVES: tl.constexpr, BATCHED: tl.constexpr, WIDE: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
+    follow(CHAINED)
     if BATCHED:
         batch = tl.program_id(1).to(tl.int64)
         a, b, out = a + batch * a_batch_stride, b + batch * b_batch_stride, out + batch * out_batch_stride
@@ -122,7 +126,7 @@ def triton_gemm(
     # A constant single turn compiles to no loop, which lets the store reuse the loads' shared memory.
     turns = tl.cdiv(tiles_m * tiles_n - first, step) if PERSISTENT else 1
     for turn in tl.range(0, turns, flatten=PERSISTENT):
-        tile_m, tile_n = _tile_origin(first + turn * step, tiles_m, tiles_n)
+        tile_m, tile_n = tile_origin(first + turn * step, tiles_m, tiles_n)
         row, column = tile_m * BLOCK_M, tile_n * BLOCK_N
         total = tl.zeros((BLOCK_M, BLOCK_N), ACCUMULATOR)
         for block in range(tl.cdiv(K, BLOCK_K)):
@@ -137,7 +141,7 @@ def triton_gemm(
 
         if PERSISTENT:
             finished += step
-            tile_m, tile_n = _tile_origin(finished, tiles_m, tiles_n)
+            tile_m, tile_n = tile_origin(finished, tiles_m, tiles_n)
             row, column = tile_m * BLOCK_M, tile_n * BLOCK_N
         if HALVES:  # storing half a tile at a time needs less shared memory, so more programs fit
             total, second = tl.split(tl.permute(tl.reshape(total, (BLOCK_M, 2, BLOCK_N // 2)), (0, 2, 1)))

@@ -15,14 +15,20 @@ class Tiles:
     resident: int = 0  # programs that stay on each multiprocessor and loop over tiles; 0: one program a tile
     halves: bool = False
     pointer_stores: bool = False  # although the loads use descriptors
+    teams: int = 0  # of warps that multiply, in the kernel of `gemm_teams`; `stages` is then an upper limit
+    turns: bool = False  # they take tiles in turns; or else they share each one
+    flipped: bool = False  # `b` is the left operand, as the matrix units want 64 rows of that
 
     def count(self, m: int, n: int) -> int:
         return math.ceil(m / self.m) * math.ceil(n / self.n)
 
     def __str__(self) -> str:
-        traits = ["tma" if self.descriptors else "pointers", f"{self.warps}w", f"{self.stages}s"]
+        if self.teams:
+            traits = [f"{self.teams}{'turns' if self.turns else 'teams'}", f"{self.stages}s"]
+        else:
+            traits = ["tma" if self.descriptors else "pointers", f"{self.warps}w", f"{self.stages}s"]
         traits += [f"resident{self.resident}"] * bool(self.resident) + ["halves"] * self.halves
-        traits += ["pointer-stores"] * self.pointer_stores
+        traits += ["pointer-stores"] * self.pointer_stores + ["flipped"] * self.flipped
         return f"{self.m}x{self.n}x{self.k_bytes}B-" + "-".join(traits)
 
 
@@ -68,7 +74,41 @@ PORTABLE = (
     Tiles(32, 32, 256, 4, 3, descriptors=False),
     Tiles(16, 64, 256, 4, 3, descriptors=False),
 )
-BY_NAME = {str(tiles): tiles for tiles in (*HOPPER, *PORTABLE)}
+TEAMS = (
+    *(Tiles(m, n, 128, 4, 8, teams=2, turns=True) for m in (128, 64) for n in (128, 192)),
+    *(Tiles(128, n, 128, 4, 8, teams=2) for n in (64, 96, 128, 144, 160, 192, 256)),
+    Tiles(256, 128, 128, 4, 8, teams=2),
+    *(Tiles(192, n, 128, 4, 8, teams=3) for n in (64, 128, 192)),
+    *(Tiles(64, n, 256, 4, 8, teams=1) for n in (32, 48, 64, 96)),
+    Tiles(64, 96, 128, 4, 5, teams=1),
+    Tiles(64, 128, 128, 4, 4, teams=1),
+    *(Tiles(m, 64, 256, 4, stages, teams=1, flipped=True) for m in (8, 16, 32) for stages in (5, 10)),
+)
+BY_NAME = {str(tiles): tiles for tiles in (*HOPPER, *PORTABLE, *TEAMS)}
+# Those of the template that still win some shapes where there are teams.
+_BESIDE_TEAMS = (
+    "128x256x128B-tma-8w-4s-resident1-halves",
+    "64x128x256B-tma-4w-4s",
+    "64x64x128B-tma-4w-3s-halves",
+    "64x32x128B-pointers-4w-4s",
+    "64x16x512B-tma-4w-5s",
+    "16x16x256B-pointers-2w-4s",
+)
+_OUTPUTS_PER_LOADED_ROW = 50  # in the time that a multiprocessor takes to load one more row of a tile
+_EPILOGUE_BYTES = 64  # of k, which take as long as an epilogue
+
+
+def ranked(m: int, n: int, k_bytes: int, multiprocessors: int, aligned_out: bool) -> list[Tiles]:
+    """Where there are teams: the likeliest first, by the work of the busiest multiprocessor."""
+
+    def cost(tiles: Tiles) -> float:
+        waves = math.ceil(tiles.count(m, n) / multiprocessors)
+        products = tiles.m * tiles.n / _OUTPUTS_PER_LOADED_ROW
+        loop = max(k_bytes, tiles.k_bytes) * max(products, tiles.m + tiles.n)
+        return waves * loop + _EPILOGUE_BYTES * products * (1 if tiles.turns else waves)
+
+    choices = [*TEAMS, *(BY_NAME[name] for name in _BESIDE_TEAMS if aligned_out)]
+    return sorted((tiles for tiles in choices if not tiles.flipped or m <= tiles.m), key=cost)
 
 
 def candidates(batch: int, m: int, n: int, multiprocessors: int, descriptors: bool) -> list[Tiles]:

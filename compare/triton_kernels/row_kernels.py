@@ -4,11 +4,19 @@ import torch
 import triton
 import triton.language as tl
 
+from compare.triton_kernels import chaining
+from compare.triton_kernels.chaining import follow
 from compare.triton_kernels.gemm_template import activate
 from compare.triton_kernels.tuner import device_traits
 
 MAX_WIDTH = 32768  # a row is held in registers
 Quantized = tuple[torch.Tensor, torch.Tensor]  # int8 values, and one fp32 scale for each row
+
+
+@triton.jit
+def _own_row() -> tl.tensor:
+    """From the end: a GEMM has just written those rows, so the cache holds them, and the next starts at the top."""
+    return tl.num_programs(0) - 1 - tl.program_id(0)
 
 
 @triton.jit
@@ -29,9 +37,15 @@ def _quantize_rows(
 
 @triton.jit
 def triton_quantize(
-    x: tl.tensor, quantized: tl.tensor, scales: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+    x: tl.tensor,
+    quantized: tl.tensor,
+    scales: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:
-    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    follow(CHAINED)
+    row, columns = _own_row().to(tl.int64), tl.arange(0, BLOCK)
     offsets, inside = row * WIDTH + columns, columns < WIDTH
     _quantize_rows(
         tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32), quantized, scales, row, offsets, inside
@@ -42,13 +56,14 @@ def triton_quantize(
 def triton_add_layer_norm(
     x: tl.tensor, residual: tl.tensor, weight: tl.tensor, bias: tl.tensor,
     total: tl.tensor, out: tl.tensor, quantized: tl.tensor, scales: tl.tensor,
-    residual_rows: tl.tensor, epsilon: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    residual_rows: tl.tensor, epsilon: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr, CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
-    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    follow(CHAINED)
+    row, columns = _own_row().to(tl.int64), tl.arange(0, BLOCK)
     offsets, inside = row * WIDTH + columns, columns < WIDTH
     value = tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32)
     if residual is not None:
-        residual_row = (tl.program_id(0) % residual_rows).to(tl.int64)
+        residual_row = (_own_row() % residual_rows).to(tl.int64)
         value += tl.load(residual + residual_row * WIDTH + columns, mask=inside, other=0.0).to(tl.float32)
     if total is not None:
         tl.store(total + offsets, value.to(total.dtype.element_ty), mask=inside)
@@ -97,7 +112,7 @@ def dequantize(
 def quantize(x: torch.Tensor) -> Quantized:
     x = x.contiguous()
     values, scales = _empty_quantized(x)
-    triton_quantize[(scales.numel(),)](x, values, scales, **_row_options(x.shape[-1]))
+    triton_quantize[(scales.numel(),)](x, values, scales, **_row_options(x))
     return values, scales
 
 
@@ -129,7 +144,7 @@ def add_layer_norm(
         *(pair or (None, None)),
         residual_rows,
         epsilon,
-        **_row_options(width),
+        **_row_options(x),
     )
     return out, total, pair
 
@@ -138,6 +153,7 @@ def _empty_quantized(x: torch.Tensor) -> Quantized:
     return torch.empty_like(x, dtype=torch.int8), x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
 
 
-def _row_options(width: int) -> dict[str, int]:
-    block = triton.next_power_of_2(width)
-    return {"WIDTH": width, "BLOCK": block, "num_warps": min(max(block // 1024, 1), 16)}
+def _row_options(x: torch.Tensor) -> dict[str, int]:
+    block, chained = triton.next_power_of_2(x.shape[-1]), device_traits(x.device).chains
+    sizes = {"WIDTH": x.shape[-1], "BLOCK": block, "num_warps": min(max(block // 1024, 1), 16)}
+    return {**sizes, "CHAINED": chained, **chaining.options(chained)}

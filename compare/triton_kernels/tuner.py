@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from statistics import median
-from types import ModuleType
 from typing import Generic, Protocol, Self, TypeVar
 
 import torch
@@ -19,12 +18,14 @@ import triton
 
 from compare import cache as disk
 from compare.errors import StepFailed
+from compare.triton_kernels.launch import Launch
 from compare.worker.gpu_torch import capture
 
 Config = TypeVar("Config")
 
 _CALLS = 8  # in one timed graph
 _FINALISTS = 3
+_GLUON_VERSIONS = ((3, 6), (3, 7))  # Gluon is experimental, and changes between releases
 _SCREENING_REPEATS, _FINAL_REPEATS = 3, 9
 
 
@@ -35,6 +36,8 @@ class DeviceTraits:
     cache_bytes: int
     has_copy_engine: bool = False
     has_hardware_tanh: bool = False
+    chains: bool = False  # a kernel can be launched before the one before it ends
+    has_teams: bool = False  # it runs `gemm_teams`
 
 
 @cache
@@ -45,7 +48,14 @@ def device_traits(device: torch.device) -> DeviceTraits:
     capability = (0, 0) if torch.version.hip else (gpu.major, gpu.minor)
     # Later generations have the copy engine too, but the consumer ones lack the shared memory that our tiles need.
     return DeviceTraits(
-        gpu.name, gpu.multi_processor_count, gpu.L2_cache_size, capability[0] in (9, 10), capability >= (7, 5)
+        gpu.name,
+        gpu.multi_processor_count,
+        gpu.L2_cache_size,
+        has_copy_engine=capability[0] in (9, 10),
+        has_hardware_tanh=capability >= (7, 5),
+        chains=capability[0] >= 9,
+        has_teams=capability[0] == 9
+        and tuple(map(int, triton.__version__.split(".")[:2])) in _GLUON_VERSIONS,
     )
 
 
@@ -60,7 +70,7 @@ class Tunable(Protocol[Config]):
 
     def candidates(self) -> list[Config]: ...
 
-    def launch(self, config: Config, /, compile_only: bool = False) -> None: ...
+    def bound(self, config: Config, /) -> Launch: ...
 
     def on_copies(self) -> Self: ...
 
@@ -70,7 +80,7 @@ class Tunable(Protocol[Config]):
 class Tuner(Generic[Config]):
     """Winners are appended to a file named by the GPU, Triton's version and the `sources` of the kernel."""
 
-    def __init__(self, name: str, sources: Sequence[ModuleType], configs: Sequence[Config]) -> None:
+    def __init__(self, name: str, sources: Sequence[Path], configs: Sequence[Config]) -> None:
         self._name = name
         self._sources = sources
         self._by_name = {str(config): config for config in configs}
@@ -92,7 +102,7 @@ class Tuner(Generic[Config]):
 
     @cached_property
     def _file(self) -> Path:
-        sources = [disk.file_hash(Path(str(module.__file__))) for module in self._sources]
+        sources = [disk.file_hash(source) for source in self._sources]
         gpu = torch.cuda.get_device_name()
         return (
             disk.writable_cache_folder("tuning")
@@ -134,7 +144,7 @@ class Graphs(Generic[Config]):
 def compile_each(call: Tunable[Config], configs: Sequence[Config]) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool, triton.AsyncCompileMode(pool, ignore_errors=True):
         for config in configs:
-            call.launch(config, compile_only=True)
+            call.bound(config).compile()
 
 
 def capture_each(call: Tunable[Config], configs: Sequence[Config]) -> Graphs[Config]:
@@ -145,7 +155,8 @@ def capture_each(call: Tunable[Config], configs: Sequence[Config]) -> Graphs[Con
     graphs: Graphs[Config] = Graphs({}, copies)
 
     def launcher(config: Config) -> Callable[[int], None]:
-        return lambda copy: copies[copy].launch(config)
+        launches = [copy.bound(config) for copy in copies]
+        return lambda copy: launches[copy]()
 
     for config in configs:
         try:

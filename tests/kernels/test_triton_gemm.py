@@ -6,8 +6,9 @@ from torch.nn import functional
 
 pytest.importorskip("triton")
 
+from compare.errors import Unsupported
 from compare.triton_kernels.gemm import GemmCall, chosen_config, gemm
-from compare.triton_kernels.gemm_tiles import HOPPER, PORTABLE, candidates
+from compare.triton_kernels.gemm_tiles import HOPPER, PORTABLE, TEAMS, candidates, ranked
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ACTIVATIONS = {
@@ -47,6 +48,44 @@ def test_every_tile_shape_is_right_at_ragged_edges(tiles):
     call.launch(tiles)
     assert_close(call.out, a.double() @ b.double() + bias)
     assert around[m:].isnan().all() and around[:, n:].isnan().all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tiles", TEAMS, ids=str)
+def test_teams_are_right_over_many_tiles_with_ragged_edges(tiles):
+    """The three kinds take turns: an output that is aligned, one that is not, and int8 with its scales."""
+    kind = TEAMS.index(tiles) % 3
+    dtype, extra = (torch.int8 if kind == 2 else torch.float16), 5 if kind == 1 else 8
+    for m, n in [(tiles.m - 3, 24), (2 * tiles.m + 3, 8 * (18 * tiles.n + 1))]:
+        a, b = matrix(m, 1552, dtype=dtype), matrix(1552, n, dtype=dtype, column_major=True)
+        scales = [matrix(*shape, dtype=torch.float32) / 50 for shape in ((m, 1), (n,))] if kind == 2 else []
+        bias, around = matrix(n, dtype=torch.float16), poisoned(m + 1, n + extra, dtype=torch.float16)
+        call = GemmCall(a, b, around[:m, :n], bias, "relu", *scales)
+        if refusal := call.refusal(tiles):
+            pytest.skip(refusal)
+        call.launch(tiles)
+        product = a.double() @ b.double()
+        assert_close(call.out, ((product * scales[0] * scales[1] if scales else product) + bias).relu())
+        assert around[m:].isnan().all() and around[:, n:].isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("tiles", "cause"),
+    [("128x128", "no id of ours"), (str(TEAMS[0]), "layout nt"), (str(HOPPER[0]), "aligned")],
+)
+def test_named_tiles_that_cannot_run_a_call_are_refused(tiles, cause):
+    a = matrix(9, 9, dtype=torch.float16)
+    with pytest.raises(Unsupported, match=cause):
+        gemm(a, a, poisoned(9, 9, dtype=torch.float16), tiles=tiles)
+
+
+def test_tiles_are_ranked_by_how_evenly_they_fill_the_gpu():
+    def first(m, n):
+        return ranked(m, n, 8192, 132, aligned_out=True)[0]
+
+    assert first(2304, 2112).count(2304, 2112) % 132 == 0
+    assert first(1, 28672).flipped and not first(64, 28672).flipped
+    assert all(tiles.teams for tiles in ranked(64, 50257, 1536, 132, aligned_out=False))
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (33, 17, 129), (48, 64, 160)])

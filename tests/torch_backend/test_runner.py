@@ -1,5 +1,6 @@
 """The runner on small programs, in this process. Without a GPU, Triton's interpreter runs our kernels."""
 
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from compare.errors import Unsupported
 from compare.measure.spec import parse_spec
 from compare.model.problem import ModelOptions, ModelProblem
 from compare.model.program_model import ProgramModel
+from compare.ops.gemm.winners import linear_winners
+from compare.ops.tuned import backend as tuned_backend
 
-DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "gelu", "blas", "threads")) | {
+DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "winners", "gelu", "blas", "threads")) | {
     "graph": True,
     "autotune": False,
     "checks": [],
@@ -69,13 +72,27 @@ class Decoder(nn.Module):
         return (x + self.chain(self.norm(x)) @ self.weight + total.sum(0) * mask[..., None],)
 
 
+class Gpt(nn.Module):
+    """With GELU spelled out, and a sequence that is long enough for our attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(32, 32) / 6), nn.Parameter(torch.randn(32))
+
+    def forward(self, x, mask):
+        x = torch.addmm(self.bias, x.reshape(-1, 32), self.weight).view(-1, 16, 16)
+        x = 0.5 * x * (1.0 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * torch.pow(x, 3.0))))
+        keep = mask.bool().repeat(1, 2)[:, None, None, :]
+        return (functional.scaled_dot_product_attention(*[x[:, None]] * 3, keep),)
+
+
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     folder, found = tmp_path_factory.mktemp("programs"), {}
     torch.manual_seed(0)
     x, mask = torch.randn(3, 8, 32), (torch.arange(8) < torch.tensor([[8], [2], [5]])).long()
     np.savez(folder / "inputs.npz", x=x.numpy(), mask=mask.numpy())
-    for kind in (Encoder, Decoder):
+    for kind in (Encoder, Decoder, Gpt):
         model, batch = kind().eval(), torch.export.Dim("batch")
         with torch.no_grad():
             for parameter in model.parameters():
@@ -109,7 +126,7 @@ def calls(runner):
     return Counter(node.target.__name__.partition(".")[0] for node in nodes if node.op == "call_function")
 
 
-@pytest.mark.parametrize("kind", [Encoder, Decoder])
+@pytest.mark.parametrize("kind", [Encoder, Decoder, Gpt])
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize(
     ("preset", "fuse"),
@@ -146,6 +163,32 @@ def test_triton_leaves_no_separate_linear_activation_add_or_norm(build):
     assert (found["triton_linear"], found["add_layer_norm"], found["quantize"]) == (5, 3, 2)
     assert not found.keys() & {"linear", "vendor_linear", "gelu", "add", "layer_norm", "dropout"}
     assert runner.describe().facts["int8_gemms"] == 6  # all but the head, whose n is 3
+
+
+def test_triton_takes_in_a_spelled_out_gelu_and_runs_its_own_attention(build):
+    found = calls(build(Gpt, "triton", "fp16", fuse=True))
+    assert (found["triton_linear"], found["attention"]) == (1, 1)
+    assert not found.keys() & {"tanh", "pow", "gelu", "scaled_dot_product_attention"}
+
+
+def test_a_tuned_file_gives_each_layer_its_winner(build, programs, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuned_backend, "arch_of", lambda *_: "H")
+    tiles = "16x64x256B-pointers-4w-3s"
+    (tmp_path / "gemms.csv").write_text(
+        "arch;b;m;n;k;precision;layout;epilogue;sol_type;sol_id;time_us\n"
+        f"H;1;24;96;32;FP16;best;bias;triton;{tiles};2\n"
+        "H;1;24;64;32;fp16;nt;gelu-tanh;torch;default;2\n"
+        "H;1;24;32;64;fp16;nn;bias;torch;default;2\n"
+        "other;1;24;32;32;fp16;best;bias;torch;default;2\n"
+    )
+    winners, _ = linear_winners(str(tmp_path / "gemms.csv"), parse_spec("torch", (), {}), None)
+    runner = build(Encoder, "triton", "fp16", fuse=True, winners=winners)
+    ours = [node for node in runner._module.graph.nodes if "triton_linear" in str(node.target)]
+    assert [node.args[5] for node in ours] == [tiles, None, None, None]
+    assert "4 of 7 linear layers follow the tuned file" in runner.describe().notes
+    assert relative_error(runner.infer(runner.inputs)[0], programs[Encoder][1][0]) < LIMITS["fp16"]
+    with pytest.raises(Unsupported, match="no row for any linear layer"):
+        build(Encoder, "triton", "int8", fuse=True, winners=winners)
 
 
 def test_the_vendor_keeps_separate_pointwise_kernels_and_merges_q_k_and_v(build):

@@ -33,7 +33,7 @@ from compare.measure.spec import (
 from compare.model import keep_float
 from compare.model.graph_facts import source_nodes
 from compare.model.problem import ModelProblem
-from compare.plugins import WorkerModule
+from compare.plugins import WorkerModule, resolve
 from compare.store.rule_file import load_rule
 from compare.triton_kernels.gemm_rule import tree_json
 
@@ -42,11 +42,13 @@ if TYPE_CHECKING:
 else:
     runner = WorkerModule("compare.backends.torch.worker.runner")
 
+_READER_OF_WINNERS = "compare.ops.gemm.winners:linear_winners"  # ops plug in by name
 _PRESETS_OF_KEY = {
     "fuse": ("vendor", "triton"),
     "gelu": ("vendor", "triton"),
     "max-k": ("triton",),
     "rule": ("triton",),
+    "tuned": ("triton",),
     "mode": ("compile",),
 }
 
@@ -59,6 +61,7 @@ class TorchBackend(Backend[ModelProblem]):
         "fuse": on_off,
         "max-k": positive_int,
         "rule": existing_file,
+        "tuned": existing_file,
         "gelu": one_of("tanh", "exact"),
         "blas": one_of("rocblas", "hipblaslt", "ck", "cublas", "cublaslt"),
         "mode": one_of("default", "max-autotune"),
@@ -93,8 +96,10 @@ class TorchBackend(Backend[ModelProblem]):
                 raise InputError(
                     f"-b {spec.text}: {key}= is a key of {' and '.join('torch:' + p for p in presets)}."
                 )
-        if "rule" in options and "max-k" in options:
-            raise InputError(f"-b {spec.text}: rule= and max-k= both choose the GEMM. Keep one.")
+        if len(choosers := [key for key in ("rule", "max-k", "tuned") if key in options]) > 1:
+            raise InputError(
+                f"-b {spec.text}: {choosers[0]}= and {choosers[1]}= both choose the GEMM. Keep one."
+            )
         if "rule" in options:
             _triton_is_candidate(options["rule"])
         if _needs_gpu(spec) and options.get("device") == "cpu":
@@ -108,6 +113,8 @@ class TorchBackend(Backend[ModelProblem]):
             raise InputError(f"-b {spec.text} needs a GPU, and PyTorch has none here. {fix}.")
         if spec.preset == "triton":
             require(["triton"], f"-b {spec.text}", spec)
+        if "tuned" in options:
+            resolve(_READER_OF_WINNERS)(options["tuned"], spec, machine)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return spec.options.get("device") != "cpu" and torch_may_use_gpu(spec, machine)
@@ -124,6 +131,11 @@ class TorchBackend(Backend[ModelProblem]):
             raise Unsupported(
                 f"the file is already in {stored}, and only fp32 files are converted to {problem.precision}"
             )
+        winners = None
+        if tuned := options.get("tuned"):
+            winners, warning = resolve(_READER_OF_WINNERS)(tuned, spec, context.machine)
+            if warning:
+                context.say(warning)
         config: TorchConfig = {
             **problem.runner_config(),
             "program": str(program.path),
@@ -134,6 +146,7 @@ class TorchBackend(Backend[ModelProblem]):
             "max_k": options.get("max-k"),
             "rule": tree_json(trees[problem.precision]) if rule else None,
             "triton_is_candidate": rule is not None and _triton_is_candidate(rule),
+            "winners": winners,
             "gelu": options.get("gelu"),
             "blas": options.get("blas"),
             "autotune": options.get("mode") == "max-autotune",
@@ -149,6 +162,8 @@ class TorchBackend(Backend[ModelProblem]):
             job.lowered = [node.name for node in lowerable if node.name not in kept]
         if rule:
             job.facts["rule_hash"] = file_hash(Path(rule))[:20]
+        if tuned:
+            job.facts["tuned_hash"] = file_hash(Path(tuned))[:20]
         return job
 
 

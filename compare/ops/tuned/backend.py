@@ -15,7 +15,7 @@ from compare.ops.backends import TorchBackend
 from compare.ops.registry import workload_of
 from compare.ops.shape_files import shape_file
 from compare.ops.tuned.arch import arch_of, compute_units_of
-from compare.ops.tuned.tuned_file import ONLY_SOLUTION, Entry, TunedFile
+from compare.ops.tuned.tuned_file import ONLY_SOLUTION, Entry, Format, TunedFile
 
 # A table is data: with keys such as python= or program=, a cell could start any program.
 _BACKEND_NAME = re.compile(r"[\w-]+(:[\w-]+)?")
@@ -34,23 +34,9 @@ class Tuned(Backend[Any]):
     def validate(self, spec: Spec, all_specs: Sequence[Spec], machine: Machine) -> None:
         if "file" not in spec.options:
             raise InputError(f"-b {spec.text} needs its table. Add file=FILE, or use --tuned-file FILE.")
-        name = spec.options["file"]
-        file = TunedFile(shape_file("tuned", name), self.op.tuned_format)
-        if not file.path.exists():
-            raise InputError(
-                f"{name} does not exist. Check the path, or write it with compare tune {self.op.kind}."
-            )
-        arch = arch_of(machine, self.uses_gpu(spec, machine), spec)
-        cu_num = compute_units_of(arch, spec)
-        self._arch = _title(arch, cu_num)
-        self.entries = file.tuned_for("", cu_num) | file.tuned_for(arch, cu_num)
-        self._warning = file.warning
-        if not self.entries:
-            others = ", ".join(dict.fromkeys(_title(entry.arch, entry.cu_num) for entry in file.entries()))
-            raise InputError(
-                f"{name} has no valid row for {self._arch}{others and f', only for {others}'}. "
-                f"Tune its problems here with compare tune {self.op.kind} --shapes {file.path}. {file.warning}".rstrip()
-            )
+        self.entries, self._arch, self._warning = entries_here(
+            spec.options["file"], self.op.tuned_format, spec, machine, self.uses_gpu(spec, machine)
+        )
 
     def job(self, spec: Spec, problem: Any, context: Context) -> Job:
         if self._warning:
@@ -80,6 +66,28 @@ class Tuned(Backend[Any]):
         return replace(
             chosen, spec=replace(spec, name=own.name, preset=own.preset, options=shared | own.options)
         )
+
+
+def entries_here(
+    name: str, format_: Format, spec: Spec, machine: Machine, on_gpu: bool
+) -> tuple[dict[str, Entry], str, str]:
+    """A file's rows for this device, by case; the device's title; and a warning about rows that cannot be read."""
+    file = TunedFile(shape_file("tuned", name), format_)
+    if not file.path.exists():
+        raise InputError(
+            f"{name} does not exist. Check the path, or write it with compare tune {format_.op}."
+        )
+    arch = arch_of(machine, on_gpu, spec)
+    cu_num = compute_units_of(arch, spec)
+    title, entries = _title(arch, cu_num), file.tuned_for("", cu_num) | file.tuned_for(arch, cu_num)
+    warning = file.warning
+    if not entries:
+        others = ", ".join(dict.fromkeys(_title(entry.arch, entry.cu_num) for entry in file.entries()))
+        raise InputError(
+            f"{name} has no valid row for {title}{others and f', only for {others}'}. "
+            f"Tune its problems here with compare tune {format_.op} --shapes {file.path}. {file.warning}".rstrip()
+        )
+    return entries, title, warning
 
 
 def _title(arch: str, cu_num: int | None) -> str:

@@ -6,7 +6,7 @@ Tracing keeps masks that an eager model would have dropped, and a boolean one is
 import torch
 from torch import fx
 
-from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_in_fp32, sources_of
+from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_in_fp32, shape_of, sources_of
 
 aten = torch.ops.aten
 
@@ -32,6 +32,31 @@ def simplify_masks(graph: Graph) -> None:
             given["attn_mask"] = converted[mask, dtype]
         node.args = tuple(given.pop(name) for name in ("query", "key", "value"))
         node.kwargs = given
+
+
+def use_our_kernel(graph: Graph) -> None:
+    """After `simplify_masks`, for the calls that the kernel is made for."""
+    from compare.triton_kernels import attention
+
+    spans: dict[tuple[fx.Node, int], fx.Node] = {}
+    for node in graph.calls(aten.scaled_dot_product_attention.default):
+        given = arguments_of(node)
+        operands, mask = [given[name] for name in ("query", "key", "value")], given["attn_mask"]
+        q, k, v = (shape_of(each) or () for each in operands)
+        scale = given["scale"] if given["scale"] is not None or not q else q[-1] ** -0.5
+        is_plain = not (given["is_causal"] or given["dropout_p"] or is_in_fp32(node))
+        is_short = node.meta.get("dtype") in (torch.float32, graph.dtype)
+        if not (is_plain and is_short and attention.takes(q, k, v) and scale > 0):
+            continue
+        origin, masked = Origin(sources_of([node]), "attention"), None
+        with graph.fx.inserting_before(node):
+            if mask is not None:
+                if (mask, k[2]) not in spans:
+                    spans[mask, k[2]] = graph.call(attention.mask_spans, mask, k[2], origin=origin)
+                masked = spans[mask, k[2]]
+            graph.replace(
+                node, graph.call(attention.attention, *operands, masked, scale, origin=origin, like=node)
+            )
 
 
 def additive_mask(keep: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

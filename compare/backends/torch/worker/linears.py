@@ -3,17 +3,19 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 from torch import fx
 
 from compare.backends.torch.worker import steps
+from compare.backends.torch.worker.config import Winners, layer_key
 from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_in_fp32, shape_of, sources_of
 
 aten = torch.ops.aten
 _INT8_MULTIPLE = 8  # cuBLAS needs it of n and k; other layers stay in floating point on every preset
+_PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Policy:
     triton_fusion: bool  # quantization and scaling use our kernels
     exact_gelu: bool
     use_triton: Callable[[int, int, int], bool]  # given m, n and k
+    winners: Winners = field(default_factory=dict)
     kept: frozenset[str] = frozenset()  # nodes of the program that stay out of int8
 
 
@@ -33,6 +36,7 @@ class Outcome:
 
     layers: int = 0
     triton_layers: int = 0
+    tuned_layers: int = 0
     int8_layers: int = 0
     approximated_gelus: int = 0
 
@@ -74,10 +78,14 @@ class _Rewriter:
         graph, policy = self._graph, self._policy
         layer.x = self._replaced.get(layer.x, layer.x)
         m, n, k = layer.sizes
-        triton = policy.use_triton(m, n, k)
         int8 = policy.int8 and n % _INT8_MULTIPLE == k % _INT8_MULTIPLE == 0
         int8 = int8 and policy.kept.isdisjoint(sources_of(layer.nodes))
+        key = self._key(layer, int8)
+        tiles = policy.winners.get(key)
+        triton = tiles is not None if key in policy.winners else policy.use_triton(m, n, k)
         activation_node, activation = self._epilogue(layer, triton, int8)
+        self.outcome.approximated_gelus += activation == "gelu_tanh" and _is_exact_gelu(activation_node)
+        self.outcome.tuned_layers += len(layer.nodes) * (key in policy.winners)
         origin = Origin(sources_of([*layer.nodes, *filter(None, [activation_node])]), shape=f"{m}x{n}x{k}")
         self.outcome.layers += len(layer.nodes)
         self.outcome.triton_layers += len(layer.nodes) * triton
@@ -85,11 +93,11 @@ class _Rewriter:
         with graph.fx.inserting_before(layer.nodes[0]):
             bias = None if layer.bias is None else graph.constant(layer.bias)
             if int8:
-                result = self._int8(layer, bias, activation, triton, origin)
+                result = self._int8(layer, bias, activation, triton, tiles, origin)
             else:
                 arguments = layer.x, graph.constant(layer.weight.contiguous()), bias, activation
                 function, extra = (
-                    (steps.triton_linear, [graph.dtype]) if triton else (steps.vendor_linear, [])
+                    (steps.triton_linear, [graph.dtype, tiles]) if triton else (steps.vendor_linear, [])
                 )
                 result = graph.call(function, *arguments, *extra, origin=origin)
             pieces = self._split(layer, result)
@@ -97,6 +105,13 @@ class _Rewriter:
             for old in filter(None, [activation_node, node]):
                 self._replaced[old] = piece
                 graph.replace(old, piece)
+
+    def _key(self, layer: _Layer, int8: bool) -> str:
+        """The layer as a problem of `compare gemm`, were it to run on our kernel."""
+        activation = self._epilogue(layer, True, int8)[1] or ("none" if layer.bias is None else "bias")
+        epilogue = "none" if int8 and not self._policy.triton_fusion else activation.replace("_", "-")
+        precision = "int8" if int8 else _PRECISIONS[self._graph.dtype]
+        return layer_key(*layer.sizes, precision, "bias" if epilogue == "relu" else epilogue)
 
     def _epilogue(self, layer: _Layer, triton: bool, int8: bool) -> tuple[fx.Node | None, str | None]:
         """The activation that goes into this GEMM, if it can, and its name."""
@@ -114,11 +129,16 @@ class _Rewriter:
         )
         if not is_ours and (int8 or layer.bias is None or fused not in ("relu", vendor_gelu)):
             return None, None
-        self.outcome.approximated_gelus += fused != name
         return node, fused
 
     def _int8(
-        self, layer: _Layer, bias: fx.Node | None, activation: str | None, triton: bool, origin: Origin
+        self,
+        layer: _Layer,
+        bias: fx.Node | None,
+        activation: str | None,
+        triton: bool,
+        tiles: str | None,
+        origin: Origin,
     ) -> fx.Node:
         graph = self._graph
         values, scales = steps.quantize_weight(layer.weight.to(graph.device))
@@ -127,9 +147,11 @@ class _Rewriter:
         x, x_scale = self._quantize(layer)
         epilogue, factors = (bias, activation, graph.dtype), (x_scale, weight_scale)
         if triton and self._policy.triton_fusion:
-            return graph.call(steps.triton_linear, x, weight, *epilogue, *factors, origin=origin)
+            return graph.call(steps.triton_linear, x, weight, *epilogue, tiles, *factors, origin=origin)
         if triton:
-            product = graph.call(steps.triton_linear, x, weight, None, None, torch.int32, origin=origin)
+            product = graph.call(
+                steps.triton_linear, x, weight, None, None, torch.int32, tiles, origin=origin
+            )
         else:
             product = graph.call(steps.vendor_int8_product, x, weight, origin=origin)
         scaling = Origin(origin.nodes, "quantize")
@@ -208,3 +230,7 @@ def _activation_after(node: fx.Node) -> tuple[fx.Node, str] | None:
     if user.target == aten.gelu.default:
         return user, "gelu_tanh" if arguments_of(user)["approximate"] == "tanh" else "gelu"
     return (user, "relu") if user.target in (aten.relu.default, aten.relu_.default) else None
+
+
+def _is_exact_gelu(node: fx.Node | None) -> bool:
+    return node is not None and arguments_of(node)["approximate"] != "tanh"

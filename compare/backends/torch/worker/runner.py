@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from compare.backends.torch.worker.attention import simplify_masks
+from compare.backends.torch.worker.attention import simplify_masks, use_our_kernel
 from compare.backends.torch.worker.blas import select_blas
 from compare.backends.torch.worker.config import TorchConfig
+from compare.backends.torch.worker.gelu import join_gelus
 from compare.backends.torch.worker.linears import Outcome, Policy, rewrite_linears
 from compare.backends.torch.worker.profiling import CpuProfiler, GpuProfiler
 from compare.backends.torch.worker.specialize import specialize
@@ -118,7 +119,7 @@ class TorchRunner(ModelRunner):
         facts["fp32_math"] = "tf32" if _is_tf32_asked() else "ieee"
         if self.config["precision"] == "int8":
             facts |= {"quantization": QUANTIZATION, "int8_gemms": self._outcome.int8_layers}
-        return Description([*self._precision_notes(), *self._provider_notes()], facts)
+        return Description([*self._build_notes(), *self._provider_notes()], facts)
 
     def device_name(self) -> str:
         return torch.cuda.get_device_name() if self._on_gpu else super().device_name()
@@ -153,6 +154,8 @@ class TorchRunner(ModelRunner):
         program = _load_program(Path(config["program"]))
         graph = specialize(program, shapes, self._device, self._dtype, () if is_int8 else kept)
         simplify_masks(graph)
+        if config["fuse"]:
+            join_gelus(graph)
         policy = Policy(
             int8=is_int8,
             kept=kept,
@@ -161,6 +164,7 @@ class TorchRunner(ModelRunner):
             triton_fusion=config["fuse"] and self._uses_triton,
             exact_gelu=config["gelu"] == "exact",
             use_triton=self._dispatch(),
+            winners=config["winners"] or {},
         )
         outcome = rewrite_linears(graph, policy)
         if policy.int8 and not (outcome.int8_layers or kept):
@@ -169,10 +173,18 @@ class TorchRunner(ModelRunner):
             )
         if self._preset == "triton" and not (outcome.layers or kept):
             raise Unsupported("this model has no linear layer to give to Triton")
+        if config["winners"] is not None and not outcome.tuned_layers:
+            raise Unsupported(
+                "the tuned file has no row for any linear layer of this model at this size and precision; "
+                "write them with compare tune gemm --from-model"
+            )
         if policy.triton_fusion:
             from compare.backends.torch.worker.norms import fuse_layer_norms
+            from compare.triton_kernels.tuner import device_traits
 
             fuse_layer_norms(graph)
+            if self._dtype != torch.float32 and device_traits(self._device).has_copy_engine:
+                use_our_kernel(graph)
         return graph.finish(), outcome
 
     def _dispatch(self) -> Callable[[int, int, int], bool]:
@@ -203,10 +215,12 @@ class TorchRunner(ModelRunner):
         tensors = [torch.from_numpy(array).to(self._device) for array in arrays.values()]
         return [tensor.to(self._dtype) if tensor.dtype == torch.float32 else tensor for tensor in tensors]
 
-    def _precision_notes(self) -> list[str]:
+    def _build_notes(self) -> list[str]:
         notes = []
         if self._outcome.approximated_gelus:
             notes.append("GELU is approximated by its tanh form (gelu=exact turns that off)")
+        if tuned := self._outcome.tuned_layers:
+            notes.append(f"{tuned} of {self._outcome.layers} linear layers follow the tuned file")
         if not _is_native(self.config["precision"], self._on_gpu):
             notes.append(
                 f"PyTorch has no {self.config['precision']} GEMM instructions on this device, and emulates them"

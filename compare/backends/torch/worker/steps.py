@@ -34,6 +34,7 @@ def triton_linear(
     bias: torch.Tensor | None,
     activation: str | None,
     dtype: torch.dtype,
+    tiles: str | None,
     x_scale: torch.Tensor | None = None,
     weight_scale: torch.Tensor | None = None,
 ) -> torch.Tensor:
@@ -41,7 +42,7 @@ def triton_linear(
 
     rows = _rows(x)
     out = rows.new_empty((len(rows), len(weight)), dtype=dtype)
-    return _unflatten(gemm(rows, weight.T, out, bias, activation, x_scale, weight_scale), x)
+    return _unflatten(gemm(rows, weight.T, out, bias, activation, x_scale, weight_scale, tiles), x)
 
 
 def quantize(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -129,32 +129,20 @@ class TritonGemmRunner(TensorGemmRunner):
         self.operands = (
             self.make_operands()
         )  # which tiles can be used depends on how the operands are aligned
-        return [str(tiles) for tiles in self._first_copy().candidates()]
+        return [str(tiles) for tiles in self._first_copy().candidates(thorough=True)]
 
     def precompile(self, solutions: Sequence[str]) -> None:
         tiles = [BY_NAME[solution] for solution in solutions]
         self._tuner.compile_each(self._first_copy(), tiles)
 
-    def prepare(self) -> None:
-        if (solution := self.config["sol"]) and solution not in BY_NAME:
-            raise Unsupported(f"{solution!r} is no id of ours. They look like {next(iter(BY_NAME))}")
-        super().prepare()
-
     def first_call(self) -> None:
-        operands, columns = self.operands, self.description.columns
-        if solution := self.config["sol"]:
-            if BY_NAME[solution].descriptors and not self._first_copy().can_use_descriptors:
-                raise Unsupported(f"{solution} needs a GPU with TMA, aligned operands and no batch")
-            columns |= {"kernel": solution, "sol_id": solution}
-        else:
-            self.run(0)  # tunes
-            first = operands.a[0], operands.b[0], operands.out[0]
-            columns["kernel"] = self._kernels.chosen_config(*first, **self._epilogue())
+        super().first_call()
+        tiles = str(self._first_copy().tiles_named(self.config["sol"] or None))
+        self.description.columns |= {"kernel": tiles} | ({"sol_id": tiles} if self.config["sol"] else {})
 
     def multiply(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
-        if solution := self.config["sol"]:
-            return partial(self._gemm_call(a, b, out).launch, BY_NAME[solution])
-        return partial(self._kernels.gemm, a, b, out, **self._epilogue())
+        call = self._gemm_call(a, b, out)
+        return call.bound(call.tiles_named(self.config["sol"] or None))
 
     def _gemm_call(self, a: Tensor, b: Tensor, out: Tensor) -> Any:
         return self._kernels.GemmCall(a, b, out, **self._epilogue())

@@ -1,0 +1,29 @@
+"""Lets a kernel be launched while the one before it still runs, which hides most of the gap between them.
+
+A chained kernel calls `follow` before it touches memory, in every program. It is launched with `options`.
+"""
+
+import triton
+import triton.language as tl
+
+
+def options(chained: bool) -> dict[str, bool]:
+    """Other vendors' compilers do not know the option."""
+    return {"launch_pdl": True} if chained else {}
+
+
+@triton.jit
+def follow(CHAINED: tl.constexpr) -> None:
+    """Waits until the kernel before has ended and its writes are visible, and lets the next one be launched."""
+    if CHAINED:
+        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+        tl.inline_asm_elementwise("griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def prefetch(start: tl.tensor, COUNT: tl.constexpr) -> None:
+    """Asks the cache for these values, which lie on 16-byte bounds. One thread does it for the program."""
+    tl.inline_asm_elementwise(
+        "{ .reg .pred p; mov.u32 $0, %tid.x; setp.eq.u32 p, $0, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; }",
+        "=&r,l,r", [start, COUNT * start.dtype.element_ty.primitive_bitwidth // 8], tl.int32, False, 1,
+    )  # fmt: skip

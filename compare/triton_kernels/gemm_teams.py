@@ -1,0 +1,262 @@
+"""The GEMM for Hopper whose warps have roles, in Gluon, Triton's lower level. `a` is row-major and `b` column-major.
+
+One warp loads tiles into a ring of buffers, and teams of four warps multiply them. Teams either share each tile by
+rows, or take whole tiles in turns, so that one's epilogue runs behind the other's products. A tile has a wide and
+a narrow part, as Triton's blocks are powers of two and the tiles that fill 132 multiprocessors evenly seldom are.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+
+from compare.triton_kernels.chaining import follow
+from compare.triton_kernels.gemm_template import activate, tile_origin
+
+
+@gluon.jit
+def _buffers(COUNT: gl.constexpr, ROWS: gl.constexpr, COLUMNS: gl.constexpr, TYPE: gl.constexpr) -> gl.tensor:
+    layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([ROWS, COLUMNS], TYPE)
+    return gl.allocate_shared_memory(TYPE, [COUNT, ROWS, COLUMNS], layout)
+
+
+@gluon.jit
+def _origin(turn: gl.tensor, M: gl.tensor, N: gl.tensor, F: gl.constexpr) -> tuple:
+    tile = gl.program_id(0) + turn * gl.num_programs(0)
+    down, across = tile_origin(tile, gl.cdiv(M, F.m), gl.cdiv(N, F.n))
+    # The copy engine is slow beyond an edge, so the last tiles step back and repeat some of their neighbours' values.
+    last_row, last_column = gl.maximum(M - F.m, 0), gl.maximum(gl.cdiv(N, 8) * 8 - F.n, 0)
+    return gl.minimum(down * F.m, last_row), gl.minimum(across * F.n, last_column)
+
+
+@gluon.jit
+def _turns(M: gl.tensor, N: gl.tensor, F: gl.constexpr) -> gl.tensor:
+    return gl.cdiv(gl.cdiv(M, F.m) * gl.cdiv(N, F.n) - gl.program_id(0), gl.num_programs(0))
+
+
+@gluon.jit
+def _load_tiles(sources: gl.tuple, ring: gl.tuple, sizes: gl.tuple, F: gl.constexpr) -> None:
+    a, b_wide, b_narrow = sources
+    lefts, wides, narrows, filled, emptied, _ = ring
+    M, N, K = sizes
+    SHARERS: gl.constexpr = F.sharers
+    slot, lap = 0, 0
+    for turn in range(_turns(M, N, F)):
+        row, column = _origin(turn, M, N, F)
+        follow(F.chained)
+        for k in range(0, K, F.k):
+            mbarrier.wait(emptied.index(slot), lap ^ 1)  # a new barrier lets the first lap through
+            done = filled.index(slot)
+            mbarrier.expect(done, F.stage_bytes)
+            tma.async_copy_global_to_shared(b_wide, [column, k], done, wides.index(slot))
+            if F.narrow:
+                tma.async_copy_global_to_shared(b_narrow, [column + F.wide, k], done, narrows.index(slot))
+            for team in gl.static_range(SHARERS):
+                left = lefts.index(slot * F.sharers + team)
+                tma.async_copy_global_to_shared(a, [row + team * F.rows, k], done, left)
+            slot, lap = _next(slot, lap, F)
+
+
+@gluon.jit
+def _next(slot: gl.tensor, lap: gl.tensor, F: gl.constexpr) -> tuple:
+    wraps = slot == F.stages - 1
+    return gl.where(wraps, 0, slot + 1), gl.where(wraps, lap ^ 1, lap)
+
+
+@gluon.jit
+def _zeros(ROWS: gl.constexpr, COLUMNS: gl.constexpr, TYPE: gl.constexpr) -> gl.tensor:
+    WIDEST: gl.constexpr = 128 if TYPE.is_int() else 256
+    instruction: gl.constexpr = [16, min(COLUMNS, WIDEST), 256 // TYPE.primitive_bitwidth]
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], instruction)
+    return gl.zeros([ROWS, COLUMNS], gl.int32 if TYPE.is_int() else gl.float32, layout)
+
+
+@gluon.constexpr_function
+def _operand(product: gl.NVMMADistributedLayout, dtype: gl.dtype) -> gl.DotOperandLayout:
+    return gl.DotOperandLayout(0, product, 32 // dtype.primitive_bitwidth)
+
+
+@gluon.jit
+def _along(
+    vector: gl.tensor, start: gl.tensor, end: gl.tensor, total: gl.tensor, AXIS: gl.constexpr
+) -> gl.tensor:
+    """A tile's part of a vector, held by the threads that hold `total`."""
+    places = start + gl.arange(0, total.shape[AXIS], gl.SliceLayout(1 - AXIS, total.type.layout))
+    return gl.expand_dims(gl.load(vector + places, places < end), 1 - AXIS)
+
+
+@gluon.jit
+def _finished(
+    total: gl.tensor, bias: gl.tensor, scales: gl.tuple, row: gl.tensor, column: gl.tensor, sizes: gl.tuple,
+    F: gl.constexpr,
+) -> gl.tensor:  # fmt: skip
+    value = total
+    if scales[0] is not None:
+        value = value.to(gl.float32) * _along(scales[0], row, sizes[0], total, 0)
+    if scales[1] is not None:
+        value = value.to(gl.float32) * _along(scales[1], column, sizes[1], total, 1)
+    if bias is not None:
+        value = value + bias.to(value.dtype)
+    if F.activation is not None:
+        ACTIVATION: gl.constexpr = F.activation
+        value = activate(value.to(gl.float32), ACTIVATION, F.hardware_tanh)
+    return value
+
+
+@gluon.jit
+def _store(
+    value: gl.tensor, out: gl.tensor, buffers: gl.tensor, row: gl.tensor, column: gl.tensor, sizes: gl.tuple,
+    stride: gl.tensor, F: gl.constexpr, FIRST: gl.constexpr,
+) -> None:  # fmt: skip
+    """Through shared memory, a buffer's width at a time. FIRST counts the tile's earlier stores."""
+    COUNT: gl.constexpr = buffers.shape[0]
+    WIDTH: gl.constexpr = buffers.shape[2]
+    if F.flipped:  # so few values go straight from the registers
+        down = row + gl.arange(0, value.shape[0], gl.SliceLayout(1, value.type.layout))[:, None]
+        across = column + gl.arange(0, value.shape[1], gl.SliceLayout(0, value.type.layout))[None, :]
+        inside = (down < sizes[0]) & (across < sizes[1])
+        gl.store(out + across.to(gl.int64) * stride + down, value.to(buffers.dtype), inside)
+    elif value.shape[1] > WIDTH:
+        HALF: gl.constexpr = value.shape[1] // 2
+        left, right = gl.split(gl.permute(gl.reshape(value, [value.shape[0], 2, HALF]), [0, 2, 1]))
+        _store(left, out, buffers, row, column, sizes, stride, F, FIRST)
+        _store(right, out, buffers, row, column + HALF, sizes, stride, F, FIRST + HALF // WIDTH)
+    elif F.pointer_stores:
+        buffers.index(FIRST % COUNT).store(value.to(buffers.dtype))
+        LANES: gl.constexpr = min(WIDTH, 32)
+        layout: gl.constexpr = gl.BlockedLayout([1, 1], [32 // LANES, LANES], [4, 1], [1, 0])
+        across = gl.arange(0, WIDTH, gl.SliceLayout(0, layout))[None, :]
+        for start in gl.static_range(0, value.shape[0], 32):  # few addresses at a time, to spare registers
+            down = start + gl.arange(0, 32, gl.SliceLayout(1, layout))[:, None]
+            gl.store(
+                out + (row.to(gl.int64) * stride + column) + (down * stride + across),
+                buffers.index(FIRST % COUNT).slice(start, 32).load(layout),
+                (down < sizes[0] - row) & (across < sizes[1] - column),
+            )
+    else:
+        if FIRST >= COUNT:
+            tma.store_wait(COUNT - 1)
+        buffers.index(FIRST % COUNT).store(value.to(buffers.dtype))
+        hopper.fence_async_shared()
+        tma.async_copy_shared_to_global(out, [row, column], buffers.index(FIRST % COUNT))
+
+
+@gluon.jit
+def _multiply_tiles(
+    ring: gl.tuple, sizes: gl.tuple, outputs: gl.tuple, vectors: gl.tuple, F: gl.constexpr, TEAM: gl.constexpr
+) -> None:
+    lefts, wides, narrows, filled, emptied, batons = ring
+    M, N, K = sizes
+    out, out_narrow, stride = outputs
+    bias, scales = vectors[0], vectors[1:]
+    SHARE: gl.constexpr = 0 if F.turns else TEAM
+    buffers = _buffers(F.buffers, F.rows, F.stored, F.out_type)
+    BIAS_AXIS: gl.constexpr = 0 if F.flipped else 1
+    if F.narrow and F.narrow < F.stored:
+        narrow_buffer = _buffers(1, F.rows, F.narrow, F.out_type)
+    steps = gl.cdiv(K, F.k)
+    follow(F.chained)
+    for turn in range(TEAM if F.turns else 0, _turns(M, N, F), 2 if F.turns else 1):
+        row, column = _origin(turn, M, N, F)
+        row += SHARE * F.rows
+        wide = _zeros(F.rows, F.wide, lefts.dtype)
+        wide_bias = (
+            None
+            if bias is None
+            else _along(bias, (row, column)[BIAS_AXIS], sizes[BIAS_AXIS], wide, BIAS_AXIS)
+        )
+        if F.narrow:
+            narrow = _zeros(F.rows, F.narrow, lefts.dtype)
+            narrow_bias = None if bias is None else _along(bias, column + F.wide, N, narrow, 1)
+        slot, lap, before = turn * steps % F.stages, turn * steps // F.stages & 1, 0
+        if F.turns:  # which also keeps a team from mistaking an earlier lap for its own
+            mbarrier.wait(batons.index(TEAM), (turn // 2 + TEAM + 1) & 1)
+        for step in range(steps):
+            mbarrier.wait(filled.index(slot), lap)
+            left = lefts.index(slot * F.sharers + SHARE)
+            again = left
+            if F.holds:
+                left = left.load(_operand(wide.type.layout, lefts.dtype))
+                again = gl.convert_layout(
+                    left, _operand(narrow.type.layout, lefts.dtype), assert_trivial=True
+                )
+            running = hopper.warpgroup_mma(left, wides.index(slot).permute((1, 0)), wide, is_async=True)
+            # Only the step before is waited for, so that the matrix units never run dry.
+            if F.narrow:
+                also = hopper.warpgroup_mma(again, narrows.index(slot).permute((1, 0)), narrow, is_async=True)
+                wide, narrow = hopper.warpgroup_mma_wait(0 if F.holds else 2, [running, also])
+            else:
+                wide = hopper.warpgroup_mma_wait(1, [running])
+            if F.holds:
+                mbarrier.arrive(emptied.index(slot))
+            else:
+                mbarrier.arrive(emptied.index(before), pred=step > 0)
+            before = slot
+            slot, lap = _next(slot, lap, F)
+        if F.turns:
+            mbarrier.arrive(batons.index(1 - TEAM))
+        tma.store_wait(0)
+        if F.narrow:
+            wide, narrow = hopper.warpgroup_mma_wait(0, [wide, narrow])
+        else:
+            wide = hopper.warpgroup_mma_wait(0, [wide])
+        if not F.holds:
+            mbarrier.arrive(emptied.index(before))
+
+        value = _finished(wide, wide_bias, scales, row, column, sizes, F)
+        _store(value, out, buffers, row, column, sizes, stride, F, 0)
+        if F.narrow:
+            column += F.wide
+            rest = _finished(narrow, narrow_bias, scales, row, column, sizes, F)
+            if F.narrow < F.stored:
+                _store(rest, out_narrow, narrow_buffer, row, column, sizes, stride, F, 0)
+            else:
+                _store(rest, out, buffers, row, column, sizes, stride, F, F.wide // F.stored)
+    tma.store_wait(0)
+
+
+@gluon.jit
+def _barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> gl.tensor:
+    barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
+    for index in gl.static_range(COUNT):
+        mbarrier.init(barriers.index(index), ARRIVALS)
+    return barriers
+
+
+@gluon.jit(do_not_specialize=["M", "K"])
+def triton_gemm_teams(
+    a: gl.tensor, b_wide: gl.tensor, b_narrow: gl.tensor, out: gl.tensor, out_narrow: gl.tensor,
+    bias: gl.tensor, a_scale: gl.tensor, b_scale: gl.tensor,
+    M: gl.tensor, N: gl.tensor, K: gl.tensor, out_stride: gl.tensor, F: gl.constexpr,
+) -> None:  # fmt: skip
+    lefts = _buffers(F.stages * F.sharers, F.rows, F.k, a.dtype)
+    wides = _buffers(F.stages, F.wide, F.k, a.dtype)
+    narrows = _buffers(F.stages, F.narrow, F.k, a.dtype) if F.narrow else wides
+    ring = lefts, wides, narrows, _barriers(F.stages, 1), _barriers(F.stages, F.sharers), _barriers(2, 1)
+    hopper.fence_async_shared()
+    sources, sizes = (a, b_wide, b_narrow), (M, N, K)
+    outputs, vectors = (out, out_narrow, out_stride), (bias, a_scale, b_scale)
+    if F.teams == 1:
+        gl.warp_specialize(
+            [(_multiply_tiles, (ring, sizes, outputs, vectors, F, 0)), (_load_tiles, (sources, ring, sizes, F))],
+            [1], [40],
+        )  # fmt: skip
+    elif F.teams == 2:
+        gl.warp_specialize(
+            [
+                (_multiply_tiles, (ring, sizes, outputs, vectors, F, 0)),
+                (_multiply_tiles, (ring, sizes, outputs, vectors, F, 1)),
+                (_load_tiles, (sources, ring, sizes, F)),
+            ],
+            [4, 1], [232, 40],
+        )  # fmt: skip
+    else:
+        gl.warp_specialize(
+            [
+                (_multiply_tiles, (ring, sizes, outputs, vectors, F, 0)),
+                (_multiply_tiles, (ring, sizes, outputs, vectors, F, 1)),
+                (_multiply_tiles, (ring, sizes, outputs, vectors, F, 2)),
+                (_load_tiles, (sources, ring, sizes, F)),
+            ],
+            [4, 4, 1], [160, 160, 32],
+        )  # fmt: skip
