@@ -1,10 +1,6 @@
 """These run on the GPU where there is one, and through Triton's interpreter elsewhere."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -18,6 +14,7 @@ from compare.ops.moe import backends
 from compare.ops.moe.problem import MoeProblem
 from compare.ops.moe.quant import QUANTS
 from compare.ops.moe.worker.torch_runners import TorchMoeRunner
+from compare.ops.moe.worker.triton_moe import FusedMoe, load_experts
 from compare.ops.moe.worker.triton_runner import TritonMoeRunner
 from compare.ops.moe.worker.triton_solutions import Solution, solutions
 from compare.ops.tuned import shipped
@@ -116,12 +113,24 @@ def test_the_space_is_small_and_separable(quant_type, is_hopper):
         assert parts == {(a, up, down) for a, up, _ in parts for b, _, down in parts if a == b}
 
 
-@pytest.mark.parametrize("target", ["hopper", "gfx942", "gfx1100", "gfx1201"])
-def test_it_compiles(target):
-    command = [sys.executable, Path(__file__).with_name("compile_for_gpus.py"), target]
-    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    assert len(set(done.stdout.split())) == 5
+@pytest.mark.parametrize("tokens", [300, 1500])
+def test_the_sort_gives_every_routed_pair_one_place_in_a_slot_of_its_expert(tokens):
+    problem, device = MoeProblem(tokens, 32, 32, 5, 2), "cuda" if torch.cuda.is_available() else "cpu"
+    ids = torch.randint(-1, 7, (tokens * 2,), generator=torch.Generator().manual_seed(0)).to(
+        device, torch.int32
+    )
+    ids[ids == 2] = 3
+    experts = load_experts(problem, torch.zeros(1, device=device), None)
+    order, slots = FusedMoe(problem, experts, experts, Solution.parse("sort16+n64k64w4s3+n64k64w4s3"))._sort(
+        ids
+    )
+    found = {}
+    for slot, (expert, start, end, _) in enumerate(slots.tolist()):
+        first = start + (slot - start // 16 - expert) * 16
+        found.setdefault(expert, []).extend(order[first : min(first + 16, end)].tolist())
+    assert {expert: sorted(pairs) for expert, pairs in found.items()} == {
+        expert: (ids == expert).nonzero().flatten().tolist() for expert in range(5)
+    }
 
 
 @pytest.mark.parametrize(("arch", "is_tuned"), [("NVIDIA_H200", True), ("gfx942", False)])

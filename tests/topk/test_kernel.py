@@ -53,13 +53,21 @@ def assert_exact(x, values, indices, largest=True, in_order=False):
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
 
 
+def small_plan(method, k, group, cols):
+    if method == "filtered":
+        return Plan(
+            method, 2, block=256, sample=32 if cols < 128 else 64, size=held(2 * k), stretch=512, ahead=512
+        )
+    return Plan(method, 2, group, 1024, ahead=1024)
+
+
 def run_plan(x, k, plan, largest=True):
     values, indices = x.new_full((len(x), k), 7), x.new_full((len(x), k), -1, dtype=torch.int64)
     select(x, values, indices, largest, plan)
     return values, indices
 
 
-@pytest.mark.parametrize("method", ["short", "grouped", "split"])
+@pytest.mark.parametrize("method", ["short", "grouped", "split", "filtered"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("largest", [True, False])
 def test_every_method_is_exact_on_every_kind_of_data(method, kind, largest):
@@ -68,7 +76,7 @@ def test_every_method_is_exact_on_every_kind_of_data(method, kind, largest):
     group = draw.choice([size for size in (4, 8, 32) if size * power_of_two(k) >= 32])
     cols = draw.randint(k * group, k * group + 1500)
     x = matrix(kind, 2, cols, draw.choice(TYPES), draw.getrandbits(32))
-    assert_exact(x, *run_plan(x, k, Plan(method, 2, group, 1024), largest), largest)
+    assert_exact(x, *run_plan(x, k, small_plan(method, k, group, cols), largest), largest)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -97,10 +105,10 @@ def test_sorted_results_are_in_the_order_of_torch(kind, k, largest):
     assert_exact(x, *topk(x, k, largest, sorted=True), largest, in_order=True)
 
 
-@pytest.mark.parametrize("method", ["short", "grouped", "split"])
+@pytest.mark.parametrize("method", ["short", "grouped", "split", "filtered"])
 def test_the_first_of_equal_values_win(method):
     x = matrix("ties", 2, 999)
-    _, indices = run_plan(x, 24, Plan(method, 2, 8, 1024))
+    _, indices = run_plan(x, 24, small_plan(method, 24, 8, 999))
     assert torch.equal(indices, x.sort(descending=True, stable=True).indices[:, :24].sort().values)
 
 

@@ -1,4 +1,4 @@
-"""Our fused expert layer. It launches three to six kernels and never waits for the device. Worker side."""
+"""Our fused expert layer. It launches three to eight kernels and never waits for the device. Worker side."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,11 @@ from compare.ops.moe.worker import triton_products, triton_routes
 from compare.ops.moe.worker.triton_solutions import Solution, Tile, packed_step, planes_of
 from compare.ops.moe.worker.triton_unpack import pack_planes
 from compare.ops.moe.worker.weights import INT4_OFFSET, PerExpert
+from compare.triton_kernels import chaining
 from compare.triton_kernels.tuner import device_traits
+
+_PREFETCHED_BYTES = 1 << 16
+_PAIRS_OF_ONE_PROGRAM = 2048
 
 
 @dataclass(frozen=True)
@@ -68,16 +72,28 @@ class FusedMoe:
         )  # fmt: skip
 
     def _launch(self, kernel: Any, programs: int, *arguments: Any, **options: int) -> None:
-        kernel.run(*arguments, grid=(programs,), warmup=self.compile_only, **options)
+        chained = device_traits(self._device).chains
+        kernel.run(
+            *arguments,
+            chained,
+            grid=(programs,),
+            warmup=self.compile_only,
+            **options,
+            **chaining.options(chained),
+        )
 
     def _sort(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         problem, rows = self.problem, self.solution.rows
         order, slots = ids.new_empty(problem.pairs), ids.new_empty(problem.pairs // rows + problem.experts, 4)
-        block, warps = (1024, 4) if problem.pairs <= 2048 else (4096, 8)
-        self._launch(
-            triton_routes.triton_moe_sort, problem.experts, ids, order, slots, problem.pairs, rows, block,
-            num_warps=warps,
-        )  # fmt: skip
+        lanes, is_few = triton.next_power_of_2(problem.experts), problem.pairs <= _PAIRS_OF_ONE_PROGRAM
+        counts, ranks = ids.new_empty(lanes * triton_routes.COUNT_STRIDE.value), torch.empty_like(order)
+        block = max(triton.next_power_of_2(problem.pairs), 512) if is_few else 512
+        for first, last in [(0, 2)] if is_few else [(0, 0), (1, 1), (2, 2)]:
+            self._launch(
+                triton_routes.triton_moe_sort, triton.cdiv(problem.pairs, block) if last else 1,
+                ids, counts, ranks, order, slots, problem.pairs, problem.experts, lanes, rows, block, first, last,
+                num_warps=8,
+            )  # fmt: skip
         return order, slots
 
     def _round(self, source: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -130,6 +146,12 @@ class FusedMoe:
         is_nvidia = self._device.type == "cuda" and not torch.version.hip
         # RDNA's compiler gives the routes the layout of a 16 x 16 product.
         least_search = 1 if is_nvidia else 16
+        descriptor = tile.descriptor and has_engine and is_aligned and planes == 1
+        is_plain = planes == 1 and is_aligned and not (descriptor or outputs % tile.n)
+        prefetches = device_traits(self._device).chains and is_plain and not (first or solution.sorts)
+        prefetched = (
+            min(tile.n * inputs, _PREFETCHED_BYTES // self.w1.values.element_size()) if prefetches else 0
+        )
         return triton_products.Form(
             first=first, outputs=outputs, inputs=inputs, experts=problem.experts, topk=problem.topk, gated=gated,
             activation=problem.activation, weighted=first == problem.weight_first, planes=planes,
@@ -137,5 +159,5 @@ class FusedMoe:
             search=0 if solution.sorts else max(triton.next_power_of_2(problem.topk), least_search),
             rows=solution.rows, columns=tile.n, step=step, unroll=max(1, min(tile.k, inputs) // step),
             stages=tile.stages, swap=tile.swap, halves=tile.halves, ptx=is_nvidia and problem.precision != "fp32",
-            descriptor=tile.descriptor and has_engine and is_aligned and planes == 1,
+            descriptor=descriptor, prefetched=prefetched,
         )  # fmt: skip

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from compare.ops.moe.worker.triton_unpack import unpack_plane
+from compare.triton_kernels.chaining import follow, prefetch
 from compare.triton_kernels.gemm_template import activate
 
 
@@ -36,6 +37,7 @@ class Form:
     descriptor: bool
     halves: bool  # a tile that is at most half full is computed at half the height
     ptx: bool  # NVIDIA's assembly may be used
+    prefetched: int  # weights that a program asks for while the stage before still runs
 
 
 @triton.jit
@@ -157,10 +159,13 @@ def _tile(
 def _stage(
     source: tl.tensor, source_scales: tl.tensor, weights: tl.tensor, scales: tl.tensor, route_weights: tl.tensor,
     out: tl.tensor, routes: tl.tensor, slots: tl.tensor, tokens: tl.tensor, F: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
     width: tl.constexpr = F.columns // 2 if F.gated else F.columns
     tiles: tl.constexpr = (F.outputs + width - 1) // width
     slot = tl.program_id(0) // tiles
+    if not F.prefetched:
+        follow(CHAINED)
     if F.search:
         # So few tokens fit one tile, a row each, and every program can find its own among the unsorted routes.
         by_expert = tokens * F.topk >= F.experts
@@ -170,9 +175,15 @@ def _stage(
         is_own = exists & (tl.load(routes + token * F.topk + choice, mask=exists) == expert)
         pair = tl.min(tl.where(is_own, token * F.topk + choice, tokens * F.topk), 1)
         leader = tl.min(pair)
-        if tl.where(
+        is_used = tl.where(
             by_expert, leader < tokens * F.topk, (leader == slot) & (expert >= 0) & (expert < F.experts)
-        ):
+        )
+        if F.prefetched:  # the routes and the weights were there before the first stage began
+            if is_used:
+                first = expert.to(tl.int64) * F.outputs + tl.program_id(0) % tiles * width
+                prefetch(weights + first * F.inputs, F.prefetched)
+            follow(CHAINED)
+        if is_used:
             _tile(
                 source, source_scales, weights, scales, route_weights, out,
                 expert, pair, pair, pair < tokens * F.topk, tl.program_id(0) % tiles, F,
@@ -209,13 +220,15 @@ def _stage(
 def triton_moe_gate_up(
     source: tl.tensor, source_scales: tl.tensor, weights: tl.tensor, scales: tl.tensor, route_weights: tl.tensor,
     out: tl.tensor, routes: tl.tensor, slots: tl.tensor, tokens: tl.tensor, FORM: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
-    _stage(source, source_scales, weights, scales, route_weights, out, routes, slots, tokens, FORM)
+    _stage(source, source_scales, weights, scales, route_weights, out, routes, slots, tokens, FORM, CHAINED)
 
 
 @triton.jit(do_not_specialize=["tokens"])
 def triton_moe_down(
     source: tl.tensor, source_scales: tl.tensor, weights: tl.tensor, scales: tl.tensor, route_weights: tl.tensor,
     out: tl.tensor, routes: tl.tensor, slots: tl.tensor, tokens: tl.tensor, FORM: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
-    _stage(source, source_scales, weights, scales, route_weights, out, routes, slots, tokens, FORM)
+    _stage(source, source_scales, weights, scales, route_weights, out, routes, slots, tokens, FORM, CHAINED)

@@ -3,50 +3,59 @@
 import triton
 import triton.language as tl
 
+from compare.triton_kernels.chaining import follow
+
+COUNT_STRIDE = tl.constexpr(
+    8
+)  # between two experts' counts, as atomics on one sector of the cache take turns
+
 
 @triton.jit(do_not_specialize=["pairs"])
 def triton_moe_sort(
-    ids: tl.tensor,
-    order: tl.tensor,
-    slots: tl.tensor,
-    pairs: tl.tensor,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """One program for each expert lists its pairs in `order`, and fills its slots with (expert, start, end).
+    ids: tl.tensor, counts: tl.tensor, ranks: tl.tensor, order: tl.tensor, slots: tl.tensor, pairs: tl.tensor,
+    EXPERTS: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+    FIRST_STEP: tl.constexpr, LAST_STEP: tl.constexpr, CHAINED: tl.constexpr,
+) -> None:  # fmt: skip
+    """Lists the pairs by expert in `order`, and fills each expert's slots with (expert, start, end).
 
-    A slot is a tile of ROWS rows. An expert's first is start // ROWS + expert, which it can work out without
-    the others' padded sizes: that spares a second launch, at the price of a few slots that stay idle.
+    A slot is a tile of ROWS rows, and an expert's first is start // ROWS + expert, so a few slots stay idle.
+    The steps are to clear, to count and to place. One program can do all three; several need a launch for each.
     """
-    expert, lane = tl.program_id(0), tl.arange(0, BLOCK)
-    earlier = tl.zeros((BLOCK,), tl.int32)
-    for first in range(0, pairs, BLOCK):
-        earlier += (tl.load(ids + first + lane, mask=first + lane < pairs, other=expert) < expert).to(
-            tl.int32
-        )
-    start = tl.sum(earlier)
-    end = start
-    for first in range(0, pairs, BLOCK):
-        is_own = tl.load(ids + first + lane, mask=first + lane < pairs, other=-1) == expert
-        own = is_own.to(tl.int32)
-        tl.store(order + end + tl.cumsum(own) - 1, first + lane, mask=is_own)
-        end += tl.sum(own)
-    field = tl.arange(0, 4)[None, :]
-    entry = tl.where(field == 0, expert, tl.where(field == 1, start, end))
-    # The first and the last expert also take the slots of any ids that are out of range.
-    first_slot = tl.where(expert == 0, 0, start // ROWS + expert)
-    last_slot = tl.where(expert == tl.num_programs(0) - 1, pairs, end) // ROWS + expert
-    for first in range(first_slot, last_slot + 1, 64):
-        slot = first + tl.arange(0, 64)[:, None]
-        tl.store(slots + 4 * slot + field, entry, mask=slot <= last_slot)
+    follow(CHAINED)
+    experts, pair = tl.arange(0, LANES), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if FIRST_STEP == 0:
+        tl.store(counts + experts * COUNT_STRIDE, 0)
+        tl.debug_barrier()
+    if LAST_STEP > 0:
+        own = tl.load(ids + pair, pair < pairs, other=-1)
+        is_routed = (own >= 0) & (own < EXPERTS)
+        if FIRST_STEP < 2:
+            rank = tl.atomic_add(counts + own * COUNT_STRIDE, 1, is_routed, sem="relaxed")
+            tl.store(ranks + pair, rank, is_routed)
+            tl.debug_barrier()
+    if LAST_STEP == 2:
+        count = tl.load(counts + experts * COUNT_STRIDE, volatile=True)
+        end = tl.cumsum(count)
+        start = end - count
+        place = tl.gather(start, tl.where(is_routed, own, 0), 0) + tl.load(ranks + pair, is_routed, other=0)
+        tl.store(order + place, pair, is_routed)
+        # The last expert also takes the slots of any ids that are out of range.
+        first = start // ROWS + experts
+        last = tl.where(experts < EXPERTS, tl.where(experts == EXPERTS - 1, pairs, end) // ROWS + experts, -1)
+        field = tl.arange(0, 4)[None, :]
+        entry = tl.where(field == 0, experts[:, None], tl.where(field == 1, start[:, None], end[:, None]))
+        for turn in range(tl.program_id(0), tl.max(last - first) + 1, tl.num_programs(0)):
+            tl.store(slots + 4 * (first + turn)[:, None] + field, entry, (first + turn <= last)[:, None])
 
 
 @triton.jit(do_not_specialize=["rows"])
 def triton_moe_quantize(
     source: tl.tensor, rounded: tl.tensor, scales: tl.tensor, rows: tl.tensor,
     WIDTH: tl.constexpr, GROUP: tl.constexpr, LARGEST: tl.constexpr, RUNS: tl.constexpr, BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each run of GROUP values in a row gets a scale that takes its peak to LARGEST."""
+    follow(CHAINED)
     per_row: tl.constexpr = (WIDTH + GROUP - 1) // GROUP
     run = tl.program_id(0).to(tl.int64) * RUNS + tl.arange(0, RUNS)[:, None]
     lane = tl.arange(0, BLOCK)[None, :]
@@ -67,7 +76,9 @@ def triton_moe_quantize(
 def triton_moe_sum(
     by_pair: tl.tensor, ids: tl.tensor, out: tl.tensor,
     WIDTH: tl.constexpr, EXPERTS: tl.constexpr, TOPK: tl.constexpr, BLOCK: tl.constexpr,
+    CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
+    follow(CHAINED)
     blocks: tl.constexpr = (WIDTH + BLOCK - 1) // BLOCK
     token = (tl.program_id(0) // blocks).to(tl.int64)
     column = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)

@@ -44,6 +44,8 @@ _HOPPER = {
         128: "n64k128w4s3x n128k128w8s3x n64k64w4s4x",
     },
 }
+_ALSO_FOR_FEW = "n32k128w2s5x n16k256w1s5x n64k128w4s6xt"  # of 16 bits, on Hopper
+_FOR_SHORT_ROWS = "n128k64w4s4xt"  # so few turns of the loop must be short to overlap
 # These fit the 64 KB of shared memory that the smallest supported GPUs have.
 _PORTABLE = {
     16: "n64k128w4s2 n32k128w2s2 n128k64w4s2 n64k64w4s4 n64k128w4s2x",
@@ -111,6 +113,7 @@ def solutions(problem: MoeProblem, is_hopper: bool) -> list[str]:
     found = []
     for rows in [_FEW_TOKENS] if strategy == "few" else _heights(problem, max(table)):
         tiles = table.get(rows, table[16]).split()
+        tiles += _ALSO_FOR_FEW.split() if strategy == "few" and table is _HOPPER["16-bit"] else []
         ups, downs = (_best_first(tiles, problem, rows, *matrix) for matrix in problem.matrices)
         found += [f"{strategy}{rows}+{up}+{down}" for up in ups for down in downs]
     return found
@@ -141,8 +144,9 @@ def _best_first(tiles: list[str], problem: MoeProblem, rows: int, outputs: int, 
     elif _kind(problem).startswith("8-bit") and rows < 64 and inputs > 1024:
         suited = 64  # long programs, which must be many to share the GPU evenly
 
-    def rank(text: str) -> tuple[int, bool]:
+    def rank(text: str) -> tuple[int, bool, bool]:
         width = Tile.parse(text).n
-        return -min(row_tiles * math.ceil(outputs / width), _ENOUGH_PROGRAMS), width != suited
+        programs = min(row_tiles * math.ceil(outputs / width), _ENOUGH_PROGRAMS)
+        return -programs, width != suited, not (inputs <= 512 and text == _FOR_SHORT_ROWS)
 
     return sorted(tiles, key=rank)

@@ -3,10 +3,11 @@
 The constants were measured on Hopper. There is no tuning at run time, as the best choice would depend on the data.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
-Method = Literal["short", "grouped", "split"]
+Method = Literal["short", "grouped", "split", "filtered"]
 
 MAX_K = 2048
 MAX_HELD = 16384  # candidates in the registers of one program
@@ -20,6 +21,7 @@ _READ_PER_WARP = 8192
 _RESIDENT_WARPS = 16  # on one multiprocessor
 _LONG_ROW = 32768  # beyond it, one program takes longer to read a row than two more launches do
 _SPLIT_BLOCK = 4096
+_MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter fewer warps fit
 # Costs, where selecting directly costs 1 for each value held.
 _MAXIMUM_COST, _READ_COST = 1.4, 0.25
 
@@ -32,7 +34,11 @@ class Plan:
     warps: int
     group: int = 1
     block: int = 0  # values that a program reads at a time, to find their groups' maxima
-    is_full: bool = False  # its warps hold as many candidates as they can
+    registers: int = 0  # a limit for each thread
+    sample: int = 0  # this and the next two are of `filtered`
+    size: int = 0  # candidates that it holds
+    stretch: int = 0  # values that it flags before it lists them
+    ahead: int = 0  # values that the cache is asked for before they are read
 
     def __str__(self) -> str:
         return self.method + (f"-g{self.group}" if self.group > 1 else "") + f"-w{self.warps}"
@@ -45,6 +51,12 @@ def power_of_two(least: int) -> int:
 def held(candidates: int) -> int:
     """How many a selection holds in registers, to have room for `candidates`."""
     return max(power_of_two(candidates), _WORD)
+
+
+def sample_rank(cols: int, k: int, sample: int) -> int:
+    """So many of the sample that about one row in 500 has fewer than k values as good as the last of them."""
+    expected = k * sample / cols
+    return math.ceil(expected + 3 * math.sqrt(expected * (1 - sample / cols)) + 2)
 
 
 def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
@@ -67,7 +79,7 @@ def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
     def plan(method: Method, size: int, group: int = 1) -> Plan:
         count = warps(size, cols if method == "grouped" else 0)
         block = _SPLIT_BLOCK if method == "split" else min(count * _MOST_PER_WARP, power_of_two(cols))
-        return Plan(method, count, group, block, is_full=size == count * _MOST_PER_WARP)
+        return Plan(method, count, group, block, _MAX_REGISTERS * (size == count * _MOST_PER_WARP))
 
     usable = [group for group in _GROUPS if _WORD <= sizes(group)[1] <= MAX_HELD and k * group < cols]
     group = min(usable, key=cost, default=0)

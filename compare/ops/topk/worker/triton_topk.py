@@ -3,8 +3,10 @@
 import torch
 import triton
 
+from compare.ops.topk.worker import triton_filter, triton_sort
 from compare.ops.topk.worker import triton_kernels as kernels
-from compare.ops.topk.worker.triton_plan import MAX_K, Plan, held, plan_for, power_of_two
+from compare.ops.topk.worker.triton_plan import MAX_K, Plan, held, plan_for, power_of_two, sample_rank
+from compare.triton_kernels import chaining
 from compare.triton_kernels.tuner import device_traits
 
 Tensor = torch.Tensor
@@ -12,7 +14,6 @@ Tensor = torch.Tensor
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MAX_NARROW_COLS = 1 << 30  # places in such a row, and a block past its end, fit in an int32
 _SORTED_PER_WARP = 256
-_MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter fewer warps fit
 
 
 def topk(
@@ -42,9 +43,7 @@ def topk(
         with torch.cuda.device_of(x):
             select(x if x.stride(1) == 1 else x.contiguous(), values, indices, largest, chosen_plan(x, k))
             if sorted and k > 1:
-                size = power_of_two(k)
-                warps = max(size // _SORTED_PER_WARP, 1)
-                kernels.triton_topk_sort[(rows,)](values, indices, k, largest, size, num_warps=warps)
+                sort(values, indices, largest)
     return values, indices
 
 
@@ -52,11 +51,32 @@ def chosen_plan(x: Tensor, k: int) -> Plan:
     return plan_for(x.shape[0], x.shape[1], k, device_traits(x.device).multiprocessors)
 
 
+def sort(values: Tensor, indices: Tensor, largest: bool, warps: int = 0) -> None:
+    (rows, k), chained = values.shape, device_traits(values.device).chains
+    size = power_of_two(k)
+    warps = warps or max(size // _SORTED_PER_WARP, 1)
+    triton_sort.triton_topk_sort[(rows,)](
+        values, indices, k, largest, size.bit_length() - 1, min(32 * warps, size), chained,
+        num_warps=warps, **chaining.options(chained),
+    )  # fmt: skip
+
+
 def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan) -> None:
     (rows, cols), stride, k = x.shape, x.stride(0), values.shape[1]
-    shared = {"LARGEST": largest, "K": power_of_two(k), "num_warps": plan.warps}
-    if plan.is_full and torch.version.cuda:
-        shared["maxnreg"] = _MAX_REGISTERS
+    chained, size = device_traits(x.device).chains, power_of_two(k)
+    common = {"LARGEST": largest, "CHAINED": chained, **chaining.options(chained)}
+    shared = {**common, "K": size, "num_warps": plan.warps}
+    if plan.registers and torch.version.cuda:
+        shared["maxnreg"] = plan.registers
+    is_aligned = x.data_ptr() % 16 == stride * x.element_size() % 16 == 0
+    ahead = plan.ahead if is_aligned and device_traits(x.device).chains else 0
+    if plan.method == "filtered":
+        scratch = x.new_empty((rows, plan.size + size + plan.stretch // 32), dtype=torch.int32)
+        triton_filter.triton_topk_filtered[(rows,)](
+            x, values, indices, scratch, stride, cols, k, sample_rank(cols, k, plan.sample),
+            SAMPLE=plan.sample, SIZE=plan.size, BLOCK=plan.block, STRETCH=plan.stretch, AHEAD=ahead, **shared,
+        )  # fmt: skip
+        return
     slots = x.new_empty((rows, 2, k), dtype=torch.int32)
     if plan.method == "short":
         kernels.triton_topk_short[(rows,)](
@@ -68,12 +88,12 @@ def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan
     if plan.method == "grouped":
         kernels.triton_topk_grouped[(rows,)](
             x, values, indices, maxima, slots, stride, cols, groups, k,
-            GROUP=plan.group, SIZE=held(groups), BLOCK=plan.block, **shared,
+            GROUP=plan.group, SIZE=held(groups), BLOCK=plan.block, AHEAD=ahead, **shared,
         )  # fmt: skip
         return
     index = triton.language.int32 if cols <= _MAX_NARROW_COLS else triton.language.int64
     kernels.triton_topk_maxima[(rows * triton.cdiv(cols, plan.block),)](
-        x, maxima, stride, cols, groups, largest, plan.group, plan.block, index
+        x, maxima, stride, cols, groups, GROUP=plan.group, BLOCK=plan.block, INDEX=index, **common
     )
     best_maxima, chosen = _new_result(maxima, k)
     select(maxima, best_maxima, chosen, largest, chosen_plan(maxima, k))
