@@ -111,16 +111,20 @@ def _store(
     """Through shared memory, a buffer's width at a time. FIRST counts the tile's earlier stores."""
     COUNT: gl.constexpr = buffers.shape[0]
     WIDTH: gl.constexpr = buffers.shape[2]
-    if F.flipped:  # so few values go straight from the registers
-        down = row + gl.arange(0, value.shape[0], gl.SliceLayout(1, value.type.layout))[:, None]
-        across = column + gl.arange(0, value.shape[1], gl.SliceLayout(0, value.type.layout))[None, :]
-        inside = (down < sizes[0]) & (across < sizes[1])
-        gl.store(out + across.to(gl.int64) * stride + down, value.to(buffers.dtype), inside)
-    elif value.shape[1] > WIDTH:
+    if value.shape[1] > WIDTH:
         HALF: gl.constexpr = value.shape[1] // 2
         left, right = gl.split(gl.permute(gl.reshape(value, [value.shape[0], 2, HALF]), [0, 2, 1]))
         _store(left, out, buffers, row, column, sizes, stride, F, FIRST)
         _store(right, out, buffers, row, column + HALF, sizes, stride, F, FIRST + HALF // WIDTH)
+    elif F.flipped:
+        buffers.index(FIRST % COUNT).store(value.to(buffers.dtype))
+        by_columns: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [2, 2], [0, 1])
+        down = row + gl.arange(0, value.shape[0], gl.SliceLayout(1, by_columns))[:, None]
+        across = column + gl.arange(0, WIDTH, gl.SliceLayout(0, by_columns))[None, :]
+        inside = (down < sizes[0]) & (across < sizes[1])
+        gl.store(
+            out + across.to(gl.int64) * stride + down, buffers.index(FIRST % COUNT).load(by_columns), inside
+        )
     elif F.pointer_stores:
         buffers.index(FIRST % COUNT).store(value.to(buffers.dtype))
         LANES: gl.constexpr = min(WIDTH, 32)

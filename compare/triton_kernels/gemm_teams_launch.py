@@ -45,7 +45,7 @@ class Form:
     out_type: Any
     pointer_stores: bool
     flipped: bool
-    holds: bool
+    holds: bool  # the left operand is read once for both parts, and a step ends before the next begins
     activation: str | None
     hardware_tanh: bool
     chained: bool
@@ -97,7 +97,8 @@ def _form(
         m=tiles.m, n=tiles.n, k=tiles.k_bytes // given.itemsize, teams=tiles.teams, turns=tiles.turns,
         sharers=sharers, rows=rows, wide=wide, narrow=narrow, stages=stages_beside(buffers), stage_bytes=stage_bytes,
         stored=stored, buffers=buffers, out_type=_TYPES[made], pointer_stores=pointer_stores, flipped=tiles.flipped,
-        holds=tiles.halves,        activation=activation, hardware_tanh=made.itemsize < 4, chained=chained,
+        holds=tiles.teams == 3 and 0 < narrow < 64,
+        activation=activation, hardware_tanh=made.itemsize < 4, chained=chained,
     )  # fmt: skip
 
 

@@ -75,14 +75,15 @@ PORTABLE = (
     Tiles(16, 64, 256, 4, 3, descriptors=False),
 )
 TEAMS = (
-    *(Tiles(m, n, 128, 4, 8, teams=2, turns=True) for m in (128, 64) for n in (128, 192)),
+    *(Tiles(m, n, 128, 4, 8, teams=2, turns=True) for m in (128, 64) for n in (128, 160, 192)),
     *(Tiles(128, n, 128, 4, 8, teams=2) for n in (64, 96, 128, 144, 160, 192, 256)),
     Tiles(256, 128, 128, 4, 8, teams=2),
-    *(Tiles(192, n, 128, 4, 8, teams=3) for n in (64, 128, 192)),
+    *(Tiles(192, n, 128, 4, 8, teams=3) for n in (64, 96, 128, 160, 192)),
     *(Tiles(64, n, 256, 4, 8, teams=1) for n in (32, 48, 64, 96)),
     Tiles(64, 96, 128, 4, 5, teams=1),
     Tiles(64, 128, 128, 4, 4, teams=1),
-    *(Tiles(m, 64, 256, 4, stages, teams=1, flipped=True) for m in (8, 16, 32) for stages in (5, 10)),
+    *(Tiles(m, 64, k_bytes, 4, 5, teams=1, flipped=True) for m in (8, 16, 32) for k_bytes in (256, 512)),
+    *(Tiles(m, 128, 256, 4, 5, teams=2, flipped=True) for m in (8, 16, 32)),
 )
 BY_NAME = {str(tiles): tiles for tiles in (*HOPPER, *PORTABLE, *TEAMS)}
 # Those of the template that still win some shapes where there are teams.
@@ -95,6 +96,7 @@ _BESIDE_TEAMS = (
     "16x16x256B-pointers-2w-4s",
 )
 _OUTPUTS_PER_LOADED_ROW = 50  # in the time that a multiprocessor takes to load one more row of a tile
+_NARROW_COLUMNS = 16  # what a narrow part costs beyond its width, as the left operand is read again for it
 _EPILOGUE_BYTES = 64  # of k, which take as long as an epilogue
 
 
@@ -103,7 +105,11 @@ def ranked(m: int, n: int, k_bytes: int, multiprocessors: int, aligned_out: bool
 
     def cost(tiles: Tiles) -> float:
         waves = math.ceil(tiles.count(m, n) / multiprocessors)
-        products = tiles.m * tiles.n / _OUTPUTS_PER_LOADED_ROW
+        products = (
+            tiles.m
+            * (tiles.n + _NARROW_COLUMNS * bool(tiles.n % 64 and tiles.n > 64))
+            / _OUTPUTS_PER_LOADED_ROW
+        )
         loop = max(k_bytes, tiles.k_bytes) * max(products, tiles.m + tiles.n)
         return waves * loop + _EPILOGUE_BYTES * products * (1 if tiles.turns else waves)
 

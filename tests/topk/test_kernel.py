@@ -105,6 +105,11 @@ def test_sorted_results_are_in_the_order_of_torch(kind, k, largest):
     assert_exact(x, *topk(x, k, largest, sorted=True), largest, in_order=True)
 
 
+def test_a_long_sort_tells_apart_values_that_differ_in_their_last_bit():
+    x = 1 + matrix("ties", 1, 300) * 2.0**-23 + matrix("ties", 1, 300, seed=1) * 2.0**-14
+    assert torch.equal(topk(x, 300, sorted=True)[1], x.sort(descending=True, stable=True).indices)
+
+
 @pytest.mark.parametrize("method", ["short", "grouped", "split", "filtered"])
 def test_the_first_of_equal_values_win(method):
     x = matrix("ties", 2, 999)
@@ -147,6 +152,9 @@ def test_every_plan_fits_in_registers():
         plan = plan_for(rows, cols, k, 132)
         groups, gathered = math.ceil(cols / plan.group), power_of_two(k) * plan.group
         assert plan.warps in (1, 2, 4, 8, 16)
+        if plan.method == "filtered":
+            assert 2 * k <= plan.size <= MAX_HELD and plan.sample <= cols and plan.stretch % plan.block == 0
+            continue
         assert plan.method == "split" or held(groups) <= MAX_HELD
         assert plan.method == "short" or (
             k <= groups and 32 <= gathered <= MAX_HELD and 4 <= plan.group <= plan.block

@@ -16,7 +16,6 @@ from compare.ops.moe.worker.weights import INT4_OFFSET, PerExpert
 from compare.triton_kernels import chaining
 from compare.triton_kernels.tuner import device_traits
 
-_PREFETCHED_BYTES = 1 << 16
 _PAIRS_OF_ONE_PROGRAM = 2048
 
 
@@ -147,11 +146,6 @@ class FusedMoe:
         # RDNA's compiler gives the routes the layout of a 16 x 16 product.
         least_search = 1 if is_nvidia else 16
         descriptor = tile.descriptor and has_engine and is_aligned and planes == 1
-        is_plain = planes == 1 and is_aligned and not (descriptor or outputs % tile.n)
-        prefetches = device_traits(self._device).chains and is_plain and not (first or solution.sorts)
-        prefetched = (
-            min(tile.n * inputs, _PREFETCHED_BYTES // self.w1.values.element_size()) if prefetches else 0
-        )
         return triton_products.Form(
             first=first, outputs=outputs, inputs=inputs, experts=problem.experts, topk=problem.topk, gated=gated,
             activation=problem.activation, weighted=first == problem.weight_first, planes=planes,
@@ -159,5 +153,5 @@ class FusedMoe:
             search=0 if solution.sorts else max(triton.next_power_of_2(problem.topk), least_search),
             rows=solution.rows, columns=tile.n, step=step, unroll=max(1, min(tile.k, inputs) // step),
             stages=tile.stages, swap=tile.swap, halves=tile.halves, ptx=is_nvidia and problem.precision != "fp32",
-            descriptor=descriptor, prefetched=prefetched,
+            descriptor=descriptor,
         )  # fmt: skip

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from compare.ops.moe.worker.triton_unpack import unpack_plane
-from compare.triton_kernels.chaining import follow, prefetch
+from compare.triton_kernels.chaining import follow
 from compare.triton_kernels.gemm_template import activate
 
 
@@ -37,7 +37,6 @@ class Form:
     descriptor: bool
     halves: bool  # a tile that is at most half full is computed at half the height
     ptx: bool  # NVIDIA's assembly may be used
-    prefetched: int  # weights that a program asks for while the stage before still runs
 
 
 @triton.jit
@@ -164,8 +163,7 @@ def _stage(
     width: tl.constexpr = F.columns // 2 if F.gated else F.columns
     tiles: tl.constexpr = (F.outputs + width - 1) // width
     slot = tl.program_id(0) // tiles
-    if not F.prefetched:
-        follow(CHAINED)
+    follow(CHAINED)
     if F.search:
         # So few tokens fit one tile, a row each, and every program can find its own among the unsorted routes.
         by_expert = tokens * F.topk >= F.experts
@@ -178,11 +176,6 @@ def _stage(
         is_used = tl.where(
             by_expert, leader < tokens * F.topk, (leader == slot) & (expert >= 0) & (expert < F.experts)
         )
-        if F.prefetched:  # the routes and the weights were there before the first stage began
-            if is_used:
-                first = expert.to(tl.int64) * F.outputs + tl.program_id(0) % tiles * width
-                prefetch(weights + first * F.inputs, F.prefetched)
-            follow(CHAINED)
         if is_used:
             _tile(
                 source, source_scales, weights, scales, route_weights, out,

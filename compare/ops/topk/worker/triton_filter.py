@@ -27,6 +27,17 @@ _RUN = tl.constexpr(16)  # neighbours that are sampled together, as memory gives
 
 
 @triton.jit
+def _plain_condition(holds: tl.tensor, disable_licm: tl.constexpr) -> tl.tensor:
+    return holds
+
+
+# The interpreter takes any `tl.condition` for true, and Triton 3.4 has none.
+_condition = (
+    _plain_condition if triton.knobs.runtime.interpret else getattr(tl, "condition", _plain_condition)
+)
+
+
+@triton.jit
 def _sampled_threshold(
     row: tl.tensor, cols: tl.tensor, rank: tl.tensor, LARGEST: tl.constexpr, SAMPLE: tl.constexpr
 ) -> tl.tensor:
@@ -98,10 +109,11 @@ def triton_topk_filtered(
     read_ahead(row, 0, cols, AHEAD)
     ranks, held = tl.arange(0, K), tl.arange(0, SIZE)
     cursor, count, least = 0, 0, 0
-    while cursor < cols:
+    # What the compiler would hoist out of these loops takes more registers than the work itself.
+    while _condition(cursor < cols, disable_licm=True):
         if cursor == 0:
             least = _sampled_threshold(row, cols, rank, LARGEST, SAMPLE)
-        while (cursor < cols) & (count < SIZE):
+        while _condition((cursor < cols) & (count < SIZE), disable_licm=True):
             start, done = cursor // BLOCK * BLOCK, 0
             while (done < STRETCH) & (start + done < cols):
                 first = tl.multiple_of(start + done, BLOCK)

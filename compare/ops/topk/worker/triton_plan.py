@@ -22,6 +22,8 @@ _RESIDENT_WARPS = 16  # on one multiprocessor
 _LONG_ROW = 32768  # beyond it, one program takes longer to read a row than two more launches do
 _SPLIT_BLOCK = 4096
 _MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter fewer warps fit
+_MOST_BY_GROUPS = 512  # of k; beyond it the chosen groups hold too much of the row
+_MOST_FILTERED = 1 << 18  # of a row; the sample says too little about a longer one
 # Costs, where selecting directly costs 1 for each value held.
 _MAXIMUM_COST, _READ_COST = 1.4, 0.25
 
@@ -86,6 +88,11 @@ def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
     if not group or held(cols) <= min(max(cost(group), _LEAST_PER_WARP), MAX_HELD):
         return plan("short", held(cols))
     maxima, gathered = sizes(group)
+    if k > _MOST_BY_GROUPS and cols <= _MOST_FILTERED:
+        size = 2 * power_of_two(k)
+        if rows < multiprocessors:
+            return Plan("filtered", _MAX_WARPS, 1, 16384, sample=4096, size=4096, stretch=131072)
+        return Plan("filtered", size // 512, 1, 2 * size, _MAX_REGISTERS, size, size, 32768, ahead=8192)
     if maxima > MAX_HELD or (rows < multiprocessors and cols > _LONG_ROW):
         return plan("split", gathered, group)
     return plan("grouped", max(maxima, gathered), group)

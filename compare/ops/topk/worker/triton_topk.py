@@ -13,7 +13,7 @@ Tensor = torch.Tensor
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MAX_NARROW_COLS = 1 << 30  # places in such a row, and a block past its end, fit in an int32
-_SORTED_PER_WARP = 256
+_SORTED_BY_ONE_WARP = 256  # exchanges between warps are dear, so more values get only a second
 
 
 def topk(
@@ -54,7 +54,7 @@ def chosen_plan(x: Tensor, k: int) -> Plan:
 def sort(values: Tensor, indices: Tensor, largest: bool, warps: int = 0) -> None:
     (rows, k), chained = values.shape, device_traits(values.device).chains
     size = power_of_two(k)
-    warps = warps or max(size // _SORTED_PER_WARP, 1)
+    warps = warps or (1 if size <= _SORTED_BY_ONE_WARP else 2)
     triton_sort.triton_topk_sort[(rows,)](
         values, indices, k, largest, size.bit_length() - 1, min(32 * warps, size), chained,
         num_warps=warps, **chaining.options(chained),
