@@ -58,7 +58,7 @@ def small_plan(method, k, group, cols):
         return Plan(
             method, 2, block=256, sample=32 if cols < 128 else 64, size=held(2 * k), stretch=512, ahead=512
         )
-    return Plan(method, 2, group, 1024, ahead=1024)
+    return Plan(method, 2, group, 1024)
 
 
 def run_plan(x, k, plan, largest=True):
@@ -168,6 +168,9 @@ def test_every_plan_fits_in_registers():
         ("any bits", 600, 131072, 2048, torch.float32),
         ("specials", 600, 50257, 50, torch.bfloat16),
         ("masked", 3072, 8192, 1000, torch.float16),
+        ("ascending", 200, 4000, 200, torch.float32),
+        ("a few NaN", 200, 40_000, 256, torch.float32),
+        ("equal", 3, 140_000, 1500, torch.float32),
         ("ties", 1, 5_000_001, 300, torch.float32),
     ],
 )

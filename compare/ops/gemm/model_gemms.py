@@ -24,6 +24,9 @@ class Product:
     problem: GemmProblem  # without a precision, unless it is one of integers
     left: str  # the name of its left operand
     has_weights: bool  # its right operand is a constant
+    spells_gelu: bool = (
+        False  # it is followed by the tanh form in arithmetic, which only the `torch` back end joins
+    )
 
 
 def model_shapes(query: ModelQuery) -> list[Shape]:
@@ -79,7 +82,9 @@ def find_products(graph: Graph, table: Sequence[SourceNode]) -> list[Product]:
             b, m, n, k = [1, *map(int, row.gemm.split("x"))][-4:]
             precision = "int8" if node.op in _INTEGER_PRODUCTS else ""
             problem = GemmProblem(b, m, n, k, precision, epilogue=_epilogue(node, users, varying))
-            products.append(Product(problem, node.inputs[0], node.inputs[1] not in varying))
+            products.append(
+                Product(problem, node.inputs[0], node.inputs[1] not in varying, _spells_gelu(node, users))
+            )
     return products
 
 
@@ -88,7 +93,7 @@ def as_torch_runs(products: Sequence[Product]) -> Iterator[GemmProblem]:
     siblings: dict[str, list[GemmProblem]] = {}
     for product in products:
         if product.has_weights and product.problem.b == 1:
-            if product.problem.epilogue in ("none", "bias"):
+            if product.problem.epilogue in ("none", "bias") and not product.spells_gelu:
                 siblings.setdefault(product.left, []).append(product.problem)
             else:
                 yield replace(product.problem, epilogue="gelu-tanh")
@@ -110,6 +115,15 @@ def _epilogue(node: Node, users: Mapping[str, list[Node]], varying: set[str]) ->
         if user.op in _GELU_OPS:
             return _GELU_OPS[user.op]
     return "bias" if has_bias else "none"
+
+
+def _spells_gelu(node: Node, users: Mapping[str, list[Node]]) -> bool:
+    """By the path through its cube, as GPT-2 has it."""
+    reached = [node]
+    for op in ("Reshape", "Pow", "Mul", "Add", "Mul", "Tanh"):
+        following = [user for each in reached for user in users.get(each.outputs[0], []) if user.op == op]
+        reached = following + reached * (op == "Reshape")
+    return bool(reached)
 
 
 def _rewritten(products: Sequence[Product], source: str) -> list[Shape]:

@@ -40,13 +40,13 @@ class Form:
 
 
 @triton.jit
-def _dot(rows: tl.tensor, weights: tl.tensor, total: tl.tensor, SWAP: tl.constexpr) -> tl.tensor:
-    if SWAP:
+def _dot(rows: tl.tensor, weights: tl.tensor, total: tl.tensor, F: tl.constexpr) -> tl.tensor:
+    if F.swap:
         left, right = weights, rows.T
     else:
         left, right = rows, weights.T
-    if rows.dtype.is_fp8():
-        # Hopper sums fp8 products in fewer bits than fp32, so they are moved to fp32 as they go.
+    if rows.dtype.is_fp8() and not F.block_scaled:
+        # Hopper sums fp8 products in fewer bits than fp32, so they are moved to fp32 as they go, as scaled blocks are.
         total = tl.dot(left, right, total, max_num_imprecise_acc=rows.shape[1])
     elif rows.dtype.is_fp32():
         total = tl.dot(left, right, total, input_precision="ieee")
@@ -64,6 +64,19 @@ def _load_inputs(
     if F.inputs % F.step:
         valid = valid & (across < F.inputs)
     return tl.load(starts[:, None] + across, mask=valid, other=0.0)
+
+
+@triton.jit
+def _column_scales(scales: tl.tensor, output: tl.tensor, tile: tl.tensor, F: tl.constexpr) -> tl.tensor:
+    """Where the gate's columns share one, and the others too, the compiler then multiplies by each only once."""
+    width: tl.constexpr = F.columns // 2 if F.gated else F.columns
+    if F.scale_n % width == 0 and F.outputs % F.scale_n == 0:
+        own = scales + tile * width // F.scale_n
+        second = own + (F.outputs // F.scale_n if F.gated else 0)
+        values = tl.where(tl.arange(0, F.columns) & width == 0, tl.load(own), tl.load(second))
+    else:
+        values = tl.load(scales + output // F.scale_n)
+    return tl.expand_dims(values, 1 if F.swap else 0)
 
 
 @triton.jit
@@ -90,7 +103,7 @@ def _product(
     output += lane // width * F.outputs
     starts, wide_expert = source + row.to(tl.int64) * F.inputs, expert.to(tl.int64)
     if scales is not None:
-        scales += wide_expert * (groups * scale_rows) + output // F.scale_n
+        scales += wide_expert * (groups * scale_rows)
 
     planes: tl.constexpr = F.planes
     run: tl.constexpr = F.step // F.planes
@@ -111,20 +124,20 @@ def _product(
             values = words
             if F.planes > 1:
                 values = unpack_plane(words, plane, words.dtype.primitive_bitwidth // F.planes, TYPE, F.ptx)
-            partial = _dot(_load_inputs(starts, valid[:, None], k, run, F), values, partial, F.swap)
+            partial = _dot(_load_inputs(starts, valid[:, None], k, run, F), values, partial, F)
             if not F.scale_k:
                 total = partial
             elif plane == F.planes - 1 or (plane + 1) * run % F.scale_k == 0:
                 group = tl.minimum(k // F.scale_k, groups - 1)
-                factor = tl.expand_dims(tl.load(scales + group * scale_rows), 1 - row_axis)
+                factor = _column_scales(scales + group * scale_rows, output, tile, F)
                 if F.block_scaled:
-                    factor *= tl.expand_dims(tl.load(source_scales + row * groups + group), row_axis)
+                    factor = factor * tl.expand_dims(tl.load(source_scales + row * groups + group), row_axis)
                 total += partial.to(tl.float32) * factor
                 partial = tl.zeros(shape, SUM)
 
     result = total.to(tl.float32)
     if scales is not None and not F.scale_k:
-        result *= tl.expand_dims(tl.load(scales), 1 - row_axis)
+        result *= _column_scales(scales, output, tile, F)
     if source_scales is not None and not F.block_scaled:
         result *= tl.expand_dims(tl.load(source_scales + row) * (1 / 16 if F.planes > 1 else 1.0), row_axis)
     return result.T if F.swap else result

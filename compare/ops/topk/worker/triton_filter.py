@@ -14,14 +14,13 @@ from compare.ops.topk.worker.triton_selection import (
     count_bits,
     keep_best,
     load_keys,
-    read_ahead,
     store_result,
     store_slots,
     threshold,
     to_float,
     widened,
 )
-from compare.triton_kernels.chaining import follow
+from compare.triton_kernels.chaining import follow, prefetch
 
 _RUN = tl.constexpr(16)  # neighbours that are sampled together, as memory gives no fewer at a time
 
@@ -50,6 +49,13 @@ def _sampled_threshold(
         )
         low = threshold(keys, rank, rank + rank // 8, tl.min(keys), tl.full((), SAMPLE, tl.int32))[0]
     return low
+
+
+@triton.jit
+def _read_ahead(row: tl.tensor, start: tl.tensor, cols: tl.tensor, COUNT: tl.constexpr) -> None:
+    """More bytes are then on their way than the threads have registers for."""
+    if COUNT > 0 and start + COUNT <= cols:
+        prefetch(row + start, COUNT)
 
 
 @triton.jit
@@ -106,7 +112,7 @@ def triton_topk_filtered(
     number = tl.program_id(0).to(tl.int64)
     row, listed = x + number * stride, scratch + number * (SIZE + K + STRETCH // 32)
     slots, flags = listed + SIZE, listed + SIZE + K
-    read_ahead(row, 0, cols, AHEAD)
+    _read_ahead(row, 0, cols, AHEAD)
     ranks, held = tl.arange(0, K), tl.arange(0, SIZE)
     cursor, count, least = 0, 0, 0
     # What the compiler would hoist out of these loops takes more registers than the work itself.
@@ -117,7 +123,7 @@ def triton_topk_filtered(
             start, done = cursor // BLOCK * BLOCK, 0
             while (done < STRETCH) & (start + done < cols):
                 first = tl.multiple_of(start + done, BLOCK)
-                read_ahead(row, first + AHEAD, cols, min(AHEAD, BLOCK))
+                _read_ahead(row, first + AHEAD, cols, min(AHEAD, BLOCK))
                 _store_flags(row, flags + done // 32, first, cols, least, LARGEST, BLOCK)
                 done += BLOCK
             tl.debug_barrier()

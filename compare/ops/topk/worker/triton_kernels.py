@@ -11,7 +11,6 @@ from compare.ops.topk.worker.triton_selection import (
     TOP_KEY,
     keep_best,
     load_keys,
-    read_ahead,
     store_result,
     store_slots,
     to_float,
@@ -92,17 +91,14 @@ def triton_topk_short(
 def triton_topk_grouped(
     x: tl.tensor, values: tl.tensor, indices: tl.tensor, maxima: tl.tensor, slots: tl.tensor,
     stride: tl.tensor, cols: tl.tensor, groups: tl.tensor, k: tl.tensor, LARGEST: tl.constexpr,
-    GROUP: tl.constexpr, SIZE: tl.constexpr, K: tl.constexpr, BLOCK: tl.constexpr, AHEAD: tl.constexpr,
-    CHAINED: tl.constexpr,
+    GROUP: tl.constexpr, SIZE: tl.constexpr, K: tl.constexpr, BLOCK: tl.constexpr, CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
     """One program for each row does all three steps, so that some rows are read while others are selected."""
     follow(CHAINED)
     number = tl.program_id(0).to(tl.int64)
     row, maxima, chosen = x + number * stride, maxima + number * groups, slots + number * 2 * k
     start = 0
-    read_ahead(row, start, cols, AHEAD)
     while start < cols:
-        read_ahead(row, start + AHEAD, cols, min(AHEAD, BLOCK))
         _store_maxima(row, maxima, tl.multiple_of(start, BLOCK), cols, LARGEST, GROUP, BLOCK)
         start += BLOCK
     tl.debug_barrier()

@@ -5,6 +5,7 @@ The constants were measured on Hopper. There is no tuning at run time, as the be
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 Method = Literal["short", "grouped", "split", "filtered"]
@@ -22,8 +23,8 @@ _RESIDENT_WARPS = 16  # on one multiprocessor
 _LONG_ROW = 32768  # beyond it, one program takes longer to read a row than two more launches do
 _SPLIT_BLOCK = 4096
 _MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter fewer warps fit
-_MOST_BY_GROUPS = 512  # of k; beyond it the chosen groups hold too much of the row
-_MOST_FILTERED = 1 << 18  # of a row; the sample says too little about a longer one
+_SHORT_REGISTERS = 96  # a fifth program of four warps then fits
+_LEAST_FILTERED, _MOST_FILTERED = 8192, 1 << 18  # of a row; the sample says too little about a longer one
 # Costs, where selecting directly costs 1 for each value held.
 _MAXIMUM_COST, _READ_COST = 1.4, 0.25
 
@@ -37,7 +38,7 @@ class Plan:
     group: int = 1
     block: int = 0  # values that a program reads at a time, to find their groups' maxima
     registers: int = 0  # a limit for each thread
-    sample: int = 0  # this and the next two are of `filtered`
+    sample: int = 0  # this and the rest are of `filtered`
     size: int = 0  # candidates that it holds
     stretch: int = 0  # values that it flags before it lists them
     ahead: int = 0  # values that the cache is asked for before they are read
@@ -62,6 +63,35 @@ def sample_rank(cols: int, k: int, sample: int) -> int:
 
 
 def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
+    return _filtered(rows < multiprocessors, cols, power_of_two(k)) or _direct(rows, cols, k, multiprocessors)
+
+
+def _filtered(has_few_rows: bool, cols: int, k: int) -> Plan | None:
+    """Where it wins, because the chosen groups would hold too much of the row."""
+    filtered = partial(Plan, "filtered")
+    if k == 256 and 2048 < cols <= 4096 and not has_few_rows:
+        return filtered(2, block=4096, sample=512, size=512, stretch=4096)
+    if k < (1024 if has_few_rows else 256) or not _LEAST_FILTERED < cols <= _MOST_FILTERED:
+        return None
+    if has_few_rows:
+        return filtered(_MAX_WARPS, block=16384, sample=4096, size=4096, stretch=131072)
+    if k == 256:
+        return filtered(
+            4, block=4096, registers=80, sample=1024 if cols <= 65536 else 2048, size=1024, stretch=16384
+        )
+    size = max(2 * k, 2048)
+    return filtered(
+        size // 512,
+        block=2 * size,
+        registers=_MAX_REGISTERS,
+        sample=size,
+        size=size,
+        stretch=8 * size,
+        ahead=8192,
+    )
+
+
+def _direct(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
     def sizes(group: int) -> tuple[int, int]:
         """What the selections among the maxima, and among the chosen groups' values, hold."""
         return held(-(-cols // group)), power_of_two(k) * group
@@ -81,18 +111,14 @@ def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
     def plan(method: Method, size: int, group: int = 1) -> Plan:
         count = warps(size, cols if method == "grouped" else 0)
         block = _SPLIT_BLOCK if method == "split" else min(count * _MOST_PER_WARP, power_of_two(cols))
-        return Plan(method, count, group, block, _MAX_REGISTERS * (size == count * _MOST_PER_WARP))
+        registers = _SHORT_REGISTERS if (method, count) == ("short", 4) else _MAX_REGISTERS
+        return Plan(method, count, group, block, registers * (size == count * _MOST_PER_WARP))
 
     usable = [group for group in _GROUPS if _WORD <= sizes(group)[1] <= MAX_HELD and k * group < cols]
     group = min(usable, key=cost, default=0)
     if not group or held(cols) <= min(max(cost(group), _LEAST_PER_WARP), MAX_HELD):
         return plan("short", held(cols))
     maxima, gathered = sizes(group)
-    if k > _MOST_BY_GROUPS and cols <= _MOST_FILTERED:
-        size = 2 * power_of_two(k)
-        if rows < multiprocessors:
-            return Plan("filtered", _MAX_WARPS, 1, 16384, sample=4096, size=4096, stretch=131072)
-        return Plan("filtered", size // 512, 1, 2 * size, _MAX_REGISTERS, size, size, 32768, ahead=8192)
     if maxima > MAX_HELD or (rows < multiprocessors and cols > _LONG_ROW):
         return plan("split", gathered, group)
     return plan("grouped", max(maxima, gathered), group)

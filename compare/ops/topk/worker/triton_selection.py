@@ -7,8 +7,6 @@ much a value is wanted.
 import triton
 import triton.language as tl
 
-from compare.triton_kernels.chaining import prefetch
-
 _NAN_KEY = tl.constexpr(0x7F800001)  # just above infinity, where torch puts every NaN
 NO_KEY = tl.constexpr(-(2**31))  # below the key of any value
 TOP_KEY = tl.constexpr(2**31 - 1)
@@ -123,10 +121,3 @@ def store_result(
     ranks = tl.arange(0, places.shape[0])
     tl.store(indices + ranks, places, ranks < k)
     tl.store(values + ranks, tl.load(row + places, ranks < k), ranks < k)
-
-
-@triton.jit
-def read_ahead(row: tl.tensor, start: tl.tensor, cols: tl.tensor, COUNT: tl.constexpr) -> None:
-    """More bytes are then on their way than the threads have registers for."""
-    if COUNT > 0 and start + COUNT <= cols:
-        prefetch(row + start, COUNT)

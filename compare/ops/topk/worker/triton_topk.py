@@ -13,7 +13,8 @@ Tensor = torch.Tensor
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MAX_NARROW_COLS = 1 << 30  # places in such a row, and a block past its end, fit in an int32
-_SORTED_BY_ONE_WARP = 256  # exchanges between warps are dear, so more values get only a second
+_SORTED_PER_WARP = 512
+_SORTED_BY_ONE_WARP = 256  # a lone warp gathers by shuffles, whose count grows with the square
 
 
 def topk(
@@ -51,14 +52,15 @@ def chosen_plan(x: Tensor, k: int) -> Plan:
     return plan_for(x.shape[0], x.shape[1], k, device_traits(x.device).multiprocessors)
 
 
-def sort(values: Tensor, indices: Tensor, largest: bool, warps: int = 0) -> None:
+def sort(values: Tensor, indices: Tensor, largest: bool) -> None:
     (rows, k), chained = values.shape, device_traits(values.device).chains
     size = power_of_two(k)
-    warps = warps or (1 if size <= _SORTED_BY_ONE_WARP else 2)
-    triton_sort.triton_topk_sort[(rows,)](
-        values, indices, k, largest, size.bit_length() - 1, min(32 * warps, size), chained,
-        num_warps=warps, **chaining.options(chained),
-    )  # fmt: skip
+    warps = 1 if size <= _SORTED_BY_ONE_WARP else max(size // _SORTED_PER_WARP, 2)
+    for step in range(2):
+        triton_sort.triton_topk_sort[(rows,)](
+            values, indices, k, step, largest, size.bit_length() - 1, min(32 * warps, size), chained,
+            num_warps=warps, **chaining.options(chained),
+        )  # fmt: skip
 
 
 def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan) -> None:
@@ -68,9 +70,9 @@ def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan
     shared = {**common, "K": size, "num_warps": plan.warps}
     if plan.registers and torch.version.cuda:
         shared["maxnreg"] = plan.registers
-    is_aligned = x.data_ptr() % 16 == stride * x.element_size() % 16 == 0
-    ahead = plan.ahead if is_aligned and device_traits(x.device).chains else 0
     if plan.method == "filtered":
+        is_aligned = x.data_ptr() % 16 == stride * x.element_size() % 16 == 0
+        ahead = plan.ahead if is_aligned and chained else 0
         scratch = x.new_empty((rows, plan.size + size + plan.stretch // 32), dtype=torch.int32)
         triton_filter.triton_topk_filtered[(rows,)](
             x, values, indices, scratch, stride, cols, k, sample_rank(cols, k, plan.sample),
@@ -88,7 +90,7 @@ def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan
     if plan.method == "grouped":
         kernels.triton_topk_grouped[(rows,)](
             x, values, indices, maxima, slots, stride, cols, groups, k,
-            GROUP=plan.group, SIZE=held(groups), BLOCK=plan.block, AHEAD=ahead, **shared,
+            GROUP=plan.group, SIZE=held(groups), BLOCK=plan.block, **shared,
         )  # fmt: skip
         return
     index = triton.language.int32 if cols <= _MAX_NARROW_COLS else triton.language.int64
