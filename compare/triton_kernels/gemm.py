@@ -42,11 +42,11 @@ class GemmCall:
 
     @property
     def can_use_descriptors(self) -> bool:
-        matrices = (self.a, self.b, self.out)
         return (
             device_traits(self.a.device).has_copy_engine
             and self.sizes[0] == 1
-            and all(map(_is_aligned, matrices))
+            and all(map(_is_aligned, (self.a, self.b)))
+            and _can_store(self.out)
         )
 
     @property
@@ -122,7 +122,7 @@ class GemmCall:
         if tiles.teams:
             from compare.triton_kernels import gemm_teams_launch
 
-            return gemm_teams_launch.bind(self, tiles, pointer_stores=not _is_aligned(out))
+            return gemm_teams_launch.bind(self, tiles, pointer_stores=not _can_store(out))
         batch, m, n, k = self.sizes
         device = device_traits(a.device)
         block_k = tiles.k_bytes // a.element_size()
@@ -163,7 +163,8 @@ def gemm(
     `tiles` names the tiles to use in place of tuning.
     """
     call = _checked(GemmCall(a, b, out, bias, activation, a_scale, b_scale))
-    call.launch(call.tiles_named(tiles))
+    if out.numel():
+        call.launch(call.tiles_named(tiles))
     return out
 
 
@@ -211,6 +212,11 @@ def _is_aligned(matrix: torch.Tensor) -> bool:
     outer, inner = matrix.stride()[-2:][:: -1 if _is_column_major(matrix) else 1]
     row_bytes = outer * matrix.element_size()
     return inner == 1 and row_bytes > 0 and row_bytes % _ALIGNMENT == matrix.data_ptr() % _ALIGNMENT == 0
+
+
+def _can_store(out: torch.Tensor) -> bool:
+    """Through the copy engine. A single column may have any stride."""
+    return _is_aligned(out) and not _is_column_major(out)
 
 
 def _descriptor(matrix: torch.Tensor, rows: int, columns: int) -> TensorDescriptor:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ from compare.errors import InputError
 from compare.measure.spec import parse_spec
 from compare.model.problem import ModelOptions
 from compare.ops.from_model import ModelQuery
-from compare.ops.gemm.model_gemms import model_shapes
+from compare.ops.gemm.model_gemms import as_torch_runs, find_products, model_shapes
 from compare.ops.gemm.workload import GemmWorkload
 from compare.ops.shape_files import named_sets
 
@@ -125,6 +126,15 @@ def test_an_onnx_file_gives_its_products_with_epilogues_and_counts(tmp_path):
     found = cases(model_shapes(ModelQuery(str(tmp_path / "m.onnx"), [3], ModelOptions(), 600, print)))
     counts = {case.name: case.columns["count"] for case in found}
     assert counts == {"gemm b=1 m=15 n=16 k=16 fp32": 2, "gemm b=1 m=15 n=64 k=16 fp32 gelu": 1}
+
+
+def test_a_gelu_in_arithmetic_is_an_epilogue_only_as_the_torch_back_end_runs_it():
+    ops = ["Gemm", "Reshape", "Pow", "Mul", "Add", "Mul", "Tanh"]
+    nodes = [Mock(op=op, inputs=[f"v{i}", "constant", ""], outputs=[f"v{i + 1}"]) for i, op in enumerate(ops)]
+    for count, epilogue in ((7, "gelu-tanh"), (6, "none")):
+        table = [Mock(gemm="4x8x2")] * count
+        (product,) = find_products(Mock(inputs=["v0"], nodes=nodes[:count]), table)
+        assert (product.problem.epilogue, next(as_torch_runs([product])).epilogue) == ("none", epilogue)
 
 
 def test_beside_triton_a_model_is_also_listed_as_the_torch_back_end_runs_it():

@@ -121,6 +121,13 @@ def test_fp32_keeps_its_full_precision():
     assert_close(out, functional.gelu(a.double() @ b.double()))
 
 
+def test_a_single_column_may_have_any_stride_and_an_output_no_rows():
+    a, b = matrix(64, 32, dtype=torch.float16), matrix(32, 1, dtype=torch.float16, column_major=True)
+    b = b.as_strided((32, 1), (1, 32))
+    assert_close(gemm(a, b, poisoned(1, 64, dtype=torch.float16).T), a.double() @ b.double())
+    assert gemm(a[:0], b, poisoned(0, 1, dtype=torch.float16)).shape == (0, 1)
+
+
 def test_mismatched_shapes_are_refused():
     a = matrix(8, 16, dtype=torch.float16)
     with pytest.raises(ValueError, match="cannot multiply"):

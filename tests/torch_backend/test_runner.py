@@ -11,13 +11,12 @@ from closeness import relative_error
 from torch import nn
 from torch.nn import functional
 
-from compare.backends.torch.backend import TorchBackend
+from compare.backends.torch.backend import TorchBackend, read_winners
 from compare.backends.torch.worker.runner import TorchRunner
 from compare.errors import Unsupported
 from compare.measure.spec import parse_spec
 from compare.model.problem import ModelOptions, ModelProblem
 from compare.model.program_model import ProgramModel
-from compare.ops.gemm.winners import linear_winners
 from compare.ops.tuned import backend as tuned_backend
 
 DEFAULTS = dict.fromkeys(("device", "max_k", "rule", "winners", "gelu", "blas", "threads")) | {
@@ -181,7 +180,7 @@ def test_a_tuned_file_gives_each_layer_its_winner(build, programs, tmp_path, mon
         "H;1;24;32;64;fp16;nn;bias;torch;default;2\n"
         "other;1;24;32;32;fp16;best;bias;torch;default;2\n"
     )
-    winners, _ = linear_winners(str(tmp_path / "gemms.csv"), parse_spec("torch", (), {}), None)
+    winners, _ = read_winners(str(tmp_path / "gemms.csv"), parse_spec("torch", (), {}), None)
     runner = build(Encoder, "triton", "fp16", fuse=True, winners=winners)
     ours = [node for node in runner._module.graph.nodes if "triton_linear" in str(node.target)]
     assert [node.args[5] for node in ours] == [tiles, None, None, None]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from compare.backends.torch import shipping
-from compare.backends.torch.worker.config import TorchConfig
+from compare.backends.torch.worker.config import TorchConfig, Winners
 from compare.cache import file_hash
 from compare.devices.machine import Machine
 from compare.errors import InputError, Unsupported
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 else:
     runner = WorkerModule("compare.backends.torch.worker.runner")
 
-_READER_OF_WINNERS = "compare.ops.gemm.winners:linear_winners"  # ops plug in by name
+_READER_OF_ROWS = "compare.ops.gemm.winners:linear_rows"  # ops plug in by name
 _PRESETS_OF_KEY = {
     "fuse": ("vendor", "triton"),
     "gelu": ("vendor", "triton"),
@@ -114,7 +114,7 @@ class TorchBackend(Backend[ModelProblem]):
         if spec.preset == "triton":
             require(["triton"], f"-b {spec.text}", spec)
         if "tuned" in options:
-            resolve(_READER_OF_WINNERS)(options["tuned"], spec, machine)
+            read_winners(options["tuned"], spec, machine)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return spec.options.get("device") != "cpu" and torch_may_use_gpu(spec, machine)
@@ -133,7 +133,7 @@ class TorchBackend(Backend[ModelProblem]):
             )
         winners = None
         if tuned := options.get("tuned"):
-            winners, warning = resolve(_READER_OF_WINNERS)(tuned, spec, context.machine)
+            winners, warning = read_winners(tuned, spec, context.machine)
             if warning:
                 context.say(warning)
         config: TorchConfig = {
@@ -165,6 +165,13 @@ class TorchBackend(Backend[ModelProblem]):
         if tuned:
             job.facts["tuned_hash"] = file_hash(Path(tuned))[:20]
         return job
+
+
+def read_winners(path: str, spec: Spec, machine: Machine) -> tuple[Winners, str]:
+    """And a warning. A model cannot call other back ends, so their rows are left out."""
+    rows, warning = resolve(_READER_OF_ROWS)(path, spec, machine)
+    usable = [row for row in rows if row[1] == "triton" or row[1:] == ("torch", "default")]
+    return {key: solution if backend == "triton" else None for key, backend, solution in usable}, warning
 
 
 def _needs_gpu(spec: Spec) -> bool:

@@ -6,7 +6,15 @@ Tracing keeps masks that an eager model would have dropped, and a boolean one is
 import torch
 from torch import fx
 
-from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_in_fp32, shape_of, sources_of
+from compare.backends.torch.worker.graph import (
+    Graph,
+    Origin,
+    arguments_of,
+    is_in_fp32,
+    is_pinned,
+    shape_of,
+    sources_of,
+)
 
 aten = torch.ops.aten
 
@@ -24,7 +32,7 @@ def simplify_masks(graph: Graph) -> None:
             given |= {"attn_mask": None, "is_causal": True}
         elif mask.meta.get("dtype") == torch.bool:
             dtype = torch.float32 if is_in_fp32(node) else graph.dtype
-            if (mask, dtype) not in converted:
+            if (mask, dtype) not in converted or is_pinned(mask):
                 with graph.fx.inserting_before(node):
                     converted[mask, dtype] = graph.call(
                         additive_mask, mask, dtype, origin=Origin(sources_of([node]))
@@ -44,14 +52,14 @@ def use_our_kernel(graph: Graph) -> None:
         operands, mask = [given[name] for name in ("query", "key", "value")], given["attn_mask"]
         q, k, v = (shape_of(each) or () for each in operands)
         scale = given["scale"] if given["scale"] is not None or not q else q[-1] ** -0.5
-        is_plain = not (given["is_causal"] or given["dropout_p"] or is_in_fp32(node))
+        is_plain = not (given["is_causal"] or given["dropout_p"] or is_in_fp32(node) or is_pinned(node))
         is_short = node.meta.get("dtype") in (torch.float32, graph.dtype)
         if not (is_plain and is_short and attention.takes(q, k, v) and scale > 0):
             continue
         origin, masked = Origin(sources_of([node]), "attention"), None
         with graph.fx.inserting_before(node):
             if mask is not None:
-                if (mask, k[2]) not in spans:
+                if (mask, k[2]) not in spans or is_pinned(mask):
                     spans[mask, k[2]] = graph.call(attention.mask_spans, mask, k[2], origin=origin)
                 masked = spans[mask, k[2]]
             graph.replace(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from compare.backends.torch.worker.graph import Graph, Origin, is_in_fp32, sources_of
+from compare.backends.torch.worker.graph import Graph, Origin, is_in_fp32, is_pinned, sources_of
 
 aten = torch.ops.aten
 _MUL, _ADD, _X = aten.mul.Tensor, aten.add.Tensor, "x"
@@ -20,9 +20,13 @@ def join_gelus(graph: Graph) -> None:
         inputs: set[fx.Node] = set()
         if not _matches(last, _GELU, parts, inputs) or len(inputs) > 1:
             continue
-        if any(len(part.users) > 1 for part in parts[1:]):
-            continue
         (x,) = inputs
+        if (
+            any(len(part.users) > 1 for part in parts[1:])
+            or is_pinned(x)
+            or x.meta.get("dtype") != last.meta.get("dtype")
+        ):
+            continue
         origin, reshape = Origin(sources_of(parts[::-1])), None
         if x.target == aten.reshape.default and set(x.users) <= set(parts):
             reshape, x = x, x.all_input_nodes[0]

@@ -64,6 +64,7 @@ class Graph:
         return node
 
     def replace(self, old: fx.Node, new: fx.Node) -> None:
+        new.meta["pinned"] = is_pinned(old) or is_pinned(new)
         old.replace_all_uses_with(new)
         self.fx.erase_node(old)
 
@@ -93,6 +94,11 @@ def origin_of(node: fx.Node) -> Origin:
 def is_in_fp32(node: fx.Node) -> bool:
     """Whether it was kept so, in a graph of a shorter type."""
     return node.meta.get("kept", False)
+
+
+def is_pinned(node: object) -> bool:
+    """A rewrite must keep its strides, and read it exactly where the program does."""
+    return isinstance(node, fx.Node) and node.meta.get("pinned", False)
 
 
 def sources_of(nodes: Iterable[fx.Node]) -> list[str]:

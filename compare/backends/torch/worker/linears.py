@@ -11,7 +11,15 @@ from torch import fx
 
 from compare.backends.torch.worker import steps
 from compare.backends.torch.worker.config import Winners, layer_key
-from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_in_fp32, shape_of, sources_of
+from compare.backends.torch.worker.graph import (
+    Graph,
+    Origin,
+    arguments_of,
+    is_in_fp32,
+    is_pinned,
+    shape_of,
+    sources_of,
+)
 
 aten = torch.ops.aten
 _INT8_MULTIPLE = 8  # cuBLAS needs it of n and k; other layers stay in floating point on every preset
@@ -58,7 +66,8 @@ def rewrite_linears(graph: Graph, policy: Policy) -> Outcome:
     layers = [layer for node in graph.fx.nodes if not is_in_fp32(node) and (layer := _as_layer(graph, node))]
     groups: dict[tuple[fx.Node, bool], list[_Layer]] = {}
     for layer in layers:
-        joins = policy.merge and _activation_after(layer.nodes[0]) is None
+        is_free = not (is_pinned(layer.x) or is_pinned(layer.nodes[0]))
+        joins = policy.merge and is_free and _activation_after(layer.nodes[0]) is None
         is_lowered = policy.kept.isdisjoint(sources_of(layer.nodes))
         groups.setdefault((layer.x if joins else layer.nodes[0], is_lowered), []).append(layer)
     for group in groups.values():
@@ -162,7 +171,7 @@ class _Rewriter:
         return graph.call(row_kernels.dequantize, product, *factors, *epilogue, origin=scaling)
 
     def _quantize(self, layer: _Layer) -> tuple[fx.Node, fx.Node]:
-        if layer.x not in self._quantized:
+        if layer.x not in self._quantized or is_pinned(layer.x):
             function: Callable[..., object] = steps.quantize
             if self._policy.triton_fusion:
                 from compare.triton_kernels import row_kernels

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import fx
 
-from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, shape_of, sources_of
+from compare.backends.torch.worker.graph import Graph, Origin, arguments_of, is_pinned, shape_of, sources_of
 from compare.triton_kernels import row_kernels
 
 aten = torch.ops.aten
@@ -24,7 +24,9 @@ def fuse_layer_norms(graph: Graph) -> None:
         if terms is None or any(order.get(user, -1) < order[norm] for user in add.users):
             add, terms = None, (given["input"], None)
         keep_sum = add is not None and len(add.users) > 1
-        quantizers = [user for user in norm.users if user.target is row_kernels.quantize]
+        quantizers = [
+            user for user in norm.users if user.target is row_kernels.quantize and not is_pinned(norm)
+        ]
         origin = Origin(sources_of(filter(None, [add, norm])), "norm")
         with graph.fx.inserting_before(norm):
             arguments = *terms, given["weight"], given["bias"], given["eps"], keep_sum, bool(quantizers)
@@ -41,7 +43,7 @@ def fuse_layer_norms(graph: Graph) -> None:
 
 def _terms(add: fx.Node, shape: Sequence[int]) -> tuple[fx.Node, fx.Node | None] | None:
     """The full-sized term and the other, which may repeat over leading dimensions."""
-    if add.target != aten.add.Tensor or add.kwargs:
+    if add.target != aten.add.Tensor or add.kwargs or any(map(is_pinned, (add, *add.args))):
         return None
     for full, other in (add.args, add.args[::-1]):
         if not (isinstance(full, fx.Node) and isinstance(other, fx.Node)) or shape_of(full) != shape:

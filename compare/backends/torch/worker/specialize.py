@@ -4,6 +4,7 @@ Sizes become numbers, all that does not depend on the inputs is computed once, a
 """
 
 import math
+import operator
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +18,11 @@ from compare.errors import Unsupported
 
 aten = torch.ops.aten
 _GUARDS = ("_assert", "sym_constrain_range")
+# Rewrites change strides, which `view` may refuse; `reshape` is the same view wherever one exists.
+_FOR_ANY_STRIDES: dict[object, Any] = {
+    aten.view.default: aten.reshape.default,
+    aten.view_as.default: aten.reshape_as.default,
+}
 
 
 def specialize(
@@ -51,6 +57,7 @@ class _Specializer:
         self._known: dict[fx.Node, Any] = {}
         self._nodes: dict[fx.Node, fx.Node] = {}
         self._overwritten = _overwritten_nodes(program.graph)
+        self._pinned = _pinned_nodes(program.graph, self._overwritten)
         self._kept = {node for node in program.graph.nodes if node.name in kept} - _aliased(self._overwritten)
         self._casts: dict[tuple[fx.Node, bool], fx.Node] = {}
 
@@ -111,8 +118,7 @@ class _Specializer:
         else:
             convert = partial(self._convert, in_fp32=node in self._kept)
             args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), convert)
-            # Rewrites change strides, which `view` may refuse; `reshape` is the same view wherever one exists.
-            target: Any = aten.reshape.default if node.target == aten.view.default else node.target
+            target = _FOR_ANY_STRIDES.get(node.target, node.target)
             self._adopt(node, self._graph.fx.create_node("call_function", target, args, kwargs, node.name))
 
     def _is_constant(self, node: fx.Node) -> bool:
@@ -124,7 +130,7 @@ class _Specializer:
 
     def _adopt(self, old: fx.Node, new: fx.Node) -> None:
         self._nodes[old] = new
-        new.meta |= {"origin": Origin([old.name]), "kept": old in self._kept}
+        new.meta |= {"origin": Origin([old.name]), "kept": old in self._kept, "pinned": old in self._pinned}
         value = old.meta.get("val")
         if isinstance(value, torch.Tensor):
             shape = tuple(self._number(size) for size in value.shape)
@@ -184,6 +190,20 @@ def _overwritten_nodes(graph: fx.Graph) -> set[fx.Node]:
             if alias is not None and isinstance(argument, fx.Node) and (alias.is_write or node in found):
                 found.add(argument)
     return found
+
+
+def _pinned_nodes(graph: fx.Graph, overwritten: set[fx.Node]) -> set[fx.Node]:
+    """All that share their memory with a tensor that is changed in place, or read by its strides."""
+    bases: dict[fx.Node, fx.Node] = {}
+    for node in graph.nodes:
+        parameters = getattr(getattr(node.target, "_schema", None), "arguments", None)
+        is_alias = node.target in (operator.getitem, aten.dropout.default) or (
+            parameters and parameters[0].alias_info
+        )
+        bases[node] = bases[node.all_input_nodes[0]] if is_alias and node.all_input_nodes else node
+    strided = graph.find_nodes(op="call_function", target=aten.as_strided.default)
+    pinned = {bases[node] for node in (*overwritten, *strided)}
+    return {node for node, base in bases.items() if base in pinned}
 
 
 def _aliased(overwritten: set[fx.Node]) -> set[fx.Node]:

@@ -41,6 +41,8 @@ def triton_linear(
     from compare.triton_kernels.gemm import gemm  # CPU builds of torch come without Triton
 
     rows = _rows(x)
+    if tiles and (rows.data_ptr() % 16 or not rows.is_contiguous()):  # they were tuned on aligned operands
+        rows = rows.clone(memory_format=torch.contiguous_format)
     out = rows.new_empty((len(rows), len(weight)), dtype=dtype)
     return _unflatten(gemm(rows, weight.T, out, bias, activation, x_scale, weight_scale, tiles), x)
 
