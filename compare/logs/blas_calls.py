@@ -35,6 +35,8 @@ _TUNABLE = re.compile(
     r"\b([A-Za-z]{0,20}Gemm[A-Za-z]{0,20})TunableOp_(\w{1,100})_[NT]{2}\W+([nt]{2})_(\d+)_(\d+)_(\d+)(?:_B_(\d+))?(\w*)",
     re.IGNORECASE,
 )
+_TUNABLE_ROW = re.compile(r"\W{0,3}[A-Za-z]{0,20}Gemm[A-Za-z]{0,20}TunableOp_", re.IGNORECASE)
+_TUNABLE_SIZES = re.compile(r"([^,;\t ]{1,200})[,;\t]\"?[nt]{2}_\d+_\d+_\d")
 _TYPED_FUNCTION = re.compile(r"([hsdcz])gemm")
 _DEFAULT_TYPES = {"rocblas": "f32_r", "hipblaslt": "f16_r"}  # of the bench programs
 
@@ -93,7 +95,10 @@ def _from_trace(line: str) -> _Found | None:
 
 def _from_tunable_op(line: str) -> _Found | None:
     if "unable" not in line.lower() or not (row := _TUNABLE.search(line)):
-        return None
+        # A damaged row is passed on with what it lacks, to be reported.
+        if named := _TUNABLE_SIZES.match(line):
+            return "torch", Call(named[1], "", ("",) * 4, ""), None
+        return ("torch", Call("gemm", "", ("",) * 4, ""), None) if _TUNABLE_ROW.match(line) else None
     operation, types, transposes, m, n, k, batch, rest = row.groups()
     bias = "bias" in operation.lower() or ("_bias_" in rest and "_bias_None" not in rest)
     first_type = re.split(r"_(?=[A-Z])", types)[0]

@@ -175,6 +175,17 @@ def test_tunable_op_rows_with_a_bias_and_scales(tmp_path):
     assert names_in(tmp_path, text) == ["b=1 m=4 n=6 k=2 fp32 nt bias", "b=1 m=4 n=6 k=2 fp8 nt"]
 
 
+@pytest.mark.parametrize("damaged", ["GemmTunableOp_float_TN,tn_6_x_2", "GemmTunableOp_flo"])
+def test_a_damaged_tunable_op_row_is_named(tmp_path, damaged):
+    with pytest.raises(InputError, match="line 2: a call needs m, n and k"):
+        names_in(tmp_path, f"GemmTunableOp_float_TN,tn_6_4_2_ld_2_2_6\n{damaged}\n")
+
+
+def test_a_tunable_op_row_with_a_damaged_name_is_skipped_with_a_note(tmp_path, capsys):
+    assert len(names_in(tmp_path, "GemmTunableOp_float_TN,tn_6_4_2\nGemmTun#bleOp_float_TN,tn_8_4_2\n")) == 1
+    assert "line 2: 'GemmTun#bleOp_float_TN' is no plain GEMM" in capsys.readouterr().err
+
+
 def test_a_bench_table_takes_its_type_from_the_command_above_it_or_says_that_it_has_none(tmp_path, capsys):
     table = "transA,transB,M,N,K,rocblas-Gflops,us\nN,T,6,4,2,1,1\nT,T,6,4,2,1,1\n"
     assert names_in(tmp_path, f"rocblas-bench -f gemm -r h --yaml a.yaml\n{table}") == [

@@ -31,12 +31,12 @@ _MAXIMUM_COST, _READ_COST = 1.4, 0.25
 
 @dataclass(frozen=True)
 class Plan:
-    """`short` selects directly. `grouped` goes by groups, in one launch. `split` shares a row among programs."""
+    """docs/topk.md describes the methods."""
 
     method: Method
     warps: int
     group: int = 1
-    block: int = 0  # values that a program reads at a time, to find their groups' maxima
+    block: int = 0  # values that a program reads at a time
     registers: int = 0  # a limit for each thread
     sample: int = 0  # this and the rest are of `filtered`
     size: int = 0  # candidates that it holds
