@@ -18,7 +18,7 @@ from compare.triton_kernels.launch import Launch
 from compare.triton_kernels.tuner import device_traits
 
 _ALIGNMENT = 16  # bytes, which the copy engine needs of every address and stride
-_TRIED = 6  # tiles on a first call; on the default grid, all the others together gain 1% more
+_TRIED = 6  # tiles on a first call; those ranked lower seldom win
 _TEAM_INPUTS = (torch.float16, torch.bfloat16, torch.int8, torch.float8_e4m3fn)
 _TEAM_OUTPUTS = (torch.float16, torch.bfloat16, torch.float32, torch.int32)
 
