@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -188,6 +189,20 @@ def test_a_tuned_file_gives_each_layer_its_winner(build, programs, tmp_path, mon
     assert relative_error(runner.infer(runner.inputs)[0], programs[Encoder][1][0]) < LIMITS["fp16"]
     with pytest.raises(Unsupported, match="no row for any linear layer"):
         build(Encoder, "triton", "int8", fuse=True, winners=winners)
+
+
+def test_a_tuned_file_is_read_once_for_all_of_a_sides_jobs(tmp_path, monkeypatch):
+    reader = Mock(return_value=({"1x2x3 fp16 none": None}, ""))
+    monkeypatch.setattr("compare.backends.torch.backend.read_winners", reader)
+    monkeypatch.setattr(TorchBackend, "uses_gpu", lambda *_: True)
+    (tmp_path / "gemms.csv").touch()
+    spec = parse_spec(f"torch:triton,tuned={tmp_path}/gemms.csv", TorchBackend.presets, TorchBackend.keys)
+    backend, machine = TorchBackend(), Mock(cores=1)
+    problem = Mock(precision="fp16", model=Mock(stored_precision="fp32"), runner_config=dict)
+    backend.validate(spec, [spec], machine)
+    jobs = [backend.job(spec, problem, Mock(machine=machine)) for _ in range(2)]
+    assert [job.config["winners"] for job in jobs] == [{"1x2x3 fp16 none": None}] * 2
+    assert reader.call_count == 1
 
 
 def test_the_vendor_keeps_separate_pointwise_kernels_and_merges_q_k_and_v(build):

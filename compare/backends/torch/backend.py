@@ -114,7 +114,7 @@ class TorchBackend(Backend[ModelProblem]):
         if spec.preset == "triton":
             require(["triton"], f"-b {spec.text}", spec)
         if "tuned" in options:
-            read_winners(options["tuned"], spec, machine)
+            self._winners, self._warning = read_winners(options["tuned"], spec, machine)
 
     def uses_gpu(self, spec: Spec, machine: Machine) -> bool:
         return spec.options.get("device") != "cpu" and torch_may_use_gpu(spec, machine)
@@ -131,11 +131,8 @@ class TorchBackend(Backend[ModelProblem]):
             raise Unsupported(
                 f"the file is already in {stored}, and only fp32 files are converted to {problem.precision}"
             )
-        winners = None
-        if tuned := options.get("tuned"):
-            winners, warning = read_winners(tuned, spec, context.machine)
-            if warning:
-                context.say(warning)
+        if (tuned := options.get("tuned")) and self._warning:
+            context.say(self._warning)
         config: TorchConfig = {
             **problem.runner_config(),
             "program": str(program.path),
@@ -146,7 +143,7 @@ class TorchBackend(Backend[ModelProblem]):
             "max_k": options.get("max-k"),
             "rule": tree_json(trees[problem.precision]) if rule else None,
             "triton_is_candidate": rule is not None and _triton_is_candidate(rule),
-            "winners": winners,
+            "winners": self._winners if tuned else None,
             "gelu": options.get("gelu"),
             "blas": options.get("blas"),
             "autotune": options.get("mode") == "max-autotune",

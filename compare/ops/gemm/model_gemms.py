@@ -24,9 +24,8 @@ class Product:
     problem: GemmProblem  # without a precision, unless it is one of integers
     left: str  # the name of its left operand
     has_weights: bool  # its right operand is a constant
-    spells_gelu: bool = (
-        False  # it is followed by the tanh form in arithmetic, which only the `torch` back end joins
-    )
+    # It is followed by the tanh form in arithmetic, which only the `torch` back end joins.
+    spells_gelu: bool = False
 
 
 def model_shapes(query: ModelQuery) -> list[Shape]:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -23,18 +23,18 @@ from compare.backends.torch.worker.graph import (
 
 aten = torch.ops.aten
 _INT8_MULTIPLE = 8  # cuBLAS needs it of n and k; other layers stay in floating point on every preset
-_PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 @dataclass(frozen=True)
 class Policy:
     int8: bool
+    float_precision: str  # of the layers that are not in int8
     merge: bool  # layers that share an input, such as Q, K and V, become one GEMM
     epilogues: bool  # activations go into the GEMM
     triton_fusion: bool  # quantization and scaling use our kernels
     exact_gelu: bool
     use_triton: Callable[[int, int, int], bool]  # given m, n and k
-    winners: Winners = field(default_factory=dict)
+    winners: Winners
     kept: frozenset[str] = frozenset()  # nodes of the program that stay out of int8
 
 
@@ -119,7 +119,7 @@ class _Rewriter:
         """The layer as a problem of `compare gemm`, were it to run on our kernel."""
         activation = self._epilogue(layer, True, int8)[1] or ("none" if layer.bias is None else "bias")
         epilogue = "none" if int8 and not self._policy.triton_fusion else activation.replace("_", "-")
-        precision = "int8" if int8 else _PRECISIONS[self._graph.dtype]
+        precision = "int8" if int8 else self._policy.float_precision
         return layer_key(*layer.sizes, precision, "bias" if epilogue == "relu" else epilogue)
 
     def _epilogue(self, layer: _Layer, triton: bool, int8: bool) -> tuple[fx.Node | None, str | None]:

@@ -45,7 +45,9 @@ class TorchRunner(ModelRunner):
         self._preset = config["preset"]
         self._device = self._choose_device()
         self._on_gpu = self._device.type == "cuda"
-        self._dtype = _DTYPES.get(config["precision"], torch.float16 if self._on_gpu else torch.float32)
+        beside_int8 = "fp16" if self._on_gpu else "fp32"
+        self._float_precision = config["precision"] if config["precision"] in _DTYPES else beside_int8
+        self._dtype = _DTYPES[self._float_precision]
         if self._on_gpu:
             self.timer = "graph" if config["graph"] else "events"
         self._configure_libraries()
@@ -158,6 +160,7 @@ class TorchRunner(ModelRunner):
             join_gelus(graph)
         policy = Policy(
             int8=is_int8,
+            float_precision=self._float_precision,
             kept=kept,
             merge=self._preset in ("vendor", "triton"),
             epilogues=config["fuse"],

@@ -145,7 +145,6 @@ class FusedMoe:
         is_nvidia = self._device.type == "cuda" and not torch.version.hip
         # RDNA's compiler gives the routes the layout of a 16 x 16 product.
         least_search = 1 if is_nvidia else 16
-        descriptor = tile.descriptor and has_engine and is_aligned and planes == 1
         return triton_products.Form(
             first=first, outputs=outputs, inputs=inputs, experts=problem.experts, topk=problem.topk, gated=gated,
             activation=problem.activation, weighted=first == problem.weight_first, planes=planes,
@@ -153,5 +152,5 @@ class FusedMoe:
             search=0 if solution.sorts else max(triton.next_power_of_2(problem.topk), least_search),
             rows=solution.rows, columns=tile.n, step=step, unroll=max(1, min(tile.k, inputs) // step),
             stages=tile.stages, swap=tile.swap, halves=tile.halves, ptx=is_nvidia and problem.precision != "fp32",
-            descriptor=descriptor,
+            descriptor=tile.descriptor and has_engine and is_aligned and planes == 1,
         )  # fmt: skip

@@ -5,9 +5,8 @@ import triton.language as tl
 
 from compare.triton_kernels.chaining import follow
 
-COUNT_STRIDE = tl.constexpr(
-    8
-)  # between two experts' counts, as atomics on one sector of the cache take turns
+# Between two experts' counts, as atomics on one sector of the cache take turns.
+COUNT_STRIDE = tl.constexpr(8)
 
 
 @triton.jit(do_not_specialize=["pairs"])
