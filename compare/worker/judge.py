@@ -140,9 +140,17 @@ class _Squares:
 
 
 def _sums_of_squares(array: Array) -> tuple[Array, Array]:
-    """By vector and by column. One array at a time, since fresh memory costs more than the arithmetic."""
-    squares = (array * array).reshape(-1, array.shape[-1])
+    """By vector and by column."""
+    vectors = array.reshape(-1, array.shape[-1])
+    if isinstance(vectors, np.ndarray):
+        return dots(vectors, vectors), dots(vectors.T, vectors.T)
+    squares = vectors * vectors
     return squares.sum(1), squares.sum(0)
+
+
+def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Along the last axis. The products are not stored, since fresh memory costs more than the arithmetic."""
+    return np.einsum("...i,...i->...", a, b, dtype=np.float64)
 
 
 def _worst_slice(means: np.ndarray, usual: float, leeway: Leeway) -> tuple[list[int], float, float]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from compare.worker.judge import LOST, Finding, errors, worst_of
+from compare.worker.judge import LOST, Finding, dots, errors, worst_of
 
 _MASKED_BELOW = -9000  # masks run from the original BERT's -10000 down to the type's minimum
 _FP16_MAX = 65504
@@ -180,16 +180,18 @@ def _rescaled(
         return
     usual = float(np.median(sample[sample > 0])) if sample.any() else float(sizes.max())
     large = sizes > max(_UNLIKE * usual, min(1.0, float(sizes.max()) / _UNLIKE**2))
-    squares = sizes / sizes.max()
-    squares *= squares
+    largest = sizes.max()
+    sizes /= largest
+    squares = np.square(sizes, out=sizes)
     if squares[large].sum() > squares.sum() / 2:
         yield "without its largest values", *_unit_sized(output, reference, counted & ~large)
-        yield "in its largest values", *_unit_sized(output, reference, large, sizes.clip(usual))
+        own_sizes = abs(_counted_values(reference, large, reference)).clip(usual)
+        yield "in its largest values", *_unit_sized(output, reference, large, own_sizes)
     for axis, length in enumerate(reference.shape):
         others = tuple(other for other in range(reference.ndim) if other != axis)
         if length == 1 or reference.size // length < _SAMPLES:
             continue
-        rms = np.sqrt(squares.mean(others, keepdims=True)) * sizes.max()
+        rms = np.sqrt(squares.mean(others, keepdims=True)) * largest
         if rms.max() > _UNLIKE / 2 * rms.min():
             scales = _field_scales(rms, np.where(counted, reference, 0), counted, others)
             if scales.max() > _UNLIKE / 2 * scales.min():
@@ -225,7 +227,7 @@ def _off_offset(
             return []
         given, wanted = given.reshape(1, -1), wanted.reshape(1, -1)
     signal = wanted - wanted.mean(-1, keepdims=True)
-    share = np.sqrt(float(np.square(signal).sum()) / (float(np.square(wanted).sum()) or 1.0))
+    share = np.sqrt(dots(signal, signal).sum() / (dots(wanted, wanted).sum() or 1.0))
     if not 1e-4 < share < 0.7:
         return []
     ours = given - given.mean(-1, keepdims=True)
@@ -252,7 +254,7 @@ def _skews(
     """Rounding is noise. An error that one factor and one offset explain is a fault, however lossy the precision."""
     flat = [array.reshape(len(wanted), -1) for array in (given - wanted, wanted, counted)]
     d, r = flat[:2]
-    by_rows = [flat[2].sum(1), d.sum(1), r.sum(1), (d * d).sum(1), (d * r).sum(1), (r * r).sum(1)]
+    by_rows = [flat[2].sum(1), d.sum(1), r.sum(1), dots(d, d), dots(d, r), dots(r, r)]
     moments = np.array(
         [[*sums, sums.sum()] for sums in by_rows], dtype=np.float64
     )  # each row, then the whole
@@ -279,7 +281,7 @@ def _agreement(name: str, output: np.ndarray, reference: np.ndarray, counted: np
     are_scores = _SCORES.search(name) or reference.ndim == 2 or _is_distribution(reference)
     if not are_scores or _FEATURES.search(name):
         return 0, 0
-    given, wanted = (np.where(counted, array, -np.inf) for array in (output, reference))
+    given, wanted = (a if counted.all() else np.where(counted, a, -np.inf) for a in (output, reference))
     at_top = np.take_along_axis(wanted, given.argmax(-1)[..., None], -1)[..., 0]
     real = counted.any(-1)
     return int((real & (at_top == wanted.max(-1))).sum()), int(real.sum())
@@ -288,7 +290,7 @@ def _agreement(name: str, output: np.ndarray, reference: np.ndarray, counted: np
 def _cosines(given: np.ndarray, wanted: np.ndarray) -> tuple[float, int]:
     if wanted.ndim < 2 or wanted.shape[-1] < _VECTOR:
         return 0, 0
-    products, ours, theirs = ((a * b).sum(-1) for a, b in ((given, wanted), (given, given), (wanted, wanted)))
+    products, ours, theirs = dots(given, wanted), dots(given, given), dots(wanted, wanted)
     real = theirs > 0
     cosines = products[real] / (np.sqrt(ours[real]) * np.sqrt(theirs[real])).clip(1e-30)
     return float(cosines.clip(-1, 1).sum(dtype=np.float64)), int(real.sum())
