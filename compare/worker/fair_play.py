@@ -53,6 +53,8 @@ class WatchedRunner(Runner):
     def check(self) -> Check:
         try:
             self.run(0)  # compiles, tunes, and starts any threads that stay
+            if self.on_gpu:  # a stray stream would write to memory that the snapshots are given next
+                torch.cuda.synchronize()
             check = self._watched(self.calls[0], is_fresh=False)
             check = changed_inputs(self.as_made) or check
             if self.timer == "graph" and not _is_lost(check) and _is_lost(self._on_fresh_values()):
