@@ -22,6 +22,7 @@ _BURST_S = 0.01  # of a rested round
 _REST_SHARES = (1.5, 8.0)  # of the work before a rest: at first, and at most
 _LONGEST_REST_S = 2.0
 _RECOVERY_STEP_S = 0.02
+_WARM_UP_CALLS = 20  # of a few sides together
 _HEAT_S = 0.8
 _SUSTAINED_LEAD_S, _SUSTAINED_ROUND_S = 0.15, 0.2  # the clock takes a while to follow a change of load
 _MOST_PROFILED_CALLS = 50
@@ -66,8 +67,13 @@ class Rested(Pacing):
     def round_s(self, planned_s: float) -> float:
         return min(planned_s, _BURST_S)
 
+    def begin(self, side: Side) -> None:
+        """The sides have just warmed up, one after another and without rests."""
+        self.rest_after(_WARM_UP_CALLS * side.call_s)
+
     def rest_after(self, busy_s: float, idle_s: float = 0.0) -> None:
-        self._ready_at = time.perf_counter() + min(self._rest_share * busy_s - idle_s, _LONGEST_REST_S)
+        rest_s = min(self._rest_share * busy_s - idle_s, _LONGEST_REST_S)
+        self._ready_at = max(self._ready_at, time.perf_counter() + rest_s)
 
     @contextmanager
     def turn(self, side: Side, seconds: float) -> Iterator[None]:

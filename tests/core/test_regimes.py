@@ -42,6 +42,13 @@ def test_a_rest_follows_the_gpus_work_and_counts_the_time_it_already_had_off(clo
     assert clock.rests[1] > 0.04
 
 
+def test_the_first_round_rests_from_the_warm_up(clock):
+    pacing, side = regimes.Rested(), gpu_side("a", 0.01, [])
+    pacing.begin(side)
+    with pacing.turn(side, 0.01):
+        assert clock.now == pytest.approx(0.3)
+
+
 def test_each_sustained_round_follows_load_of_its_own_side():
     asked = []
     sides = [gpu_side("a", 0.01, asked), gpu_side("b", 0.02, asked)]
