@@ -15,6 +15,7 @@ from compare.triton_kernels import gemm_tiles as triton_tiles
 from compare.triton_kernels import tuner as triton_tuning
 from compare.triton_kernels.gemm_tiles import Tiles
 from compare.triton_kernels.launch import Launch
+from compare.triton_kernels.row_kernels import Quantized, quantize
 from compare.triton_kernels.tuner import device_traits
 
 _ALIGNMENT = 16  # bytes, which the copy engine needs of every address and stride
@@ -34,11 +35,16 @@ class GemmCall:
     activation: str | None = None
     a_scale: torch.Tensor | None = None
     b_scale: torch.Tensor | None = None
+    out_scale: torch.Tensor | None = None  # is written, for each row of an `out` in int8
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         """Batch, m, n and k."""
         return self.out.shape[0] if self.out.ndim == 3 else 1, *self.out.shape[-2:], self.a.shape[-1]  # type: ignore[return-value]
+
+    @property
+    def quantizes(self) -> bool:
+        return self.out_scale is not None
 
     @property
     def can_use_descriptors(self) -> bool:
@@ -53,7 +59,7 @@ class GemmCall:
     def can_use_teams(self) -> bool:
         a, b = self.a, self.b
         is_linear = self.sizes[0] == 1 and not _is_column_major(a) and _is_column_major(b)
-        has_types = a.dtype in _TEAM_INPUTS and self.out.dtype in _TEAM_OUTPUTS
+        has_types = a.dtype in _TEAM_INPUTS and (self.out.dtype in _TEAM_OUTPUTS or self.quantizes)
         return (
             device_traits(a.device).has_teams
             and is_linear
@@ -98,15 +104,22 @@ class GemmCall:
         return " ".join(str(word).removeprefix("torch.") for word in words if word)
 
     def candidates(self, thorough: bool = False) -> list[Tiles]:
-        batch, m, n, k = self.sizes
-        multiprocessors = device_traits(self.a.device).multiprocessors
+        if self.can_use_teams and not thorough:
+            return self.ranked_tiles()[:_TRIED]
+        batch, m, n, _ = self.sizes
         # fp32 does not use the matrix units, and the large tiles would spill it out of the registers.
         descriptors = self.can_use_descriptors and self.a.dtype != torch.float32
-        of_template = triton_tiles.candidates(batch, m, n, multiprocessors, descriptors)
-        if not self.can_use_teams:
-            return of_template
-        ranked = triton_tiles.ranked(m, n, k * self.a.element_size(), multiprocessors, descriptors)
-        return list(dict.fromkeys([*ranked[: 2 * _TRIED], *of_template])) if thorough else ranked[:_TRIED]
+        multiprocessors = device_traits(self.a.device).multiprocessors
+        likely = self.ranked_tiles()[: 2 * _TRIED] if self.can_use_teams else []
+        return list(
+            dict.fromkeys([*likely, *triton_tiles.candidates(batch, m, n, multiprocessors, descriptors)])
+        )
+
+    def ranked_tiles(self) -> list[Tiles]:
+        """For a call that can use teams."""
+        _, m, n, k = self.sizes
+        multiprocessors = device_traits(self.a.device).multiprocessors
+        return triton_tiles.ranked(m, n, k * self.a.element_size(), multiprocessors, self.can_use_descriptors)
 
     def on_copies(self) -> "GemmCall":
         return replace(self, a=self.a.clone(), b=self.b.clone(), out=torch.empty_like(self.out))
@@ -122,7 +135,7 @@ class GemmCall:
         if tiles.teams:
             from compare.triton_kernels import gemm_teams_launch
 
-            return gemm_teams_launch.bind(self, tiles, pointer_stores=not _can_store(out))
+            return gemm_teams_launch.bind(self, tiles, pointer_stores=self.quantizes or not _can_store(out))
         batch, m, n, k = self.sizes
         device = device_traits(a.device)
         block_k = tiles.k_bytes // a.element_size()
@@ -166,6 +179,27 @@ def gemm(
     if out.numel():
         call.launch(call.tiles_named(tiles))
     return out
+
+
+def quantized_gemm(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    dtype: torch.dtype,
+    a_scale: torch.Tensor,
+    b_scale: torch.Tensor,
+) -> Quantized:
+    """`gemm` into `dtype`, and then `quantize`: in one kernel, where that is the faster way."""
+    out = a.new_empty((len(a), b.shape[1]), dtype=torch.int8)
+    scales = a.new_empty((len(a), 1), dtype=torch.float32)
+    call = _checked(GemmCall(a, b, out, bias, activation, a_scale, b_scale, scales))
+    multiprocessors = device_traits(a.device).multiprocessors
+    is_large = triton_tiles.quantizes_in_epilogue(len(a), b.shape[1], multiprocessors)
+    if is_large and dtype == torch.float16 and call.can_use_teams:
+        call.launch(triton_tiles.QUANTIZING)
+        return out, scales
+    return quantize(gemm(a, b, torch.empty_like(out, dtype=dtype), bias, activation, a_scale, b_scale))
 
 
 def chosen_config(*args: Any, **kwargs: Any) -> str:

@@ -11,6 +11,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from compare.triton_kernels.chaining import follow
+from compare.triton_kernels.gemm_teams_int8 import gelu_in_fp16, halves, post, store_kept
 from compare.triton_kernels.gemm_template import activate, tile_origin
 
 
@@ -23,7 +24,10 @@ def _buffers(COUNT: gl.constexpr, ROWS: gl.constexpr, COLUMNS: gl.constexpr, TYP
 @gluon.jit
 def _origin(turn: gl.tensor, M: gl.tensor, N: gl.tensor, F: gl.constexpr) -> tuple:
     tile = gl.program_id(0) + turn * gl.num_programs(0)
-    down, across = tile_origin(tile, gl.cdiv(M, F.m), gl.cdiv(N, F.n))
+    if F.neighbours:  # a row of tiles is made at about the same time
+        down, across = tile // F.neighbours, tile % F.neighbours
+    else:
+        down, across = tile_origin(tile, gl.cdiv(M, F.m), gl.cdiv(N, F.n))
     # The copy engine is slow beyond an edge, so the last tiles step back and repeat some of their neighbours' values.
     last_row, last_column = gl.maximum(M - F.m, 0), gl.maximum(gl.cdiv(N, 8) * 8 - F.n, 0)
     return gl.minimum(down * F.m, last_row), gl.minimum(across * F.n, last_column)
@@ -77,27 +81,39 @@ def _operand(product: gl.NVMMADistributedLayout, dtype: gl.dtype) -> gl.DotOpera
 
 
 @gluon.jit
-def _along(
-    vector: gl.tensor, start: gl.tensor, end: gl.tensor, total: gl.tensor, AXIS: gl.constexpr
-) -> gl.tensor:
-    """A tile's part of a vector, held by the threads that hold `total`."""
-    places = start + gl.arange(0, total.shape[AXIS], gl.SliceLayout(1 - AXIS, total.type.layout))
-    return gl.expand_dims(gl.load(vector + places, places < end), 1 - AXIS)
+def _fetched(vector: gl.tensor, start: gl.tensor, end: gl.tensor, COUNT: gl.constexpr) -> gl.tensor:
+    """A tile's part of a vector, spread so thinly that it can wait in registers while the tile is multiplied."""
+    places = start + gl.arange(0, COUNT, gl.BlockedLayout([1], [32], [4], [0]))
+    return gl.load(vector + places, places < end)
+
+
+@gluon.jit
+def _shared(part: gl.tensor) -> gl.tensor:
+    return gl.allocate_shared_memory(part.dtype, part.shape, gl.SwizzledSharedLayout(1, 1, 1, [0]), part)
+
+
+@gluon.jit
+def _along(buffer: gl.tensor, START: gl.constexpr, total: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
+    """Held by the threads that hold `total`."""
+    part = buffer.slice(START if AXIS else 0, total.shape[AXIS])
+    return gl.expand_dims(part.load(gl.SliceLayout(1 - AXIS, total.type.layout)), 1 - AXIS)
 
 
 @gluon.jit
 def _finished(
-    total: gl.tensor, bias: gl.tensor, scales: gl.tuple, row: gl.tensor, column: gl.tensor, sizes: gl.tuple,
+    total: gl.tensor, bias: gl.tensor, row_scale: gl.tensor, column_scale: gl.tensor, START: gl.constexpr,
     F: gl.constexpr,
 ) -> gl.tensor:  # fmt: skip
     value = total
-    if scales[0] is not None:
-        value = value.to(gl.float32) * _along(scales[0], row, sizes[0], total, 0)
-    if scales[1] is not None:
-        value = value.to(gl.float32) * _along(scales[1], column, sizes[1], total, 1)
+    if row_scale is not None:
+        value = value.to(gl.float32) * _along(row_scale, START, total, 0)
+    if column_scale is not None:
+        value = value.to(gl.float32) * _along(column_scale, START, total, 1)
     if bias is not None:
-        value = value + bias.to(value.dtype)
-    if F.activation is not None:
+        value = value + _along(bias, START, total, 0 if F.flipped else 1).to(value.dtype)
+    if F.neighbours and F.activation == "gelu_tanh":
+        value = gelu_in_fp16(value)
+    elif F.activation is not None:
         ACTIVATION: gl.constexpr = F.activation
         value = activate(value.to(gl.float32), ACTIVATION, F.hardware_tanh)
     return value
@@ -113,7 +129,7 @@ def _store(
     WIDTH: gl.constexpr = buffers.shape[2]
     if value.shape[1] > WIDTH:
         HALF: gl.constexpr = value.shape[1] // 2
-        left, right = gl.split(gl.permute(gl.reshape(value, [value.shape[0], 2, HALF]), [0, 2, 1]))
+        left, right = halves(value)
         _store(left, out, buffers, row, column, sizes, stride, F, FIRST)
         _store(right, out, buffers, row, column + HALF, sizes, stride, F, FIRST + HALF // WIDTH)
     elif F.flipped:
@@ -151,27 +167,31 @@ def _multiply_tiles(
 ) -> None:
     lefts, wides, narrows, filled, emptied, batons = ring
     M, N, K = sizes
-    out, out_narrow, stride = outputs
-    bias, scales = vectors[0], vectors[1:]
+    out, out_narrow, stride, peaks, _ = outputs
+    bias, row_scale, column_scale = vectors[0], vectors[1], vectors[2]
     SHARE: gl.constexpr = 0 if F.turns else TEAM
-    buffers = _buffers(F.buffers, F.rows, F.stored, F.out_type)
-    BIAS_AXIS: gl.constexpr = 0 if F.flipped else 1
-    if F.narrow and F.narrow < F.stored:
-        narrow_buffer = _buffers(1, F.rows, F.narrow, F.out_type)
+    COLUMNS: gl.constexpr = 2 * F.wide if F.narrow else F.wide
+    if F.neighbours:
+        kept = _buffers(1, F.rows, F.wide, gl.float16).index(0)
+        earlier = (gl.to_tensor(-1), gl.to_tensor(0), gl.to_tensor(0))
+    else:
+        buffers = _buffers(F.buffers, F.rows, F.stored, F.out_type)
+        if F.narrow and F.narrow < F.stored:
+            narrow_buffer = _buffers(1, F.rows, F.narrow, F.out_type)
     steps = gl.cdiv(K, F.k)
     follow(F.chained)
     for turn in range(TEAM if F.turns else 0, _turns(M, N, F), 2 if F.turns else 1):
         row, column = _origin(turn, M, N, F)
         row += SHARE * F.rows
         wide = _zeros(F.rows, F.wide, lefts.dtype)
-        wide_bias = (
-            None
-            if bias is None
-            else _along(bias, (row, column)[BIAS_AXIS], sizes[BIAS_AXIS], wide, BIAS_AXIS)
-        )
         if F.narrow:
             narrow = _zeros(F.rows, F.narrow, lefts.dtype)
-            narrow_bias = None if bias is None else _along(bias, column + F.wide, N, narrow, 1)
+        if bias is not None:
+            bias_part = _fetched(bias, row, M, F.rows) if F.flipped else _fetched(bias, column, N, COLUMNS)
+        if row_scale is not None:
+            row_part = _fetched(row_scale, row, M, F.rows)
+        if column_scale is not None:
+            column_part = _fetched(column_scale, column, N, COLUMNS)
         slot, lap, before = turn * steps % F.stages, turn * steps // F.stages & 1, 0
         if F.turns:  # which also keeps a team from mistaking an earlier lap for its own
             mbarrier.wait(batons.index(TEAM), (turn // 2 + TEAM + 1) & 1)
@@ -207,15 +227,29 @@ def _multiply_tiles(
         if not F.holds:
             mbarrier.arrive(emptied.index(before))
 
-        value = _finished(wide, wide_bias, scales, row, column, sizes, F)
-        _store(value, out, buffers, row, column, sizes, stride, F, 0)
-        if F.narrow:
-            column += F.wide
-            rest = _finished(narrow, narrow_bias, scales, row, column, sizes, F)
-            if F.narrow < F.stored:
-                _store(rest, out_narrow, narrow_buffer, row, column, sizes, stride, F, 0)
-            else:
-                _store(rest, out, buffers, row, column, sizes, stride, F, F.wide // F.stored)
+        biases = None if bias is None else _shared(bias_part)
+        row_scales = None if row_scale is None else _shared(row_part)
+        column_scales = None if column_scale is None else _shared(column_part)
+        value = _finished(wide, biases, row_scales, column_scales, 0, F)
+        if F.neighbours:
+            value = value.to(gl.float16)
+            tile = row, column, (gl.program_id(0) + turn * gl.num_programs(0)) % F.neighbours
+            post(value, peaks, tile, M, F)
+            if earlier[0] >= 0:
+                store_kept(kept, earlier, outputs, sizes, F)
+            kept.store(value)
+            earlier = tile
+        else:
+            _store(value, out, buffers, row, column, sizes, stride, F, 0)
+            if F.narrow:
+                column += F.wide
+                rest = _finished(narrow, biases, row_scales, column_scales, F.wide, F)
+                if F.narrow < F.stored:
+                    _store(rest, out_narrow, narrow_buffer, row, column, sizes, stride, F, 0)
+                else:
+                    _store(rest, out, buffers, row, column, sizes, stride, F, F.wide // F.stored)
+    if F.neighbours and earlier[0] >= 0:
+        store_kept(kept, earlier, outputs, sizes, F)
     tma.store_wait(0)
 
 
@@ -230,7 +264,7 @@ def _barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> gl.tensor:
 @gluon.jit(do_not_specialize=["M", "K"])
 def triton_gemm_teams(
     a: gl.tensor, b_wide: gl.tensor, b_narrow: gl.tensor, out: gl.tensor, out_narrow: gl.tensor,
-    bias: gl.tensor, a_scale: gl.tensor, b_scale: gl.tensor,
+    bias: gl.tensor, a_scale: gl.tensor, b_scale: gl.tensor, peaks: gl.tensor, out_scale: gl.tensor,
     M: gl.tensor, N: gl.tensor, K: gl.tensor, out_stride: gl.tensor, F: gl.constexpr,
 ) -> None:  # fmt: skip
     lefts = _buffers(F.stages * F.sharers, F.rows, F.k, a.dtype)
@@ -239,7 +273,7 @@ def triton_gemm_teams(
     ring = lefts, wides, narrows, _barriers(F.stages, 1), _barriers(F.stages, F.sharers), _barriers(2, 1)
     hopper.fence_async_shared()
     sources, sizes = (a, b_wide, b_narrow), (M, N, K)
-    outputs, vectors = (out, out_narrow, out_stride), (bias, a_scale, b_scale)
+    outputs, vectors = (out, out_narrow, out_stride, peaks, out_scale), (bias, a_scale, b_scale)
     if F.teams == 1:
         gl.warp_specialize(
             [(_multiply_tiles, (ring, sizes, outputs, vectors, F, 0)), (_load_tiles, (sources, ring, sizes, F))],

@@ -28,6 +28,12 @@ def activate(x: tl.tensor, ACTIVATION: tl.constexpr, HARDWARE_TANH: tl.constexpr
 
 
 @triton.jit
+def rounded_to_int8(x: tl.tensor) -> tl.tensor:
+    """Adding 1.5 * 2**23 rounds to the nearest integer and leaves it in the low bits, with no conversion unit."""
+    return (x + 12582912.0).to(tl.int32, bitcast=True).to(tl.int8)
+
+
+@triton.jit
 def _load(
     source: tl.tensor, row: tl.tensor, column: tl.tensor, rows: tl.tensor, columns: tl.tensor,
     row_stride: tl.tensor, column_stride: tl.tensor,

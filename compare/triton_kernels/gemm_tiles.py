@@ -95,6 +95,8 @@ _BESIDE_TEAMS = (
     "64x16x512B-tma-4w-5s",
     "16x16x256B-pointers-2w-4s",
 )
+QUANTIZING = BY_NAME["128x128x128B-2turns-8s"]  # larger ones run out of registers
+_MOST_NEIGHBOURS = 32  # a thread holds a value of each
 _OUTPUTS_PER_LOADED_ROW = 50  # in the time that a multiprocessor takes to load one more row of a tile
 _NARROW_COLUMNS = 16  # what a narrow part costs beyond its width, as the left operand is read again for it
 _EPILOGUE_BYTES = 64  # of k, which take as long as an epilogue
@@ -115,6 +117,12 @@ def ranked(m: int, n: int, k_bytes: int, multiprocessors: int, aligned_out: bool
 
     choices = [*TEAMS, *(BY_NAME[name] for name in _BESIDE_TEAMS if aligned_out)]
     return sorted((tiles for tiles in choices if not tiles.flipped or m <= tiles.m), key=cost)
+
+
+def quantizes_in_epilogue(m: int, n: int, multiprocessors: int) -> bool:
+    """A row's tiles must all run at once. With few turns, waiting for them costs more than a second kernel."""
+    fits = n % 16 == 0 and QUANTIZING.count(1, n) <= min(multiprocessors, _MOST_NEIGHBOURS)
+    return fits and QUANTIZING.count(m, n) >= 4 * multiprocessors
 
 
 def candidates(batch: int, m: int, n: int, multiprocessors: int, descriptors: bool) -> list[Tiles]:

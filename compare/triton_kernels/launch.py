@@ -12,12 +12,15 @@ class Launch:
         """`arguments` are all of the kernel's, its constants too."""
         self._run = partial(kernel.run, *arguments, grid=grid, **options)
         self._grid, self._arguments = grid, arguments
+        self.first: Callable[[], object] | None = None  # sets up the kernel's work space
         self._again: Callable[[], object] | None = None
 
     def compile(self) -> Any:
         return self._run(warmup=True)
 
     def __call__(self) -> None:
+        if self.first:
+            self.first()
         if self._again:
             self._again()
         elif compiled := self._run(warmup=False):  # the interpreter has none

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from compare.triton_kernels import chaining
 from compare.triton_kernels.chaining import follow
-from compare.triton_kernels.gemm_template import activate
+from compare.triton_kernels.gemm_template import activate, rounded_to_int8
 from compare.triton_kernels.tuner import device_traits
 
 MAX_WIDTH = 32768  # a row is held in registers
@@ -29,9 +29,7 @@ def _quantize_rows(
     inside: tl.tensor,
 ) -> None:
     largest = tl.maximum(tl.max(tl.abs(value), axis=0), 1e-20)
-    # Adding 1.5 * 2**23 rounds to the nearest integer and leaves it in the low bits, with no conversion unit.
-    rounded = (value * (127.0 / largest) + 12582912.0).to(tl.int32, bitcast=True)
-    tl.store(quantized + offsets, rounded.to(tl.int8), mask=inside)
+    tl.store(quantized + offsets, rounded_to_int8(value * (127.0 / largest)), mask=inside)
     tl.store(scales + row, largest / 127.0)
 
 

@@ -64,6 +64,11 @@ def layers():
     x, heads = torch.zeros(64, 64).half(), torch.zeros(1, 2, 70, 16).half()
     for tiles in (gemm_tiles.PORTABLE[-1], *(gemm_tiles.TEAMS[index] for index in (5, -1) if IS_HOPPER)):
         gemm.GemmCall(x, x.T, x, x[0], "gelu_tanh").launch(tiles)
+    if IS_HOPPER:
+        int8, scale = x.char(), x[0].float()
+        gemm.GemmCall(int8, int8.T, int8, x[0], "gelu_tanh", scale, scale, scale).launch(
+            gemm_tiles.QUANTIZING
+        )
     row_kernels.add_layer_norm(x, x, x[0], x[0], 1e-5, quantized=True)
     attention.attention(heads, heads, heads, attention.mask_spans(torch.zeros(1, 70).half(), 70), 1.0)
 

@@ -7,8 +7,16 @@ from torch.nn import functional
 pytest.importorskip("triton")
 
 from compare.errors import Unsupported
-from compare.triton_kernels.gemm import GemmCall, chosen_config, gemm
-from compare.triton_kernels.gemm_tiles import HOPPER, PORTABLE, TEAMS, candidates, ranked
+from compare.triton_kernels.gemm import GemmCall, chosen_config, gemm, quantized_gemm
+from compare.triton_kernels.gemm_tiles import (
+    HOPPER,
+    PORTABLE,
+    QUANTIZING,
+    TEAMS,
+    candidates,
+    quantizes_in_epilogue,
+    ranked,
+)
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ACTIVATIONS = {
@@ -104,6 +112,54 @@ def test_int8_epilogue_scales_then_adds_bias_then_activates(activation):
     bias = matrix(48, dtype=torch.float16)
     out = gemm(a, b, poisoned(40, 48, dtype=torch.float16), bias, activation, a_scale, b_scale)
     assert_close(out, ACTIVATIONS[activation](a.double() @ b.double() * a_scale * b_scale + bias))
+
+
+def int8_layer(m, n, k, activation):
+    """The arguments of `quantized_gemm`, and its result in floating point. Each row peaks in another tile."""
+    a, b = matrix(m, k, dtype=torch.int8), matrix(k, n, dtype=torch.int8, column_major=True)
+    a_scale = matrix(m, 1, dtype=torch.float32).abs() / 20 + 1e-3
+    b_scale, bias = matrix(n, dtype=torch.float32).abs() / 200, matrix(n, dtype=torch.float16)
+    expected = ACTIVATIONS[activation](a.double() @ b.double() * a_scale * b_scale + bias)
+    return (a, b, bias, activation, torch.float16, a_scale, b_scale), expected
+
+
+def assert_quantized(values, scales, expected):
+    largest = expected.abs().amax(1, keepdim=True)
+    assert torch.allclose(127 * scales.double(), largest, rtol=3e-3, atol=0)
+    assert ((values * scales - expected).abs() <= 0.85 * largest / 127).all()
+
+
+def test_a_small_layer_is_quantized_by_a_kernel_of_its_own():
+    arguments, expected = int8_layer(40, 48, 64, "gelu_tanh")
+    assert_quantized(*quantized_gemm(*arguments), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("m", "n", "activation"),
+    [(9001, 3072, "gelu_tanh"), (30011, 1008, None), (70, 48, "relu"), (5000, 4096, "gelu")],
+)
+def test_a_gemm_quantizes_each_row_by_its_largest_value_in_any_tile(m, n, activation):
+    from compare.worker.gpu_torch import capture
+
+    (a, b, bias, _, _, *scales), expected = int8_layer(m, n, 400, activation)
+    around = torch.full((m + 1, n + 16), -128, dtype=torch.int8, device=DEVICE)
+    call = GemmCall(a, b, around[:m, :n], bias, activation, *scales, poisoned(m, 1, dtype=torch.float32))
+    if refusal := call.refusal(QUANTIZING):
+        pytest.skip(refusal)
+    graph = capture(lambda _: call.launch(QUANTIZING), calls=1)
+    call.a_scale.mul_(4)
+    graph.replay()  # its larger values must be forgotten by the next call
+    call.a_scale.div_(4)
+    graph.replay()
+    assert_quantized(call.out, call.out_scale, expected)
+    assert (around[m:] == -128).all() and (around[:, n:] == -128).all()
+
+
+def test_tiles_that_wait_for_each_other_all_fit_on_the_gpu():
+    assert quantizes_in_epilogue(10**5, 3072, multiprocessors=132)
+    assert not quantizes_in_epilogue(10**5, 3072, multiprocessors=16)
+    assert not quantizes_in_epilogue(10**5, 50256, multiprocessors=132)
 
 
 @pytest.mark.parametrize("a_column_major", [False, True])

@@ -160,7 +160,8 @@ def test_on_a_gpu_the_profile_proves_the_provider(build, programs, precision, pr
 def test_triton_leaves_no_separate_linear_activation_add_or_norm(build):
     runner = build(Encoder, "triton", "int8", fuse=True)
     found = calls(runner)
-    assert (found["triton_linear"], found["add_layer_norm"], found["quantize"]) == (5, 3, 2)
+    assert (found["triton_linear"], found["triton_quantized_linear"]) == (4, 1)
+    assert (found["add_layer_norm"], found["quantize"]) == (3, 1)
     assert not found.keys() & {"linear", "vendor_linear", "gelu", "add", "layer_norm", "dropout"}
     assert runner.describe().facts["int8_gemms"] == 6  # all but the head, whose n is 3
 
@@ -215,7 +216,8 @@ def test_the_vendor_keeps_separate_pointwise_kernels_and_merges_q_k_and_v(build)
 def test_max_k_leaves_larger_k_to_the_vendor(build, programs, precision):
     runner = build(Encoder, "triton", precision, fuse=True, max_k=32)
     found = calls(runner)
-    assert (found["triton_linear"], found["vendor_linear"] + found["vendor_int8_product"]) == (4, 1)
+    ours = found["triton_linear"] + found["triton_quantized_linear"]
+    assert (ours, found["vendor_linear"] + found["vendor_int8_product"]) == (4, 1)
     assert relative_error(runner.infer(runner.inputs)[0], programs[Encoder][1][0]) < LIMITS[precision]
 
 

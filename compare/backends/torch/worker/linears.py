@@ -17,6 +17,7 @@ from compare.backends.torch.worker.graph import (
     arguments_of,
     is_in_fp32,
     is_pinned,
+    origin_of,
     shape_of,
     sources_of,
 )
@@ -72,6 +73,7 @@ def rewrite_linears(graph: Graph, policy: Policy) -> Outcome:
         groups.setdefault((layer.x if joins else layer.nodes[0], is_lowered), []).append(layer)
     for group in groups.values():
         rewriter.lower(_merged(group))
+    rewriter.quantize_in_producers()
     return rewriter.outcome
 
 
@@ -114,6 +116,20 @@ class _Rewriter:
             for old in filter(None, [activation_node, node]):
                 self._replaced[old] = piece
                 graph.replace(old, piece)
+
+    def quantize_in_producers(self) -> None:
+        """Where only the next layer reads an int8 layer's output, that need never be stored in floating point."""
+        graph = self._graph
+        for producer in graph.calls(steps.triton_linear):
+            x, weight, bias, activation, dtype, tiles, *factors = producer.args
+            if producer not in self._quantized or len(producer.users) > 1 or is_pinned(producer):
+                continue
+            if factors and tiles is None:
+                with graph.fx.inserting_before(producer):
+                    arguments = x, weight, bias, activation, dtype, *factors
+                    pair = graph.call(steps.triton_quantized_linear, *arguments, origin=origin_of(producer))
+                graph.replace(next(iter(producer.users)), pair)
+                graph.fx.erase_node(producer)
 
     def _key(self, layer: _Layer, int8: bool) -> str:
         """The layer as a problem of `compare gemm`, were it to run on our kernel."""

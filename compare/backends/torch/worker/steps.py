@@ -47,6 +47,22 @@ def triton_linear(
     return _unflatten(gemm(rows, weight.T, out, bias, activation, x_scale, weight_scale, tiles), x)
 
 
+def triton_quantized_linear(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    dtype: torch.dtype,
+    x_scale: torch.Tensor,
+    weight_scale: torch.Tensor,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """From int8 to int8, with a scale for each token."""
+    from compare.triton_kernels.gemm import quantized_gemm
+
+    values, scales = quantized_gemm(_rows(x), weight.T, bias, activation, dtype, x_scale, weight_scale)
+    return _unflatten(values, x), _unflatten(scales, x)
+
+
 def quantize(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """With stock kernels, in as few passes over `x` as they allow."""
     largest = torch.linalg.vector_norm(x, ord=torch.inf, dim=-1, keepdim=True)
