@@ -48,6 +48,7 @@ class GemmProblem(OpProblem):
     layout: Annotated[str, _LAYOUT] = BEST_LAYOUT
     epilogue: Annotated[str, _EPILOGUE] = "none"
     profile: bool = field(default=True, compare=False)  # whether to list its GPU kernels
+    is_one_of_many: bool = field(default=False, compare=False)  # which between them need most of our tiles
 
     def layout_or(self, best: str) -> str:
         """The layout that the user fixed, or else the back end's own best."""

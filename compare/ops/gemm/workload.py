@@ -29,6 +29,8 @@ from compare.triton_kernels.gemm_rule import Rule, tree_from, tree_json
 if TYPE_CHECKING:
     from compare.render.views import View
 
+_MANY_SHAPES = 100
+
 
 class GemmRecipe(OpRecipe):
     profile: bool
@@ -150,7 +152,11 @@ class GemmWorkload(OpWorkload[GemmProblem]):
             )
 
     def problem(self, case: Case, spec: Spec, context: Context) -> GemmProblem:
-        return replace(super().problem(case, spec, context), profile=self._profile)
+        return replace(
+            super().problem(case, spec, context),
+            profile=self._profile,
+            is_one_of_many=len(self.shapes) >= _MANY_SHAPES,
+        )
 
     def annotate(self, result: CaseResult, context: Context) -> None:
         super().annotate(result, context)

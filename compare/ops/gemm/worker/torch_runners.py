@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -113,6 +113,8 @@ class TorchGemmRunner(TensorGemmRunner):
 class TritonGemmRunner(TensorGemmRunner):
     """A solution is the name of its tiles. Without one, the kernel tunes itself."""
 
+    _compiled_for: ClassVar[set[tuple[str, str, str]]] = set()
+
     def __init__(self, config: OpConfig) -> None:
         super().__init__(config)
         import triton  # here, as the `torch` back end runs without it
@@ -142,7 +144,16 @@ class TritonGemmRunner(TensorGemmRunner):
 
     def multiply(self, a: Tensor, b: Tensor, out: Tensor) -> Call:
         call = self._gemm_call(a, b, out)
+        if self.problem.is_one_of_many and not self.config["sol"]:
+            self._compile_for_the_sweep(call)
         return call.bound(call.tiles_named(self.config["sol"] or None))
+
+    def _compile_for_the_sweep(self, call: Any) -> None:
+        """On all cores at once. As its shapes come, a sweep would ask for one or two kernels at a time."""
+        form = self.problem.precision, self.problem.layout, self.problem.epilogue
+        if form not in self._compiled_for and call.can_use_teams:
+            self._compiled_for.add(form)
+            self._tuner.compile_each(call, call.ranked_tiles())
 
     def _gemm_call(self, a: Tensor, b: Tensor, out: Tensor) -> Any:
         return self._kernels.GemmCall(a, b, out, **self._epilogue())
