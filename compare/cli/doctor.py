@@ -25,12 +25,18 @@ _STYLES = {"ready": "green", "missing": "dim", "problem": "bold red"}
 @click.option(
     "--model", default="bert-tiny", show_default=True, metavar="NAME", help="The model to calibrate on."
 )
+@click.option("--batch", type=click.IntRange(min=1), metavar="N", help="Its batch size.  [default: 1]")
 @click.option(
     "-b", "--backend", metavar="SPEC", help="The back end to calibrate on.  [default: the baseline]"
 )
 @click.option("--budget", type=SECONDS, metavar="SECONDS", help="The budget to calibrate for.")
 def command(
-    python: str | None, calibrate: bool, model: str, backend: str | None, budget: float | None
+    python: str | None,
+    calibrate: bool,
+    model: str,
+    batch: int | None,
+    backend: str | None,
+    budget: float | None,
 ) -> int:
     """List the devices and back ends here, with the fix for each that is missing."""
     from compare.devices.machine import Machine
@@ -39,7 +45,7 @@ def command(
     machine, console = Machine(), new_console()
     with ScratchFolder() as scratch:
         _examine(machine, python, scratch, console)
-        return _calibrate(machine, model, backend, budget, scratch, console) if calibrate else 0
+        return _calibrate(machine, model, batch, backend, budget, scratch, console) if calibrate else 0
 
 
 def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Console") -> None:
@@ -103,6 +109,7 @@ def _state(gpu: "Device") -> str:
 def _calibrate(
     machine: "Machine",
     model: str,
+    batch: int | None,
     backend: str | None,
     budget: float | None,
     scratch: Path,
@@ -119,7 +126,7 @@ def _calibrate(
     from compare.render.text import significant
     from compare.store.run_folder import read_run
 
-    workload = ModelWorkload(model, [], ModelOptions())
+    workload = ModelWorkload(model, [batch] if batch else [], ModelOptions())
     spec = backend or workload.default_backends(machine)[0]
     comparisons = []
     for repeat in range(REPEATS):
@@ -137,7 +144,8 @@ def _calibrate(
     say(
         console,
         f"With --budget {run.budget_s:g}, this machine finds a change of about {significant(found.detectable_pct, 2)}% "
-        f"in {model} under {spec}, nine times in ten. In {REPEATS} comparisons of that back end with itself, the ratio "
+        f"in {run.cases[0].name} under {spec}, nine times in ten. "
+        f"In {REPEATS} comparisons of that back end with itself, the ratio "
         f"was off by up to {significant(found.largest_error_pct, 2)}%, and {found.false_verdicts} named a winner.",
     )
     if found.warning:

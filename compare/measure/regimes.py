@@ -20,6 +20,8 @@ from compare.worker.serve import Requests
 
 _BURST_S = 0.01  # of a rested round
 _REST_SHARES = (1.5, 8.0)  # of the work before a rest: at first, and at most
+# A round of longer calls outgrows the burst. The limit then acts in ways too brief for the driver to report.
+_LONG_CALL_S, _LONG_CALL_REST_SHARE = _BURST_S / 2, 4.0
 _LONGEST_REST_S = 2.0
 _RECOVERY_STEP_S = 0.02
 _WARM_UP_CALLS = 20  # of a few sides together
@@ -77,6 +79,8 @@ class Rested(Pacing):
 
     @contextmanager
     def turn(self, side: Side, seconds: float) -> Iterator[None]:
+        if side.call_s > _LONG_CALL_S:
+            self._rest_share = max(self._rest_share, _LONG_CALL_REST_SHARE)
         time.sleep(max(self._ready_at - time.perf_counter(), 0))
         started = time.perf_counter()
         yield

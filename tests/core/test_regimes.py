@@ -42,6 +42,15 @@ def test_a_rest_follows_the_gpus_work_and_counts_the_time_it_already_had_off(clo
     assert clock.rests[1] > 0.04
 
 
+@pytest.mark.parametrize(("call_s", "share"), [(0.001, 1.5), (0.011, 4)])
+def test_calls_that_outgrow_a_burst_rest_longer(clock, call_s, share):
+    pacing, side = regimes.Rested(), gpu_side("a", call_s, [])
+    for _ in range(2):
+        with pacing.turn(side, 0.01):
+            clock.now += 0.012
+    assert clock.rests[1] == pytest.approx(share * 0.012)
+
+
 def test_the_first_round_rests_from_the_warm_up(clock):
     pacing, side = regimes.Rested(), gpu_side("a", 0.01, [])
     pacing.begin(side)

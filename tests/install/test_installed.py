@@ -113,9 +113,10 @@ def test_doctor_notices_a_build_that_another_has_overwritten(is_gone, their_pyth
 
 
 def test_doctor_calibrates(cli):
-    output = cli("doctor", "--calibrate", "-b", "ort", "--budget", 0.1).stdout
+    output = cli("doctor", "--calibrate", "-b", "ort", "--budget", 0.1, "--batch", 2).stdout
     assert any(line.split()[:2] == ["ort", "ready"] for line in output.splitlines())
     assert "With --budget 0.1, this machine finds a change of about" in output
+    assert "bert-tiny batch=2" in output
 
 
 @pytest.mark.parametrize(
