@@ -53,6 +53,7 @@ class Awkward(nn.Module):
         changing[:, :, :16] = 0
         results["input after"], results["norm"] = self.layers[3](changing), self.norm(total)
 
+        results["chain"] = self.layers[2](self.layers[1](self.layers[0](x).relu_()))
         results["beside"], results["unaligned"] = self.narrow(x), self.after(self.layers[4](x))
         return results
 

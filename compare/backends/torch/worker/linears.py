@@ -65,12 +65,12 @@ class _Layer:
 def rewrite_linears(graph: Graph, policy: Policy) -> Outcome:
     rewriter = _Rewriter(graph, policy)
     layers = [layer for node in graph.fx.nodes if not is_in_fp32(node) and (layer := _as_layer(graph, node))]
-    groups: dict[tuple[fx.Node, bool], list[_Layer]] = {}
+    groups: dict[tuple[bool, fx.Node, bool], list[_Layer]] = {}
     for layer in layers:
         is_free = not (is_pinned(layer.x) or is_pinned(layer.nodes[0]))
         joins = policy.merge and is_free and _activation_after(layer.nodes[0]) is None
         is_lowered = policy.kept.isdisjoint(sources_of(layer.nodes))
-        groups.setdefault((layer.x if joins else layer.nodes[0], is_lowered), []).append(layer)
+        groups.setdefault((joins, layer.x if joins else layer.nodes[0], is_lowered), []).append(layer)
     for group in groups.values():
         rewriter.lower(_merged(group))
     rewriter.quantize_in_producers()
