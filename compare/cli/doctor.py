@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from compare.devices.device import Device
     from compare.devices.machine import Machine
 
+_DEFAULT_MODEL = "bert-tiny"
 _PROBE_TIMEOUT_S = 120
 _STYLES = {"ready": "green", "missing": "dim", "problem": "bold red"}
 
@@ -23,7 +24,7 @@ _STYLES = {"ready": "green", "missing": "dim", "problem": "bold red"}
 @click.option("--python", metavar="PATH", help="Examine this interpreter, as the key python= would use it.")
 @click.option("--calibrate", is_flag=True, help="Measure the smallest change that this machine can detect.")
 @click.option(
-    "--model", default="bert-tiny", show_default=True, metavar="NAME", help="The model to calibrate on."
+    "--model", default=_DEFAULT_MODEL, show_default=True, metavar="NAME", help="The model to calibrate on."
 )
 @click.option("--batch", type=click.IntRange(min=1), metavar="N", help="Its batch size.  [default: 1]")
 @click.option(
@@ -40,11 +41,15 @@ def command(
 ) -> int:
     """List the devices and back ends here, with the fix for each that is missing."""
     from compare.devices.machine import Machine
-    from compare.render.terminal import new_console
+    from compare.render.terminal import new_console, say
 
     machine, console = Machine(), new_console()
     with ScratchFolder() as scratch:
         _examine(machine, python, scratch, console)
+        if not calibrate and (batch or backend or budget or model != _DEFAULT_MODEL):
+            say(
+                console, "--model, --batch, -b and --budget do nothing without --calibrate. Add it.", "yellow"
+            )
         return _calibrate(machine, model, batch, backend, budget, scratch, console) if calibrate else 0
 
 
@@ -139,7 +144,7 @@ def _calibrate(
     if found is None:
         sides = [side for comparison in comparisons for side in (comparison.baseline, comparison.candidate)]
         reason = next(side.notes[0] for side in sides if side.measurement.status != "ok")
-        say(console, f"Cannot calibrate: {spec} did not run {model}: {reason}")
+        say(console, f"Cannot calibrate: {spec} has no valid time on {model}: {reason}")
         return Exit.MEASUREMENT_FAILED
     say(
         console,
