@@ -12,6 +12,8 @@ import numpy as np
 from compare.worker.judge import LOST, Finding, dots, errors, worst_of
 
 _MASKED_BELOW = -9000  # masks run from the original BERT's -10000 down to the type's minimum
+_BEYOND_DATA = -1e8  # above it, a mask is a power of ten
+_MASK_LEVELS = 8  # masks add up
 _FP16_MAX = 65504
 _VIEW_ALLOWANCE = 1.5  # the small values of a sound output err somewhat more than the large ones
 _UNLIKE = 8  # times the usual size
@@ -99,7 +101,7 @@ def _are_labels(name: str, output: np.ndarray, reference: np.ndarray) -> bool:
     if reference.dtype.kind == "f" and not all((np.rint(a) == a).all() for a in (reference, output)):
         return False
     low, high = float(reference.min()), float(reference.max())
-    return 0 <= low < high and (high < 64 or 255 < high < 2**24)
+    return 0 <= low < high and (high < 64 or 255 < high < 2**22)  # larger floats are whole by chance
 
 
 def _judge_labels(
@@ -126,11 +128,22 @@ def _matching_masks(output: np.ndarray, reference: np.ndarray, counted: np.ndarr
     if not masked.any():
         return masked
     given, wanted = output[masked].astype(np.float64), reference[masked].astype(np.float64)
-    if float(abs(reference[counted & ~masked]).max(initial=0)) * 4 * _UNLIKE > -wanted.max():
-        return np.zeros_like(masked)  # data that happens to be large
-    is_clamped = (wanted < -_FP16_MAX) & (given <= _MASKED_BELOW)
+    if not _are_masks(wanted, reference[counted & ~masked]):
+        return np.zeros_like(masked)
+    exponents = np.log10(-wanted)
+    is_nominal = (wanted < _BEYOND_DATA) | (abs(exponents - exponents.round()) < 1e-3)
+    is_clamped = is_nominal & (wanted < -_FP16_MAX) & (given <= _MASKED_BELOW)
     masked[masked] = is_clamped | (abs(given - wanted) <= -0.01 * wanted)
     return masked
+
+
+def _are_masks(low: np.ndarray, others: np.ndarray) -> bool:
+    """Masks are a few constants, far below the logits that they were added to. Data that is merely large is not."""
+    if not others.size:
+        return False
+    reach = _UNLIKE * float(abs(others).max())
+    levels = np.unique((low[:: low.size >> 16 | 1] / max(reach, 1.0)).round())
+    return 4 * reach <= -low.max() and levels.size <= _MASK_LEVELS
 
 
 def _unit_sized(
@@ -228,7 +241,7 @@ def _off_offset(
         given, wanted = given.reshape(1, -1), wanted.reshape(1, -1)
     signal = wanted - wanted.mean(-1, keepdims=True)
     share = np.sqrt(dots(signal, signal).sum() / (dots(wanted, wanted).sum() or 1.0))
-    if not 1e-4 < share < 0.7:
+    if not 1e-5 < share < 0.7:
         return []
     ours = given - given.mean(-1, keepdims=True)
     if is_lone and (ours * signal).sum() > np.square(signal).sum() / 2:
@@ -292,5 +305,5 @@ def _cosines(given: np.ndarray, wanted: np.ndarray) -> tuple[float, int]:
         return 0, 0
     products, ours, theirs = dots(given, wanted), dots(given, given), dots(wanted, wanted)
     real = theirs > 0
-    cosines = products[real] / (np.sqrt(ours[real]) * np.sqrt(theirs[real])).clip(1e-30)
+    cosines = products[real] / (np.sqrt(ours[real]) * np.sqrt(theirs[real])).clip(1e-300)
     return float(cosines.clip(-1, 1).sum(dtype=np.float64)), int(real.sum())

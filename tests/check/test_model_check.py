@@ -61,6 +61,39 @@ def test_masks_may_be_most_of_an_output_and_are_no_part_of_its_error():
 
 
 @pytest.mark.parametrize("precision", ERROR_FLOORS)
+@pytest.mark.parametrize(("large", "small"), [(16, 0), (1, 0), (16, 3), (1, 3)])
+def test_large_negative_data_is_no_mask(precision, large, small):
+    reference = np.concatenate([-2e5 + 2e4 * normal(large, 1), normal(small, 1)])
+    is_large = reference < -9000
+    assert fault(np.where(is_large, np.float32(-9001), reference), reference, precision)
+    assert fault(np.where(is_large, 1000 * reference, reference), reference, precision)
+    assert not fault(noisy(reference, SOUND_NOISE[precision]), reference, precision)
+
+
+def test_data_near_a_masks_level_is_held_to_the_limit():
+    reference = np.append(-2e4 + 100 * normal(64), np.float32(0))
+    assert fault(reference * np.float32(1.008), reference, "fp32")
+
+
+def test_floats_too_large_to_have_fractions_are_amounts():
+    reference = 1.2e7 + 1e6 * normal(16, 1)
+    assert not fault(reference + 1, reference, "fp32")
+
+
+def test_fp32_must_resolve_a_faint_signal():
+    signal = normal(8, 100)
+    assert fault(1e4 - signal, 1e4 + signal, "fp32")
+
+
+def test_one_lost_mask_leaves_the_other_vectors_their_cosine():
+    reference = normal(8, 100)
+    reference[:, 5] = np.finfo(np.float32).min
+    output = reference.copy()
+    output[0, 5] = 0
+    assert checked(output, reference).cosine == pytest.approx(7 / 8)
+
+
+@pytest.mark.parametrize("precision", ERROR_FLOORS)
 @pytest.mark.parametrize(
     ("shape", "axis"), [((1, 84, 400), 1), ((2, 100, 84), 2), ((50, 5), 1), ((1, 84), 1), ((1, 30, 137), 2)]
 )
