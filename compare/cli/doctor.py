@@ -46,11 +46,11 @@ def command(
     machine, console = Machine(), new_console()
     with ScratchFolder() as scratch:
         _examine(machine, python, scratch, console)
-        if not calibrate and (batch or backend or budget or model != _DEFAULT_MODEL):
-            say(
-                console, "--model, --batch, -b and --budget do nothing without --calibrate. Add it.", "yellow"
-            )
-        return _calibrate(machine, model, batch, backend, budget, scratch, console) if calibrate else 0
+        if calibrate:
+            return _calibrate(machine, model, batch, backend, budget, scratch, console)
+    if batch or backend or budget or model != _DEFAULT_MODEL:
+        say(console, "--model, --batch, -b and --budget do nothing without --calibrate. Add it.", "yellow")
+    return 0
 
 
 def _examine(machine: "Machine", python: str | None, scratch: Path, console: "Console") -> None:

@@ -100,8 +100,8 @@ def _form(
     rows, wide = tiles.m // sharers, 1 << (tiles.n.bit_length() - 1)
     narrow, stored = tiles.n - wide, min(wide, _STORED_BYTES // made.itemsize)
     stage_bytes = (tiles.m + tiles.n) * tiles.k_bytes
-    columns = wide * (1 + bool(narrow))
-    lengths = rows if tiles.flipped else columns, rows, columns  # of the bias and the two scales
+    fetched = wide * (1 + bool(narrow))  # columns, as a power of two
+    lengths = rows if tiles.flipped else fetched, rows, fetched  # of the bias and the two scales
     room = _SHARED_BYTES - tiles.teams * sum(map(mul, lengths, vector_bytes))
 
     def stages_beside(buffers: int) -> int:
