@@ -18,12 +18,3 @@ def follow(CHAINED: tl.constexpr) -> None:
     if CHAINED:
         tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
         tl.inline_asm_elementwise("griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1)
-
-
-@triton.jit
-def prefetch(start: tl.tensor, COUNT: tl.constexpr) -> None:
-    """Asks the cache for these values, which lie on 16-byte bounds. One thread does it for the program."""
-    tl.inline_asm_elementwise(
-        "{ .reg .pred p; mov.u32 $0, %tid.x; setp.eq.u32 p, $0, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; }",
-        "=&r,l,r", [start, COUNT * start.dtype.element_ty.primitive_bitwidth // 8], tl.int32, False, 1,
-    )  # fmt: skip

@@ -10,13 +10,18 @@ from compare.triton_kernels.gemm_template import activate, rounded_to_int8
 from compare.triton_kernels.tuner import device_traits
 
 MAX_WIDTH = 32768  # a row is held in registers
+_PROGRAM_BYTES = 5000  # Hopper's memory moves as many in the time that it takes to start a program
+_MOST_ROWS, _FEWEST_PROGRAMS = 4, 8  # of a program, and for each multiprocessor
 Quantized = tuple[torch.Tensor, torch.Tensor]  # int8 values, and one fp32 scale for each row
 
 
 @triton.jit
-def _own_row() -> tl.tensor:
-    """From the end: a GEMM has just written those rows, so the cache holds them, and the next starts at the top."""
-    return tl.num_programs(0) - 1 - tl.program_id(0)
+def _own_row(turn: tl.tensor, count: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """From the end: a GEMM has just written those rows, so the cache holds them, and the next starts at the top.
+
+    The last program may repeat a row.
+    """
+    return tl.maximum(count - 1 - tl.program_id(0) * ROWS - turn, 0)
 
 
 @triton.jit
@@ -33,47 +38,45 @@ def _quantize_rows(
     tl.store(scales + row, largest / 127.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count"])
 def triton_quantize(
-    x: tl.tensor,
-    quantized: tl.tensor,
-    scales: tl.tensor,
-    WIDTH: tl.constexpr,
-    BLOCK: tl.constexpr,
-    CHAINED: tl.constexpr,
-) -> None:
+    x: tl.tensor, quantized: tl.tensor, scales: tl.tensor, count: tl.tensor,
+    ROWS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, CHAINED: tl.constexpr,
+) -> None:  # fmt: skip
     follow(CHAINED)
-    row, columns = _own_row().to(tl.int64), tl.arange(0, BLOCK)
-    offsets, inside = row * WIDTH + columns, columns < WIDTH
-    _quantize_rows(
-        tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32), quantized, scales, row, offsets, inside
-    )
+    for turn in range(ROWS):
+        row, columns = _own_row(turn, count, ROWS).to(tl.int64), tl.arange(0, BLOCK)
+        offsets, inside = row * WIDTH + columns, columns < WIDTH
+        value = tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32)
+        _quantize_rows(value, quantized, scales, row, offsets, inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count"])
 def triton_add_layer_norm(
     x: tl.tensor, residual: tl.tensor, weight: tl.tensor, bias: tl.tensor,
     total: tl.tensor, out: tl.tensor, quantized: tl.tensor, scales: tl.tensor,
-    residual_rows: tl.tensor, epsilon: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr, CHAINED: tl.constexpr,
+    residual_rows: tl.tensor, epsilon: tl.tensor, count: tl.tensor,
+    ROWS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
     follow(CHAINED)
-    row, columns = _own_row().to(tl.int64), tl.arange(0, BLOCK)
-    offsets, inside = row * WIDTH + columns, columns < WIDTH
-    value = tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32)
-    if residual is not None:
-        residual_row = (_own_row() % residual_rows).to(tl.int64)
-        value += tl.load(residual + residual_row * WIDTH + columns, mask=inside, other=0.0).to(tl.float32)
-    if total is not None:
-        tl.store(total + offsets, value.to(total.dtype.element_ty), mask=inside)
-    centred = tl.where(inside, value - tl.sum(value, axis=0) / WIDTH, 0.0)
-    value = centred * tl.rsqrt(tl.sum(centred * centred, axis=0) / WIDTH + epsilon)
-    if weight is not None:
-        value *= tl.load(weight + columns, mask=inside, other=0.0).to(tl.float32)
-    if bias is not None:
-        value += tl.load(bias + columns, mask=inside, other=0.0).to(tl.float32)
-    tl.store(out + offsets, value.to(out.dtype.element_ty), mask=inside)
-    if quantized is not None:
-        _quantize_rows(value, quantized, scales, row, offsets, inside)
+    for turn in range(ROWS):
+        row, columns = _own_row(turn, count, ROWS), tl.arange(0, BLOCK)
+        offsets, inside = row.to(tl.int64) * WIDTH + columns, columns < WIDTH
+        value = tl.load(x + offsets, mask=inside, other=0.0).to(tl.float32)
+        if residual is not None:
+            residual_row = (row % residual_rows).to(tl.int64)
+            value += tl.load(residual + residual_row * WIDTH + columns, mask=inside, other=0.0).to(tl.float32)
+        if total is not None:
+            tl.store(total + offsets, value.to(total.dtype.element_ty), mask=inside)
+        centred = tl.where(inside, value - tl.sum(value, axis=0) / WIDTH, 0.0)
+        value = centred * tl.rsqrt(tl.sum(centred * centred, axis=0) / WIDTH + epsilon)
+        if weight is not None:
+            value *= tl.load(weight + columns, mask=inside, other=0.0).to(tl.float32)
+        if bias is not None:
+            value += tl.load(bias + columns, mask=inside, other=0.0).to(tl.float32)
+        tl.store(out + offsets, value.to(out.dtype.element_ty), mask=inside)
+        if quantized is not None:
+            _quantize_rows(value, quantized, scales, row, offsets, inside)
 
 
 @triton.jit
@@ -110,7 +113,7 @@ def dequantize(
 def quantize(x: torch.Tensor) -> Quantized:
     x = x.contiguous()
     values, scales = _empty_quantized(x)
-    triton_quantize[(scales.numel(),)](x, values, scales, **_row_options(x))
+    _launch_on_rows(triton_quantize, x, values, scales)
     return values, scales
 
 
@@ -132,18 +135,8 @@ def add_layer_norm(
     out, total = torch.empty_like(x), torch.empty_like(x) if keep_sum else None
     pair = _empty_quantized(x) if quantized else None
     residual_rows = 1 if residual is None else residual.numel() // width
-    triton_add_layer_norm[(x.numel() // width,)](
-        x,
-        residual,
-        weight,
-        bias,
-        total,
-        out,
-        *(pair or (None, None)),
-        residual_rows,
-        epsilon,
-        **_row_options(x),
-    )
+    results = total, out, *(pair or (None, None))
+    _launch_on_rows(triton_add_layer_norm, x, residual, weight, bias, *results, residual_rows, epsilon)
     return out, total, pair
 
 
@@ -151,7 +144,14 @@ def _empty_quantized(x: torch.Tensor) -> Quantized:
     return torch.empty_like(x, dtype=torch.int8), x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
 
 
-def _row_options(x: torch.Tensor) -> dict[str, int]:
-    block, chained = triton.next_power_of_2(x.shape[-1]), device_traits(x.device).chains
-    sizes = {"WIDTH": x.shape[-1], "BLOCK": block, "num_warps": min(max(block // 1024, 1), 16)}
-    return {**sizes, "CHAINED": chained, **chaining.options(chained)}
+def _launch_on_rows(kernel: triton.JITFunction, x: torch.Tensor, *arguments: object) -> None:
+    """A program takes several rows where they are so short that starting programs would set the pace."""
+    count, width, device = x.shape[:-1].numel(), x.shape[-1], device_traits(x.device)
+    matrices = [each for each in (x, *arguments) if isinstance(each, torch.Tensor) and each.shape == x.shape]
+    wanted = triton.cdiv(_PROGRAM_BYTES, width * sum(matrix.itemsize for matrix in matrices))
+    rows = max(min(wanted, _MOST_ROWS, count // (_FEWEST_PROGRAMS * device.multiprocessors)), 1)
+    block = triton.next_power_of_2(width)
+    kernel[(triton.cdiv(count, rows),)](
+        x, *arguments, count, rows, width, block, device.chains,
+        num_warps=min(max(block // 1024, 1), 16), **chaining.options(device.chains),
+    )  # fmt: skip

@@ -80,7 +80,7 @@ def topk():
     x, results = torch.zeros(2, 1024), (torch.zeros(2, 8), torch.zeros(2, 8).long())
     triton_topk.select(x, *results, True, Plan("grouped", 1, 8, 256))
     triton_topk.select(
-        x, *results, True, Plan("filtered", 1, block=256, sample=64, size=64, stretch=1024, ahead=256)
+        x, *results, True, Plan("filtered", 1, block=256, sample=64, size=64, stretch=1024, last_warps=1)
     )
     triton_topk.sort(*results, True)
 

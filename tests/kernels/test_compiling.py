@@ -9,7 +9,7 @@ pytest.importorskip("triton")
 
 PORTABLE = (
     "moe_sort moe_quantize moe_gate_up moe_down moe_sum gemm add_layer_norm mask_spans attention "
-    "topk_grouped topk_filtered topk_sort"
+    "topk_grouped topk_filtered topk_listed topk_sort"
 )
 
 

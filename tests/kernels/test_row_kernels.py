@@ -7,6 +7,7 @@ from torch.nn import functional
 pytest.importorskip("triton")
 
 from compare.triton_kernels.row_kernels import add_layer_norm, quantize
+from compare.triton_kernels.tuner import device_traits
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -40,6 +41,18 @@ def test_add_layer_norm_gives_the_norm_the_sum_and_the_quantized_norm(residual_s
     expected = functional.layer_norm(x.float() + residual, [72], weight.float(), bias.float(), 1e-12)
     torch.testing.assert_close(out.float(), expected, atol=2e-3, rtol=2e-3)
     torch.testing.assert_close(total, x + residual)
+    assert_quantizes(pair, expected, slack=1e-4)
+
+
+@pytest.mark.parametrize("rows_a_program", [2, 4])
+def test_programs_of_several_rows_leave_none_out(rows_a_program):
+    count = 8 * rows_a_program * device_traits(torch.device(DEVICE)).multiprocessors + 1
+    x = random(count, 48)
+    residual = x.flip(0)
+    assert_quantizes(quantize(x), x)
+    out, _, pair = add_layer_norm(x, residual, None, None, 1e-5, quantized=True)
+    expected = functional.layer_norm(x.float() + residual, [48])
+    torch.testing.assert_close(out.float(), expected, atol=2e-3, rtol=2e-3)
     assert_quantizes(pair, expected, slack=1e-4)
 
 

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TYPES = (torch.float32, torch.float16, torch.bfloat16)
+METHODS = ("short", "grouped", "split", "filtered", "filtered in two kernels")
 SPECIALS = torch.tensor([math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, 1e-40, -1e-40, 6e-8, 1.0, -1.0])
 
 
@@ -54,10 +55,9 @@ def assert_exact(x, values, indices, largest=True, in_order=False):
 
 
 def small_plan(method, k, group, cols):
-    if method == "filtered":
-        return Plan(
-            method, 2, block=256, sample=32 if cols < 128 else 64, size=held(2 * k), stretch=512, ahead=512
-        )
+    if method.startswith("filtered"):
+        sizes = {"block": 256, "sample": 32 if cols < 128 else 64, "size": held(2 * k), "stretch": 512}
+        return Plan("filtered", 2, **sizes, last_warps=int(method != "filtered"))
     return Plan(method, 2, group, 1024)
 
 
@@ -67,7 +67,7 @@ def run_plan(x, k, plan, largest=True):
     return values, indices
 
 
-@pytest.mark.parametrize("method", ["short", "grouped", "split", "filtered"])
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("largest", [True, False])
 def test_every_method_is_exact_on_every_kind_of_data(method, kind, largest):
@@ -110,7 +110,7 @@ def test_a_long_sort_tells_apart_values_that_differ_in_their_last_bit():
     assert torch.equal(topk(x, 300, sorted=True)[1], x.sort(descending=True, stable=True).indices)
 
 
-@pytest.mark.parametrize("method", ["short", "grouped", "split", "filtered"])
+@pytest.mark.parametrize("method", METHODS)
 def test_the_first_of_equal_values_win(method):
     x = matrix("ties", 2, 999)
     _, indices = run_plan(x, 24, small_plan(method, 24, 8, 999))
@@ -165,11 +165,12 @@ def test_every_plan_fits_in_registers():
 @pytest.mark.parametrize(
     ("kind", "rows", "cols", "k", "dtype"),
     [
-        ("any bits", 600, 131072, 2048, torch.float32),
+        ("any bits", 700, 131072, 2048, torch.float32),
         ("specials", 600, 50257, 50, torch.bfloat16),
         ("masked", 3072, 8192, 1000, torch.float16),
         ("ascending", 200, 4000, 200, torch.float32),
         ("a few NaN", 200, 40_000, 256, torch.float32),
+        ("ties", 700, 20_001, 200, torch.bfloat16),
         ("equal", 3, 140_000, 1500, torch.float32),
         ("ties", 1, 5_000_001, 300, torch.float32),
     ],

@@ -23,7 +23,9 @@ _RESIDENT_WARPS = 16  # on one multiprocessor
 _LONG_ROW = 32768  # beyond it, one program takes longer to read a row than two more launches do
 _SPLIT_BLOCK = 4096
 _MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter fewer warps fit
-_SHORT_REGISTERS = 96  # a fifth program of four warps then fits
+SHORT_REGISTERS = 96  # a fifth program of four warps then fits
+_FILTER_REGISTERS = 64  # enough for all but the selection, which the filter then seldom makes
+_MANY_ROWS = 5  # for each multiprocessor; from here on, more resident programs are worth a second kernel
 _LEAST_FILTERED, _MOST_FILTERED = 8192, 1 << 18  # of a row; the sample says too little about a longer one
 # Costs, where selecting directly costs 1 for each value held.
 _MAXIMUM_COST, _READ_COST = 1.4, 0.25
@@ -41,7 +43,7 @@ class Plan:
     sample: int = 0  # this and the rest are of `filtered`
     size: int = 0  # candidates that it holds
     stretch: int = 0  # values that it flags before it lists them
-    ahead: int = 0  # values that the cache is asked for before they are read
+    last_warps: int = 0  # of a second kernel, which makes the last selection
 
     def __str__(self) -> str:
         return self.method + (f"-g{self.group}" if self.group > 1 else "") + f"-w{self.warps}"
@@ -63,32 +65,27 @@ def sample_rank(cols: int, k: int, sample: int) -> int:
 
 
 def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
-    return _filtered(rows < multiprocessors, cols, power_of_two(k)) or _direct(rows, cols, k, multiprocessors)
-
-
-def _filtered(has_few_rows: bool, cols: int, k: int) -> Plan | None:
-    """Where it wins, because the chosen groups would hold too much of the row."""
-    filtered = partial(Plan, "filtered")
-    if k == 256 and 2048 < cols <= 4096 and not has_few_rows:
-        return filtered(2, block=4096, sample=512, size=512, stretch=4096)
-    if k < (1024 if has_few_rows else 256) or not _LEAST_FILTERED < cols <= _MOST_FILTERED:
-        return None
-    if has_few_rows:
-        return filtered(_MAX_WARPS, block=16384, sample=4096, size=4096, stretch=131072)
-    if k == 256:
-        return filtered(
-            4, block=4096, registers=80, sample=1024 if cols <= 65536 else 2048, size=1024, stretch=16384
-        )
-    size = max(2 * k, 2048)
-    return filtered(
-        size // 512,
-        block=2 * size,
-        registers=_MAX_REGISTERS,
-        sample=size,
-        size=size,
-        stretch=8 * size,
-        ahead=8192,
+    return _filtered(rows // multiprocessors, cols, power_of_two(k)) or _direct(
+        rows, cols, k, multiprocessors
     )
+
+
+def _filtered(rows_each: int, cols: int, k: int) -> Plan | None:
+    """Where it wins, because the chosen groups would hold too much of the row. `rows_each` is per multiprocessor."""
+    filtered = partial(Plan, "filtered")
+    if k == 256 and 2048 < cols <= 4096 and rows_each:
+        return filtered(2, block=4096, registers=80, sample=1024, size=512, stretch=4096)
+    if k < (256 if rows_each else 1024) or not _LEAST_FILTERED < cols <= _MOST_FILTERED:
+        return None
+    if not rows_each:
+        return filtered(_MAX_WARPS, block=16384, sample=4096, size=4096, stretch=131072)
+    size = 1024 if k == 256 else max(2 * k, 2048)
+    warps, sample = max(size // 512, 4), size if cols <= 65536 else max(size, 2048)
+    block = warps * _MOST_PER_WARP
+    filtered = partial(filtered, warps, block=block, sample=sample, size=size)
+    if rows_each < _MANY_ROWS:
+        return filtered(registers=_MAX_REGISTERS, stretch=4 * block)
+    return filtered(registers=_FILTER_REGISTERS, stretch=block, last_warps=size // _MOST_PER_WARP)
 
 
 def _direct(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
@@ -111,7 +108,7 @@ def _direct(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
     def plan(method: Method, size: int, group: int = 1) -> Plan:
         count = warps(size, cols if method == "grouped" else 0)
         block = _SPLIT_BLOCK if method == "split" else min(count * _MOST_PER_WARP, power_of_two(cols))
-        registers = _SHORT_REGISTERS if (method, count) == ("short", 4) else _MAX_REGISTERS
+        registers = SHORT_REGISTERS if (method, count) == ("short", 4) else _MAX_REGISTERS
         return Plan(method, count, group, block, registers * (size == count * _MOST_PER_WARP))
 
     usable = [group for group in _GROUPS if _WORD <= sizes(group)[1] <= MAX_HELD and k * group < cols]

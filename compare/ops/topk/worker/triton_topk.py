@@ -5,7 +5,15 @@ import triton
 
 from compare.ops.topk.worker import triton_filter, triton_sort
 from compare.ops.topk.worker import triton_kernels as kernels
-from compare.ops.topk.worker.triton_plan import MAX_K, Plan, held, plan_for, power_of_two, sample_rank
+from compare.ops.topk.worker.triton_plan import (
+    MAX_K,
+    SHORT_REGISTERS,
+    Plan,
+    held,
+    plan_for,
+    power_of_two,
+    sample_rank,
+)
 from compare.triton_kernels import chaining
 from compare.triton_kernels.tuner import device_traits
 
@@ -67,17 +75,18 @@ def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan
     (rows, cols), stride, k = x.shape, x.stride(0), values.shape[1]
     chained, size = device_traits(x.device).chains, power_of_two(k)
     common = {"LARGEST": largest, "CHAINED": chained, **chaining.options(chained)}
-    shared = {**common, "K": size, "num_warps": plan.warps}
-    if plan.registers and torch.version.cuda:
-        shared["maxnreg"] = plan.registers
+    shared = {**common, "K": size, **_threads(plan.warps, plan.registers)}
     if plan.method == "filtered":
-        is_aligned = x.data_ptr() % 16 == stride * x.element_size() % 16 == 0
-        ahead = plan.ahead if is_aligned and chained else 0
         scratch = x.new_empty((rows, plan.size + size + plan.stretch // 32), dtype=torch.int32)
+        lists = scratch, x.new_empty((rows, plan.size)), scratch.new_empty(rows) if plan.last_warps else None
+        shared |= {"SIZE": plan.size, "STRETCH": plan.stretch}
         triton_filter.triton_topk_filtered[(rows,)](
-            x, values, indices, scratch, stride, cols, k, sample_rank(cols, k, plan.sample),
-            SAMPLE=plan.sample, SIZE=plan.size, BLOCK=plan.block, STRETCH=plan.stretch, AHEAD=ahead, **shared,
+            x, values, indices, *lists, stride, cols, k, sample_rank(cols, k, plan.sample),
+            SAMPLE=plan.sample, BLOCK=plan.block, **shared,
         )  # fmt: skip
+        if plan.last_warps:
+            shared |= _threads(plan.last_warps, SHORT_REGISTERS)
+            triton_filter.triton_topk_listed[(rows,)](values, indices, *lists, k, **shared)
         return
     slots = x.new_empty((rows, 2, k), dtype=torch.int32)
     if plan.method == "short":
@@ -114,6 +123,11 @@ def select(x: Tensor, values: Tensor, indices: Tensor, largest: bool, plan: Plan
         INDEX=index,
         **shared,
     )
+
+
+def _threads(warps: int, registers: int) -> dict[str, int]:
+    """Only NVIDIA's compiler takes a limit on registers."""
+    return {"num_warps": warps} | ({"maxnreg": registers} if registers and torch.version.cuda else {})
 
 
 def _new_result(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
