@@ -26,7 +26,7 @@ _MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter
 SHORT_REGISTERS = 96  # a fifth program of four warps then fits
 _FILTER_REGISTERS = 64  # enough for all but the selection, which the filter then seldom makes
 _MANY_ROWS = 5  # for each multiprocessor; from here on, more resident programs are worth a second kernel
-_LEAST_FILTERED, _MOST_FILTERED = 8192, 1 << 18  # of a row; the sample says too little about a longer one
+_MOST_FILTERED = 1 << 18  # of a row; the sample says too little about a longer one
 # Costs, where selecting directly costs 1 for each value held.
 _MAXIMUM_COST, _READ_COST = 1.4, 0.25
 
@@ -59,9 +59,9 @@ def held(candidates: int) -> int:
 
 
 def sample_rank(cols: int, k: int, sample: int) -> int:
-    """So many of the sample that about one row in 500 has fewer than k values as good as the last of them."""
+    """So many of the sample that about one row in 4000 has fewer than k values as good as the last of them."""
     expected = k * sample / cols
-    return math.ceil(expected + 3 * math.sqrt(expected * (1 - sample / cols)) + 2)
+    return math.ceil(expected + 3.5 * math.sqrt(expected * (1 - sample / cols)) + 2)
 
 
 def plan_for(rows: int, cols: int, k: int, multiprocessors: int) -> Plan:
@@ -75,12 +75,13 @@ def _filtered(rows_each: int, cols: int, k: int) -> Plan | None:
     filtered = partial(Plan, "filtered")
     if k == 256 and 2048 < cols <= 4096 and rows_each:
         return filtered(2, block=4096, registers=80, sample=1024, size=512, stretch=4096)
-    if k < (256 if rows_each else 1024) or not _LEAST_FILTERED < cols <= _MOST_FILTERED:
+    least_k, least_cols = (256, max(4 * k, 4096)) if rows_each else (1024, 8192)
+    if k < least_k or not least_cols < cols <= _MOST_FILTERED:
         return None
     if not rows_each:
         return filtered(_MAX_WARPS, block=16384, sample=4096, size=4096, stretch=131072)
     size = 1024 if k == 256 else max(2 * k, 2048)
-    warps, sample = max(size // 512, 4), size if cols <= 65536 else max(size, 2048)
+    warps, sample = max(size // 512, 4), max(size, 2048)
     block = warps * _MOST_PER_WARP
     filtered = partial(filtered, warps, block=block, sample=sample, size=size)
     if rows_each < _MANY_ROWS:
