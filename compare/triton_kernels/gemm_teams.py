@@ -22,12 +22,13 @@ def _buffers(COUNT: gl.constexpr, ROWS: gl.constexpr, COLUMNS: gl.constexpr, TYP
 
 
 @gluon.jit
-def _origin(turn: gl.tensor, M: gl.tensor, N: gl.tensor, F: gl.constexpr) -> tuple:
+def _origin(turn: gl.tensor, sizes: gl.tuple, F: gl.constexpr) -> tuple:
+    M, N, _, band = sizes
     tile = gl.program_id(0) + turn * gl.num_programs(0)
     if F.neighbours:  # a row of tiles is made at about the same time
         down, across = tile // F.neighbours, tile % F.neighbours
     else:
-        down, across = tile_origin(tile, gl.cdiv(M, F.m), gl.cdiv(N, F.n))
+        down, across = tile_origin(tile, gl.cdiv(M, F.m), gl.cdiv(N, F.n), band)
     # The copy engine is slow beyond an edge, so the last tiles step back and repeat some of their neighbours' values.
     last_row, last_column = gl.maximum(M - F.m, 0), gl.maximum(gl.cdiv(N, 8) * 8 - F.n, 0)
     return gl.minimum(down * F.m, last_row), gl.minimum(across * F.n, last_column)
@@ -42,11 +43,11 @@ def _turns(M: gl.tensor, N: gl.tensor, F: gl.constexpr) -> gl.tensor:
 def _load_tiles(sources: gl.tuple, ring: gl.tuple, sizes: gl.tuple, F: gl.constexpr) -> None:
     a, b_wide, b_narrow = sources
     lefts, wides, narrows, filled, emptied, _ = ring
-    M, N, K = sizes
+    M, N, K, _ = sizes
     SHARERS: gl.constexpr = F.sharers
     slot, lap = 0, 0
     for turn in range(_turns(M, N, F)):
-        row, column = _origin(turn, M, N, F)
+        row, column = _origin(turn, sizes, F)
         follow(F.chained)
         for k in range(0, K, F.k):
             mbarrier.wait(emptied.index(slot), lap ^ 1)  # a new barrier lets the first lap through
@@ -166,7 +167,7 @@ def _multiply_tiles(
     ring: gl.tuple, sizes: gl.tuple, outputs: gl.tuple, vectors: gl.tuple, F: gl.constexpr, TEAM: gl.constexpr
 ) -> None:
     lefts, wides, narrows, filled, emptied, batons = ring
-    M, N, K = sizes
+    M, N, K, _ = sizes
     out, out_narrow, stride, peaks, _ = outputs
     bias, row_scale, column_scale = vectors[0], vectors[1], vectors[2]
     SHARE: gl.constexpr = 0 if F.turns else TEAM
@@ -181,7 +182,7 @@ def _multiply_tiles(
     steps = gl.cdiv(K, F.k)
     follow(F.chained)
     for turn in range(TEAM if F.turns else 0, _turns(M, N, F), 2 if F.turns else 1):
-        row, column = _origin(turn, M, N, F)
+        row, column = _origin(turn, sizes, F)
         row += SHARE * F.rows
         wide = _zeros(F.rows, F.wide, lefts.dtype)
         if F.narrow:
@@ -205,13 +206,13 @@ def _multiply_tiles(
                     left, _operand(narrow.type.layout, lefts.dtype), assert_trivial=True
                 )
             running = hopper.warpgroup_mma(left, wides.index(slot).permute((1, 0)), wide, is_async=True)
-            # Only the step before is waited for, so that the matrix units never run dry.
+            # Unless prompt, only the step before is waited for, so that the matrix units never run dry.
             if F.narrow:
                 also = hopper.warpgroup_mma(again, narrows.index(slot).permute((1, 0)), narrow, is_async=True)
-                wide, narrow = hopper.warpgroup_mma_wait(0 if F.holds else 2, [running, also])
+                wide, narrow = hopper.warpgroup_mma_wait(0 if F.prompt else 2, [running, also])
             else:
-                wide = hopper.warpgroup_mma_wait(1, [running])
-            if F.holds:
+                wide = hopper.warpgroup_mma_wait(0 if F.prompt else 1, [running])
+            if F.prompt:
                 mbarrier.arrive(emptied.index(slot))
             else:
                 mbarrier.arrive(emptied.index(before), pred=step > 0)
@@ -224,7 +225,7 @@ def _multiply_tiles(
             wide, narrow = hopper.warpgroup_mma_wait(0, [wide, narrow])
         else:
             wide = hopper.warpgroup_mma_wait(0, [wide])
-        if not F.holds:
+        if not F.prompt:
             mbarrier.arrive(emptied.index(before))
 
         biases = None if bias is None else _shared(bias_part)
@@ -261,18 +262,18 @@ def _barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr) -> gl.tensor:
     return barriers
 
 
-@gluon.jit(do_not_specialize=["M", "K"])
+@gluon.jit(do_not_specialize=["M", "K", "band"])
 def triton_gemm_teams(
     a: gl.tensor, b_wide: gl.tensor, b_narrow: gl.tensor, out: gl.tensor, out_narrow: gl.tensor,
     bias: gl.tensor, a_scale: gl.tensor, b_scale: gl.tensor, peaks: gl.tensor, out_scale: gl.tensor,
-    M: gl.tensor, N: gl.tensor, K: gl.tensor, out_stride: gl.tensor, F: gl.constexpr,
+    M: gl.tensor, N: gl.tensor, K: gl.tensor, band: gl.tensor, out_stride: gl.tensor, F: gl.constexpr,
 ) -> None:  # fmt: skip
     lefts = _buffers(F.stages * F.sharers, F.rows, F.k, a.dtype)
     wides = _buffers(F.stages, F.wide, F.k, a.dtype)
     narrows = _buffers(F.stages, F.narrow, F.k, a.dtype) if F.narrow else wides
     ring = lefts, wides, narrows, _barriers(F.stages, 1), _barriers(F.stages, F.sharers), _barriers(2, 1)
     hopper.fence_async_shared()
-    sources, sizes = (a, b_wide, b_narrow), (M, N, K)
+    sources, sizes = (a, b_wide, b_narrow), (M, N, K, band)
     outputs, vectors = (out, out_narrow, out_stride, peaks, out_scale), (bias, a_scale, b_scale)
     if F.teams == 1:
         gl.warp_specialize(

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _SHARED_BYTES = 227 * 1024 - 256  # what a program may have, less its barriers
 _STORED_BYTES = 128  # of a row at a time: the widest that the copy engine swizzles
+_FEW_STAGES = 4
 _TYPES = {
     torch.float16: gl.float16, torch.bfloat16: gl.bfloat16, torch.float32: gl.float32, torch.int32: gl.int32,
     torch.int8: gl.int8, torch.float8_e4m3fn: gl.float8e4nv,
@@ -46,7 +47,8 @@ class Form:
     out_type: Any
     pointer_stores: bool
     flipped: bool
-    holds: bool  # the left operand is read once for both parts, and a step ends before the next begins
+    holds: bool  # the left operand is read once for both parts
+    prompt: bool  # a step ends, and frees its buffer, before the next begins; the other teams fill the gap
     activation: str | None
     hardware_tanh: bool
     chained: bool
@@ -76,7 +78,8 @@ def bind(call: "GemmCall", tiles: Tiles, pointer_stores: bool) -> Launch:
         _descriptor(b, form.narrow, form.k) if form.narrow else None,
         out if pointer_stores else _descriptor(out, form.rows, form.stored),
         (out if pointer_stores else _descriptor(out, form.rows, form.narrow)) if has_own_store else None,
-        call.bias, *scales, peaks, call.out_scale, m, n, k, out.stride(-2) if pointer_stores else None, form,
+        call.bias, *scales, peaks, call.out_scale, m, n, k, tiles.band(m, n, device.multiprocessors),
+        out.stride(-2) if pointer_stores else None, form,
         num_warps=4, maxnreg=128 if tiles.teams == 1 else None, **chaining.options(device.chains),
         launch_cooperative_grid=call.quantizes,  # programs that wait for each other must all run at once
     )  # fmt: skip
@@ -111,11 +114,12 @@ def _form(
     buffers = 2 if tiles.n >= 2 * stored and stages_beside(2) == stages_beside(1) else 1
     if neighbours:
         buffers = wide // stored  # it keeps a whole tile
+    stages, holds = stages_beside(buffers), tiles.teams == 3 and 0 < narrow < 64
     return Form(
         m=tiles.m, n=tiles.n, k=tiles.k_bytes // given.itemsize, teams=tiles.teams, turns=tiles.turns,
-        sharers=sharers, rows=rows, wide=wide, narrow=narrow, stages=stages_beside(buffers), stage_bytes=stage_bytes,
+        sharers=sharers, rows=rows, wide=wide, narrow=narrow, stages=stages, stage_bytes=stage_bytes,
         stored=stored, buffers=buffers, out_type=_TYPES[made], pointer_stores=pointer_stores, flipped=tiles.flipped,
-        holds=tiles.teams == 3 and 0 < narrow < 64,
+        holds=holds, prompt=holds or (sharers > 1 and stages <= _FEW_STAGES),
         activation=activation, hardware_tanh=made.itemsize < 4, chained=chained,
         neighbours=neighbours, places=max(1 << (neighbours - 1).bit_length(), 8),
     )  # fmt: skip

@@ -100,11 +100,11 @@ def _multiply_add(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def tile_origin(tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor) -> tuple:
-    """Eight rows of tiles are walked together, so that their columns of b stay in the cache."""
-    group = tiles_n * 8
-    first_m, within = tile // group * 8, tile % group
-    height = tl.minimum(tiles_m - first_m, 8)
+def tile_origin(tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, band: tl.tensor = 8) -> tuple:
+    """`band` rows of tiles are walked together, so that their columns of b stay in the cache."""
+    group = tiles_n * band
+    first_m, within = tile // group * band, tile % group
+    height = tl.minimum(tiles_m - first_m, band)
     return first_m + within % height, within // height
 
 

@@ -22,6 +22,12 @@ class Tiles:
     def count(self, m: int, n: int) -> int:
         return math.ceil(m / self.m) * math.ceil(n / self.n)
 
+    def band(self, m: int, n: int, multiprocessors: int) -> int:
+        """How many rows of tiles to walk together. Neighbouring programs should share the larger operand's loads."""
+        if m > n and self.count(m, n) <= multiprocessors:
+            return 1
+        return 16 if self.n >= 2 * self.m else 8  # the tiles that run at once then make about a square
+
     def __str__(self) -> str:
         if self.teams:
             traits = [f"{self.teams}{'turns' if self.turns else 'teams'}", f"{self.stages}s"]
@@ -78,7 +84,7 @@ TEAMS = (
     *(Tiles(m, n, 128, 4, 8, teams=2, turns=True) for m in (128, 64) for n in (128, 160, 192)),
     *(Tiles(128, n, 128, 4, 8, teams=2) for n in (64, 96, 128, 144, 160, 192, 256)),
     Tiles(256, 128, 128, 4, 8, teams=2),
-    *(Tiles(192, n, 128, 4, 8, teams=3) for n in (64, 96, 128, 160, 192)),
+    *(Tiles(192, n, 128, 4, 8, teams=3) for n in (64, 96, 128, 144, 160, 192)),
     *(Tiles(64, n, 256, 4, 8, teams=1) for n in (32, 48, 64, 96)),
     Tiles(64, 96, 128, 4, 5, teams=1),
     Tiles(64, 128, 128, 4, 4, teams=1),

@@ -64,7 +64,7 @@ def test_teams_are_right_over_many_tiles_with_ragged_edges(tiles):
     """The three kinds take turns: an output that is aligned, one that is not, and int8 with its scales."""
     kind = TEAMS.index(tiles) % 3
     dtype, extra = (torch.int8 if kind == 2 else torch.float16), 5 if kind == 1 else 8
-    for m, n in [(tiles.m - 3, 24), (2 * tiles.m + 3, 8 * (18 * tiles.n + 1))]:
+    for m, n in [(tiles.m - 3, 24), (2 * tiles.m + 3, 8 * (18 * tiles.n + 1)), (19 * tiles.m + 3, 264)]:
         a, b = matrix(m, 1552, dtype=dtype), matrix(1552, n, dtype=dtype, column_major=True)
         scales = [matrix(*shape, dtype=torch.float32) / 50 for shape in ((m, 1), (n,))] if kind == 2 else []
         bias, around = matrix(n, dtype=torch.float16), poisoned(m + 1, n + extra, dtype=torch.float16)
