@@ -24,7 +24,7 @@ _LONG_ROW = 32768  # beyond it, one program takes longer to read a row than two 
 _SPLIT_BLOCK = 4096
 _MAX_REGISTERS = 128  # left alone, the compiler takes a few more, and a quarter fewer warps fit
 SHORT_REGISTERS = 96  # a fifth program of four warps then fits
-_FILTER_REGISTERS = 64  # enough for all but the selection, which the filter then seldom makes
+_FILTER_REGISTERS = 64  # enough for all but the selection, which it makes only when its list is full
 _MANY_ROWS = 5  # for each multiprocessor; from here on, more resident programs are worth a second kernel
 _MOST_FILTERED = 1 << 18  # of a row; the sample says too little about a longer one
 # Costs, where selecting directly costs 1 for each value held.
