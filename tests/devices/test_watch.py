@@ -58,14 +58,23 @@ def measure(tmp_path, backend, budget_s):
     return read_run(tmp_path).results[0]
 
 
-def test_throttling_reaches_the_cases_notes_and_facts(tmp_path, monkeypatch):
-    gpu = Scripted(clocks=[(1400, POWER), (1200, HEAT)])
-    monkeypatch.setattr("compare.measure.context.sensors_of", lambda _: gpu)
-    result = measure(tmp_path, "s,gpu=on", 0.3)
-    assert result.notes[-1:] == [
+def test_every_cause_of_throttling_is_named_with_the_lowest_clock():
+    watch = GpuWatch(Scripted(clocks=[(1400, POWER), (1200, HEAT)]))
+    for _ in range(2):
+        with watch.watching(set):
+            pass
+    assert watch.warnings() == [
         "the GPU was throttled by heat and its power limit in 100% of the timing, down to 1200 MHz"
     ]
-    assert result.facts["gpu_state"][result.device_id]["clock_mhz"] == [1200, 1400]
+    assert watch.facts()["clock_mhz"] == [1200, 1400]
+
+
+def test_throttling_reaches_the_cases_notes_and_facts(tmp_path, monkeypatch):
+    gpu = Scripted(clocks=[(1200, HEAT)])  # one reading, as the rests take some of them too
+    monkeypatch.setattr("compare.measure.context.sensors_of", lambda _: gpu)
+    result = measure(tmp_path, "s,gpu=on", 0.3)
+    assert result.notes[-1:] == ["the GPU was throttled by heat in 100% of the timing, down to 1200 MHz"]
+    assert result.facts["gpu_state"][result.device_id]["clock_mhz"] == [1200, 1200]
 
 
 def test_amds_driver_files(tmp_path, monkeypatch):
