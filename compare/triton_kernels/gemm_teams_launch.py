@@ -71,6 +71,7 @@ def bind(call: "GemmCall", tiles: Tiles, pointer_stores: bool) -> Launch:
     )
     has_own_store = 0 < form.narrow < form.stored
     peaks = out.new_empty((m, form.places), dtype=made) if neighbours else None
+    band = tiles.band(m, n, k * a.itemsize, device.multiprocessors)
     launch = Launch(
         triton_gemm_teams, (min(tiles.count(m, n), device.multiprocessors), 1, 1),
         _descriptor(a, form.rows, form.k),
@@ -78,7 +79,7 @@ def bind(call: "GemmCall", tiles: Tiles, pointer_stores: bool) -> Launch:
         _descriptor(b, form.narrow, form.k) if form.narrow else None,
         out if pointer_stores else _descriptor(out, form.rows, form.stored),
         (out if pointer_stores else _descriptor(out, form.rows, form.narrow)) if has_own_store else None,
-        call.bias, *scales, peaks, call.out_scale, m, n, k, tiles.band(m, n, device.multiprocessors),
+        call.bias, *scales, peaks, call.out_scale, m, n, k, band,
         out.stride(-2) if pointer_stores else None, form,
         num_warps=4, maxnreg=128 if tiles.teams == 1 else None, **chaining.options(device.chains),
         launch_cooperative_grid=call.quantizes,  # programs that wait for each other must all run at once

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+_CACHED_BYTES = 6 << 20  # so small a `b` stays in Hopper's cache while `a` and the output stream through
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -22,9 +24,10 @@ class Tiles:
     def count(self, m: int, n: int) -> int:
         return math.ceil(m / self.m) * math.ceil(n / self.n)
 
-    def band(self, m: int, n: int, multiprocessors: int) -> int:
+    def band(self, m: int, n: int, k_bytes: int, multiprocessors: int) -> int:
         """How many rows of tiles to walk together. Neighbouring programs should share the larger operand's loads."""
-        if m > n and self.count(m, n) <= multiprocessors:
+        is_one_wave = self.count(m, n) <= multiprocessors
+        if (m > n and is_one_wave) or (m >= 4 * n and n * k_bytes <= _CACHED_BYTES):
             return 1
         return 16 if self.n >= 2 * self.m else 8  # the tiles that run at once then make about a square
 

@@ -27,6 +27,8 @@ _CALLS = 8  # in one timed graph
 _FINALISTS = 3
 _GLUON_VERSIONS = ((3, 6), (3, 7))  # Gluon is experimental, and changes between releases
 _SCREENING_REPEATS, _FINAL_REPEATS = 3, 9
+_LONG_GRAPH_MS, _REST_SHARE, _LONGEST_REST_MS = 0.5, 3, 30
+_CYCLES_PER_MS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,17 @@ def fastest(call: Tunable[Config], configs: Sequence[Config]) -> Config:
     graphs = capture_each(call, configs)
     if not graphs.runnable:
         raise StepFailed(f"no configuration of our Triton kernel runs on this GPU: {graphs.last_error}")
-    times = time_graphs(graphs.runnable, _SCREENING_REPEATS)
+    likeliest, graph = next(iter(graphs.runnable.items()))
+    rest_ms = rest_before(time_graphs({likeliest: graph}, 1)[likeliest] * _CALLS)
+    times = time_graphs(graphs.runnable, _SCREENING_REPEATS, rest_ms)
     finalists = sorted(times, key=times.__getitem__)[:_FINALISTS]
-    times = time_graphs({config: graphs.runnable[config] for config in finalists}, _FINAL_REPEATS)
+    times = time_graphs({config: graphs.runnable[config] for config in finalists}, _FINAL_REPEATS, rest_ms)
     return min(times, key=times.__getitem__)
+
+
+def rest_before(graph_ms: float) -> float:
+    """Long graphs, back to back, reach the power limit midway, and the falling clock would then pick the winner."""
+    return min(_REST_SHARE * graph_ms, _LONGEST_REST_MS) if graph_ms > _LONG_GRAPH_MS else 0
 
 
 @dataclass
@@ -168,12 +177,16 @@ def capture_each(call: Tunable[Config], configs: Sequence[Config]) -> Graphs[Con
     return graphs
 
 
-def time_graphs(graphs: dict[Config, torch.cuda.CUDAGraph], repeats: int) -> dict[Config, float]:
+def time_graphs(
+    graphs: dict[Config, torch.cuda.CUDAGraph], repeats: int, rest_ms: float = 0
+) -> dict[Config, float]:
     """The median milliseconds per call of each, taken in turns so that a drifting clock favours none."""
     events: dict[Config, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {config: [] for config in graphs}
     for _ in range(repeats):
         for config, graph in graphs.items():
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            if rest_ms:  # on the device, as a host that has slept is slow to queue the graph
+                torch.cuda._sleep(int(rest_ms * _CYCLES_PER_MS))
             _cache_filler().sum()  # empties the cache, and keeps the GPU busy while the graph is queued
             start.record()
             graph.replay()

@@ -17,6 +17,7 @@ from compare.triton_kernels.gemm_tiles import (
     quantizes_in_epilogue,
     ranked,
 )
+from compare.triton_kernels.tuner import rest_before
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ACTIVATIONS = {
@@ -64,7 +65,8 @@ def test_teams_are_right_over_many_tiles_with_ragged_edges(tiles):
     """The three kinds take turns: an output that is aligned, one that is not, and int8 with its scales."""
     kind = TEAMS.index(tiles) % 3
     dtype, extra = (torch.int8 if kind == 2 else torch.float16), 5 if kind == 1 else 8
-    for m, n in [(tiles.m - 3, 24), (2 * tiles.m + 3, 8 * (18 * tiles.n + 1)), (19 * tiles.m + 3, 264)]:
+    wide, tall = (2 * tiles.m + 3, 8 * (18 * tiles.n + 1)), (19 * tiles.m + 3, 264)
+    for m, n in [(tiles.m - 3, 24), wide, tall, (17 * tiles.m + 3, 10 * tiles.n + 8)]:
         a, b = matrix(m, 1552, dtype=dtype), matrix(1552, n, dtype=dtype, column_major=True)
         scales = [matrix(*shape, dtype=torch.float32) / 50 for shape in ((m, 1), (n,))] if kind == 2 else []
         bias, around = matrix(n, dtype=torch.float16), poisoned(m + 1, n + extra, dtype=torch.float16)
@@ -94,6 +96,18 @@ def test_tiles_are_ranked_by_how_evenly_they_fill_the_gpu():
     assert first(2304, 2112).count(2304, 2112) % 132 == 0
     assert first(1, 28672).flipped and not first(64, 28672).flipped
     assert all(tiles.teams for tiles in ranked(64, 50257, 1536, 132, aligned_out=False))
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "rows"),
+    [(1024, 768, 8192, 1), (24576, 768, 3072, 1), (65536, 14336, 4096, 8), (3072, 2048, 768, 8)],
+)
+def test_tiles_are_walked_row_by_row_only_where_b_is_not_loaded_again(m, n, k, rows):
+    assert QUANTIZING.band(m, n, 2 * k, 132) == rows
+
+
+def test_tuning_rests_before_long_graphs_but_never_for_long():
+    assert [rest_before(graph_ms) for graph_ms in (0.1, 1.5, 800)] == [0, 4.5, 30]
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (33, 17, 129), (48, 64, 160)])
