@@ -33,6 +33,15 @@ _LIGHT_WORK: NameRules = (
     ),
     ("pointwise", r"elementwise|pointwise|^triton_poi_|gelu|relu|silu"),
 )
+# Inductor names a kernel after every op that gave it work, such as padding a product's operand or adding its bias.
+# Besides its templates, only a reduction can be a product: that of a vector.
+_INDUCTOR_RULES: dict[str, NameRules] = {
+    "triton_poi": _LIGHT_WORK,
+    **dict.fromkeys(
+        ("triton_per", "triton_red"),
+        (("norm", "norm"), ("softmax", "softmax"), ("gemm", r"_(add|b)?mm(_|$)"), *_LIGHT_WORK),
+    ),
+}
 _PROVIDERS = (
     ("triton", r"^triton_"),
     ("mlir", r"^mlir_"),
@@ -60,6 +69,8 @@ def classify(name: str) -> tuple[Category, str]:
     """The category and provider. A provider that the name does not give away is empty."""
     lower = name.lower()
     provider = next((provider for provider, pattern in _PROVIDERS if re.search(pattern, lower)), "")
+    if rules := _INDUCTOR_RULES.get("_".join(lower.split("_")[:2])):
+        return category_by(rules, lower), provider
     own, templates = (_LIBRARY_NAMES.sub("", part) for part in _own_name_and_templates(lower))
     if _LAUNCHER.search(own):
         own += " " + templates

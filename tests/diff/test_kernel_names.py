@@ -52,6 +52,23 @@ def test_a_kernel_is_filed_by_its_own_name(name, category):
     assert classify(name)[0] == category
 
 
+@pytest.mark.parametrize(
+    ("name", "category"),
+    [
+        ("triton_poi_fused_mm_t_10", "pointwise"),
+        ("triton_poi_fused_convolution_relu_2", "pointwise"),
+        ("triton_poi_fused__scaled_dot_product_cudnn_attention__to_copy_mul_1", "memory"),
+        ("triton_per_fused_add_cat_convolution_native_layer_norm_transpose_view_2", "norm"),
+        ("triton_red_fused_add_addmm_native_layer_norm_4", "norm"),
+        ("triton_per_fused__softmax_bmm_3", "softmax"),
+        ("triton_red_fused__to_copy_mm_t_0", "gemm"),
+        ("triton_tem_fused_addmm_native_layer_norm_t_view_5", "gemm"),
+    ],
+)
+def test_an_inductor_kernel_is_not_filed_under_a_product_that_it_only_serves(name, category):
+    assert classify(name) == (category, "triton")
+
+
 def test_rocm_kernels_have_their_providers():
     assert [classify(name)[1] for name in NAMES["gemm"][:4]] == ["hipblaslt", "hipblaslt", "aiter", "aiter"]
 
